@@ -1,0 +1,160 @@
+"""Every setting of a run, typed.
+
+A run's hash leaves out the settings that equal their default here. So a default never changes, and a new setting gets
+the default that keeps the old behaviour. The values that users start from are in `conf/`.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Len
+from pydantic import AfterValidator, BeforeValidator
+
+from tercet.bounds import Count, Natural, NonNegative, Positive, Rate
+from tercet.errors import InputError
+from tercet.nn.config import Architecture, ModelConfig
+
+Component = dict[str, Any]
+"""A class to build: its `_target_`, its `name` in reports, and its arguments."""
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _seconds(value: Any) -> Any:
+    """Read 90, "90s", "30m", "12h", "2d" and "[[days:]hours:]minutes:seconds" as seconds."""
+    if not isinstance(value, str):
+        return value
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    if match := re.fullmatch(r"(\d+\.?\d*)([smhd])", value):
+        return float(match[1]) * units[match[2]]
+    if re.fullmatch(r"\d+(:\d+){0,3}", value):
+        return sum(int(part) * unit for part, unit in zip(reversed(value.split(":")), units.values(), strict=False))
+    raise ValueError("give seconds, or a time such as 30m, 12h or 01:30:00")
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("give an encoding that Python knows, such as utf-8, cp949 or cp1252") from None
+    return name
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip(".") or "/" in name:
+        raise ValueError("give a name without a slash, since it becomes a folder")
+    return name
+
+
+Paths = Annotated[tuple[str, ...], BeforeValidator(_listed), Len(1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    name: str
+    batch_tokens: Count
+    length: Annotated[int, Ge(8)]
+    eval_lengths: Annotated[tuple[Annotated[int, Ge(8)], ...], BeforeValidator(_listed)] = ()
+    train: Paths | None = None
+    val: Paths | None = None
+    test: Paths | None = None
+    path: str | None = None
+    subset: str | None = None
+    source: str | None = None
+    target: str | None = None
+    split_seed: Natural = 0
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerConfig:
+    name: Literal["bpe", "unigram", "char", "wordpiece"]
+    vocab_size: Count
+    lowercase: bool = False
+
+    def __post_init__(self) -> None:
+        if self.lowercase and self.name != "wordpiece":
+            raise InputError(f"tokenizer={self.name} keeps text as it is. Only tokenizer=wordpiece can lower-case.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimConfig:
+    name: str
+    lr: Positive | None
+    warmup: NonNegative
+    schedule: Literal["linear", "cosine", "inverse_sqrt"]
+    decay_share: Annotated[float, Ge(0)] = 1.0
+    final_lr_share: Rate = 0.0
+    betas: tuple[Rate, Rate] = (0.9, 0.999)
+    eps: Positive = 1e-8
+    bias_correction: bool = True
+    weight_decay: NonNegative = 0.0
+    clip_norm: NonNegative | None = None
+    muon: bool = False
+    momentum: Rate = 0.95
+    adam_lr_share: Positive = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerConfig:
+    strategy: Literal["auto", "ddp", "fsdp"] = "auto"
+    accelerator: Literal["auto", "cpu", "gpu"] = "auto"
+    devices: Count | Literal["auto"] = "auto"
+    num_nodes: Count = 1
+    precision: Literal["auto", "32", "32-true", "bf16-mixed", "16-mixed"] = "auto"
+    max_steps: Count | None = None
+    max_epochs: Positive | None = None
+    max_time: Annotated[Positive, BeforeValidator(_seconds)] | None = None
+    val_every_n_steps: Count | None = None
+    log_every_n_steps: Count = 10
+    accumulate_grad_batches: Count = 1
+    device_batch_tokens: Count | None = None
+    activation_checkpointing: bool = False
+    compile: bool = False
+    deterministic: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointConfig:
+    every_n_steps: Count | None = None
+    select: Literal["best", "last", "average"] = "best"
+    average_last: Count = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggerConfig:
+    name: Literal["wandb", "none"] = "none"
+    project: str = "tercet"
+    entity: str | None = None
+    tags: Annotated[tuple[Annotated[str, Len(1, 64)], ...], BeforeValidator(_listed)] = ()
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    timeout: Positive = 20.0
+    log_model: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    arch: Architecture
+    task: Component
+    pe: Component
+    size: str
+    recipe: str
+    model: ModelConfig
+    data: DataConfig
+    tokenizer: TokenizerConfig
+    optim: OptimConfig
+    trainer: TrainerConfig
+    checkpoint: CheckpointConfig
+    logger: LoggerConfig
+    seed: Natural
+    init: str | None = None
+    experiment: str | None = None
+    study: Annotated[str, AfterValidator(_folder_name)] | None = None
+    row: str | None = None
+    varied: dict[str, str] = field(default_factory=dict)
+    output_dir: str = "outputs"
+    existing: Literal["ask", "rerun", "reuse"] = "ask"
+    dry_run: bool = False

@@ -1,0 +1,48 @@
+"""Between plain values and typed settings."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from tercet.errors import InputError
+
+T = TypeVar("T")
+
+# Hydra reads a file named 2024 as a number, hence the coercion.
+_RULES = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def validate(kind: type[T], value: Any, key: str = "") -> T:
+    """Convert `value`, the setting `key`, or refuse it in one message."""
+    try:
+        return _adapter(kind).validate_python([value])[0]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        parts = [key, *fault["loc"][1:]]
+        # pydantic's path also names the members of a union, such as "constrained-int".
+        setting = ".".join(part for part in parts if isinstance(part, str) and part.isidentifier() or "." in str(part))
+        if fault["type"] == "missing":
+            raise InputError(f"{setting} is not set. Pass {setting}=VALUE.") from None
+        if fault["type"] == "unexpected_keyword_argument":
+            raise InputError(f"There is no setting {setting}. `--cfg job` lists the settings.") from None
+        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise InputError(f"{setting}={fault['input']} is not valid: {reason}.") from None
+
+
+def plain(settings: Any, defaults: bool = True) -> dict[str, Any]:
+    """Typed settings as JSON values, with or without those that equal their default."""
+    return _adapter(type(settings)).dump_python([settings], mode="json", exclude_defaults=not defaults)[0]
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn {"model": {"d_k": 8}} into {"model.d_k": 8}."""
+    flat = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[list[Any]]:
+    return TypeAdapter(list[kind], config=_RULES)  # pydantic takes rules for a list of dataclasses, but not for one.

@@ -1,0 +1,25 @@
+"""Progress and notices. They go to stderr, so that stdout holds results alone."""
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn
+
+# Markup is off because messages quote users' text, in which "[MASK]" is no style.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def notice(message: str) -> None:
+    console.print(message)
+
+
+def progress_bar(*columns: ProgressColumn) -> Progress:
+    """A bar that shows on a terminal only, and vanishes when it ends."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        *columns,
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        disable=console.quiet or not console.is_terminal,
+    )

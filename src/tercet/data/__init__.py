@@ -1,0 +1,1 @@
+"""From text files to batches: readers, corpora, the token store and the order of training."""

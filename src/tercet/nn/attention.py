@@ -1,0 +1,91 @@
+"""Multi-head attention: softmax(QKᵀ/√d_k)V."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tercet.nn.cache import Cache, KeysValues
+from tercet.nn.config import ModelConfig
+from tercet.nn.layers import FusedLinear, LayerNorm, ResidualLinear
+from tercet.nn.masks import Mask
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What an encoder hands to a decoder."""
+
+    states: Tensor  # (B, S, C)
+    mask: Mask
+
+
+def attention_weights(queries: Tensor, keys: Tensor, mask: Mask) -> Tensor:
+    """The written-out softmax(QKᵀ/√d_k), (B, H, T, S), which the fused kernel never holds."""
+    scores = (queries @ keys.mT).float() / math.sqrt(queries.size(-1))
+    if mask.bias is not None:
+        scores = scores + mask.bias
+    if mask.causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+    return scores.softmax(dim=-1).nan_to_num()  # A row with nothing to attend to is zero, as in the kernel.
+
+
+class Attention(nn.Module):
+    """All of attention but where the queries, keys and values come from."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.n_heads = config.n_heads
+        self.dropout = config.attention_dropout
+        self.query_norm = LayerNorm(config, config.key_width) if config.qk_norm else nn.Identity()
+        self.key_norm = LayerNorm(config, config.key_width) if config.qk_norm else nn.Identity()
+        self.output = ResidualLinear(config.n_heads * config.value_width, config.d_model, config.bias)
+        self.observer: Callable[[Tensor], None] | None = None  # If set, it is shown the weights.
+
+    def split_heads(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)  # (B, H, T, K or D)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+        if self.observer is not None:
+            self.observer(attention_weights(queries, keys, mask))
+        dropout = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)  # (B, H, T, D)
+        return self.output(mixed.transpose(1, 2).flatten(2))  # (B, T, C)
+
+
+class SelfAttention(Attention):
+    """Queries, keys and values come from one sequence. The mask makes it causal or not."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        keys, values = config.n_heads * config.key_width, config.n_heads * config.value_width
+        self.qkv = FusedLinear(config.d_model, [keys, keys, values], config.bias)
+
+    def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
+        queries, keys, values = map(self.split_heads, self.qkv(x).split(self.qkv.widths, dim=-1))
+        queries, keys = rotate(self.query_norm(queries)), rotate(self.key_norm(keys))
+        if cache is not None:
+            keys, values = cache.extend(self, keys, values)
+        return self.attend(queries, keys, values, mask)
+
+
+class CrossAttention(Attention):
+    """The decoder asks, and the encoder's states answer."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        keys, values = config.n_heads * config.key_width, config.n_heads * config.value_width
+        self.query = nn.Linear(config.d_model, keys, config.bias)
+        self.key_value = FusedLinear(config.d_model, [keys, values], config.bias)
+
+    def forward(self, x: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
+        def project() -> KeysValues:
+            keys, values = map(self.split_heads, self.key_value(memory.states).split(self.key_value.widths, dim=-1))
+            return self.key_norm(keys), values
+
+        keys, values = project() if cache is None else cache.once(self, project)
+        # Beam search has several rows for each source. Laid side by side as queries, they share its keys.
+        queries = self.split_heads(self.query(x).view(keys.size(0), -1, self.query.out_features))
+        return self.attend(self.query_norm(queries), keys, values, memory.mask).view(x.shape)

@@ -1,0 +1,49 @@
+"""One Transformer layer."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from tercet.nn.attention import CrossAttention, Memory, SelfAttention
+from tercet.nn.cache import Cache
+from tercet.nn.config import ModelConfig
+from tercet.nn.layers import Dropout, LayerNorm, ResidualLinear, activation
+from tercet.nn.masks import Mask
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.d_model, config.d_ff, config.bias)
+        self.activation = activation(config)
+        self.output = ResidualLinear(config.d_ff, config.d_model, config.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.output(self.activation(self.expand(x)))
+
+
+class Block(nn.Module):
+    """Self-attention, cross-attention if the block has it, then a feed-forward layer."""
+
+    def __init__(self, config: ModelConfig, cross: bool) -> None:
+        super().__init__()
+        self.pre_norm = config.norm == "pre"
+        self.attention, self.attention_norm = SelfAttention(config), LayerNorm(config)
+        if cross:
+            self.cross_attention, self.cross_norm = CrossAttention(config), LayerNorm(config)
+        self.feed_forward, self.feed_forward_norm = FeedForward(config), LayerNorm(config)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(
+        self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], memory: Memory | None, cache: Cache | None
+    ) -> Tensor:
+        """Map (B, T, C) to (B, T, C)."""
+        x = self._residual(x, self.attention_norm, lambda x: self.attention(x, mask, rotate, cache))
+        if memory is not None:
+            x = self._residual(x, self.cross_norm, lambda x: self.cross_attention(x, memory, cache))
+        return self._residual(x, self.feed_forward_norm, self.feed_forward)
+
+    def _residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
+        if self.pre_norm:  # As in GPT-2: nothing stands in the residual path.
+            return x + self.dropout(sublayer(norm(x)))
+        return norm(x + self.dropout(sublayer(x)))  # As in Vaswani et al. and BERT.

@@ -1,0 +1,45 @@
+"""Heads read an answer out of a stack's states."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tercet.nn.config import ModelConfig
+from tercet.nn.layers import LayerNorm, activation
+from tercet.nn.loss import TokenLoss, token_loss
+
+
+class TokenHead(nn.Module):
+    """Scores the vocabulary. With `head_transform` it is BERT's: dense, activation and norm first, and a bias after."""
+
+    def __init__(self, config: ModelConfig, embedding: nn.Embedding) -> None:
+        super().__init__()
+        self.transform: nn.Module = nn.Identity()
+        self.bias: nn.Parameter | None = None
+        if config.head_transform:
+            dense = nn.Linear(config.d_model, config.d_model, config.bias)
+            self.transform = nn.Sequential(dense, activation(config), LayerNorm(config))
+            self.bias = nn.Parameter(torch.zeros(embedding.num_embeddings))
+        self.table = embedding if config.tie_embeddings else nn.Embedding(embedding.num_embeddings, config.d_model)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Map (..., C) to logits (..., V)."""
+        return F.linear(self.transform(states), self.table.weight, self.bias)
+
+    def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
+        """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
+        picked = states.flatten(0, 1).index_select(0, places)  # (N, C)
+        return token_loss(self.transform(picked), self.table.weight, self.bias, targets, smoothing)
+
+
+class LabelHead(nn.Module):
+    """Labels a sequence from one of its states, through BERT's tanh pooler."""
+
+    def __init__(self, config: ModelConfig, n_labels: int) -> None:
+        super().__init__()
+        self.pooler = nn.Linear(config.d_model, config.d_model, config.bias)
+        self.output = nn.Linear(config.d_model, n_labels)
+
+    def forward(self, state: Tensor) -> Tensor:
+        """Map (B, C) to fp32 logits (B, labels)."""
+        return self.output(self.pooler(state).tanh()).float()

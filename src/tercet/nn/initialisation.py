@@ -1,0 +1,40 @@
+"""Each recipe's starting weights."""
+
+import math
+import zlib
+
+import torch
+from torch import Tensor, nn
+
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.layers import ResidualLinear, row_blocks
+
+
+@torch.no_grad()
+def initialise(model: Transformer, seed: int) -> None:
+    """Draw each weight from (seed, its name), so that two variants of a model start alike wherever they are alike."""
+    for name, module in model.named_modules():
+        generator = torch.Generator().manual_seed(zlib.crc32(f"{seed}/{name}".encode()))
+        if isinstance(module, nn.Embedding):
+            _draw(module.weight, module, model.config, generator)
+        elif isinstance(module, nn.Linear):
+            for matrix in module.weight.split(row_blocks(module)):
+                _draw(matrix, module, model.config, generator)
+            if module.bias is not None:
+                module.bias.zero_()
+
+
+def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torch.Generator) -> None:
+    residual = isinstance(owner, ResidualLinear)
+    match config.initialisation:
+        case "bert":
+            nn.init.trunc_normal_(matrix, std=0.02, a=-0.04, b=0.04, generator=generator)
+        case "gpt2":
+            matrix.normal_(std=0.02 / math.sqrt(2 * config.n_layers) if residual else 0.02, generator=generator)
+        case "xavier" if isinstance(owner, nn.Linear):
+            nn.init.xavier_uniform_(matrix, generator=generator)
+        case "fast" if residual:  # Every block starts as the identity, which needs little warm-up.
+            matrix.zero_()
+        case _:  # Unit variance out of a projection, and out of an embedding once it is multiplied by √d_model.
+            matrix.normal_(std=matrix.size(1) ** -0.5, generator=generator)

@@ -1,0 +1,54 @@
+"""Stock layers, each with one change."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tercet.nn.config import ModelConfig
+
+
+class FusedLinear(nn.Linear):
+    """Several projections of one input in one matrix product. Initialisation and Muon treat each as its own matrix."""
+
+    def __init__(self, d_in: int, widths: list[int], bias: bool) -> None:
+        super().__init__(d_in, sum(widths), bias)
+        self.widths = widths
+
+
+class ResidualLinear(nn.Linear):
+    """A projection back onto the residual path. Recipes initialise these apart from the rest."""
+
+
+class LayerNorm(nn.LayerNorm):
+    """Normalises in fp32 under mixed precision, which autocast sees to on a GPU only."""
+
+    def __init__(self, config: ModelConfig, width: int | None = None) -> None:
+        super().__init__(width or config.d_model, config.norm_eps, bias=config.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.to(self.weight.dtype))
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, where random numbers are dear, cuts four 16-bit draws from each 64-bit one."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return input
+        if not input.is_cpu or torch.compiler.is_compiling():
+            return F.dropout(input, self.p)
+        words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape)  # Uniform over [-2^15, 2^15).
+        keep = draws >= round(self.p * 2**16) - 2**15
+        return input * keep.float().div_(1 - self.p)
+
+
+def activation(config: ModelConfig) -> nn.Module:
+    if config.activation == "relu":
+        return nn.ReLU()
+    return nn.GELU("tanh" if config.activation == "gelu_tanh" else "none")
+
+
+def row_blocks(layer: nn.Linear) -> list[int]:
+    """How many of the weight's rows belong to each of the projections that it holds."""
+    return layer.widths if isinstance(layer, FusedLinear) else [layer.out_features]

@@ -1,0 +1,66 @@
+"""The output projection and its cross-entropy as one operation, which never holds all the logits."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# Logits at a time: on a CPU few enough to stay in its cache, on a GPU enough to keep it busy.
+_CPU_CHUNK, _GPU_CHUNK = 2**20, 2**27
+_MIN_ROWS = 256
+
+
+class TokenLoss(NamedTuple):
+    objective: Tensor
+    """The label-smoothed loss, summed. It alone carries a gradient."""
+
+    nats: Tensor
+    """Each target's negative log-probability, without smoothing (N)."""
+
+    correct: Tensor
+    """Whether no token is likelier than the target (N)."""
+
+
+def token_loss(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> TokenLoss:
+    """Score `targets` (N) under the logits `states @ weight.T + bias`, from (N, C), (V, C) and (V)."""
+    return TokenLoss(*_ProjectedCrossEntropy.apply(states, weight, bias, targets, smoothing, torch.is_grad_enabled()))
+
+
+class _ProjectedCrossEntropy(torch.autograd.Function):
+    """The gradient of the logits is softmax minus target, so each chunk yields its gradients before it is dropped."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float, learn: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        vocab_size = weight.size(0)
+        rows = max(_MIN_ROWS, (_CPU_CHUNK if states.is_cpu else _GPU_CHUNK) // vocab_size)
+        nats, least, spread = (states.new_zeros(len(targets), dtype=torch.float32) for _ in range(3))
+        if learn:
+            ctx.gradients = [None if x is None else torch.zeros_like(x) for x in (states, weight, bias)]
+
+        for start in range(0, len(targets), rows):
+            chunk = slice(start, start + rows)
+            answers = targets[chunk, None]
+            log_probs = F.linear(states[chunk], weight, bias).log_softmax(dim=-1, dtype=torch.float32)  # (rows, V)
+            nats[chunk] = -log_probs.gather(1, answers).squeeze(1)
+            least[chunk] = -log_probs.amax(dim=-1)
+            if smoothing:
+                spread[chunk] = -log_probs.mean(dim=-1)
+            if learn:
+                d_states, d_weight, d_bias = ctx.gradients
+                d_logits = log_probs.exp_().sub_(smoothing / vocab_size)
+                d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing))
+                d_states[chunk] = d_logits @ weight
+                d_weight += d_logits.T @ states[chunk]
+                if d_bias is not None:
+                    d_bias += d_logits.sum(dim=0)
+
+        correct = nats <= least
+        ctx.mark_non_differentiable(nats, correct)
+        return torch.lerp(nats, spread, smoothing).sum(), nats, correct
+
+    @staticmethod
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if d is None else d * d_outputs[0] for d in ctx.gradients), None, None, None

@@ -1,0 +1,96 @@
+"""Position encodings. Each acts in one of three places: on the embeddings, on queries and keys, or on the scores."""
+
+import torch
+from torch import Tensor, nn
+
+from tercet.bounds import Positive
+from tercet.errors import InputError
+from tercet.nn.config import ModelConfig
+
+
+class PositionEncoding(nn.Module):
+    """Encodes nothing, and so is `pe=none`. A subclass overrides the hooks that it needs."""
+
+    max_length: int | None = None
+    """The longest sequence that it can encode, if there is a limit."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        """Mark embeddings (B, T, C) with their positions (T)."""
+        return x
+
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        """Mark self-attention's queries or keys (B, H, T, K) with their positions (T)."""
+        return x
+
+    def bias(self, distances: Tensor) -> Tensor | None:
+        """Return what to add to self-attention's scores (H, T, S), given query minus key positions (T, S)."""
+        return None
+
+
+class Sinusoidal(PositionEncoding):
+    """Vaswani et al. (2017): sines at even channels and cosines at odd ones."""
+
+    def __init__(self, config: ModelConfig, base: Positive = 10_000.0) -> None:
+        super().__init__(config)
+        self.base = base
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        width = x.size(-1)
+        angles = _angles(positions, width, self.base)  # (T, C/2)
+        return x + torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[:, :width]
+
+
+class Learned(PositionEncoding):
+    """A trained vector for each position, as in BERT and GPT-2."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.max_length = config.max_length
+        self.table = nn.Embedding(config.max_length, config.d_model)
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        return x + self.table(positions)
+
+
+class Rotary(PositionEncoding):
+    """Su et al. (2021): turns pairs of channels by position, so that a score depends on distance alone."""
+
+    def __init__(self, config: ModelConfig, base: Positive = 10_000.0) -> None:
+        super().__init__(config)
+        if config.key_width % 2:
+            raise InputError(
+                f"pe=rope turns pairs of channels, but each head has {config.key_width}. "
+                "Choose an even model.d_k, or a model.n_heads that leaves one."
+            )
+        self.base = base
+
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        angles = _angles(positions, x.size(-1), self.base)  # (T, K/2)
+        cos, sin = angles.cos(), angles.sin()
+        first, second = x.chunk(2, dim=-1)
+        return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1).to(x.dtype)
+
+
+class Alibi(PositionEncoding):
+    """Press et al. (2022): each head's scores fall with distance at its own rate, in an encoder both ways alike."""
+
+    slopes: Tensor
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        # A geometric series for a power of two of heads. Further heads take the slopes in between.
+        whole = 2 ** (config.n_heads.bit_length() - 1)
+        ranks = torch.cat([torch.arange(whole) + 1.0, torch.arange(config.n_heads - whole) + 0.5])
+        self.register_buffer("slopes", 2 ** (-8 * ranks / whole), persistent=False)
+
+    def bias(self, distances: Tensor) -> Tensor:
+        return -self.slopes[:, None, None] * distances.abs()
+
+
+def _angles(positions: Tensor, width: int, base: float) -> Tensor:
+    """Always fp32, since bf16 cannot tell position 256 from 257. Autocast leaves elementwise products alone."""
+    frequencies = base ** -(torch.arange(0, width, 2, device=positions.device, dtype=torch.float32) / width)
+    return positions[:, None] * frequencies

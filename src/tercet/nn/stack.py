@@ -1,0 +1,48 @@
+"""The stack of blocks: T vectors in, T vectors out, whatever they stand for."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from tercet.nn.attention import Memory
+from tercet.nn.block import Block
+from tercet.nn.cache import Cache
+from tercet.nn.config import ModelConfig
+from tercet.nn.layers import Dropout, LayerNorm
+from tercet.nn.masks import build_mask
+from tercet.nn.positions import PositionEncoding
+
+
+class Stack(nn.Module):
+    def __init__(
+        self, config: ModelConfig, positions: PositionEncoding, n_layers: int, causal: bool, cross: bool = False
+    ) -> None:
+        super().__init__()
+        self.causal = causal
+        self.positions = positions
+        self.input_norm = LayerNorm(config) if config.embedding_norm else nn.Identity()
+        self.dropout = Dropout(config.dropout)
+        self.blocks = nn.ModuleList(Block(config, cross) for _ in range(n_layers))
+        self.output_norm = LayerNorm(config) if config.norm == "pre" else nn.Identity()
+
+    def forward(
+        self, x: Tensor, real: Tensor | None = None, memory: Memory | None = None, cache: Cache | None = None
+    ) -> Tensor:
+        """Map (B, T, C) to (B, T, C). With a cache, `x` continues the sequences that it holds.
+
+        Padding goes on the right, and is False in `real` (B, T). A causal stack never sees it, so needs no `real`.
+        """
+        past = 0 if cache is None else cache.length
+        key_positions = torch.arange(past + x.size(1), device=x.device)  # (S)
+        positions = key_positions[past:]  # (T)
+        distances = positions[:, None] - key_positions  # (T, S)
+        mask = build_mask(real, distances, self.positions.bias(distances), self.causal)
+        rotate = partial(self.positions.rotate, positions=positions)
+
+        x = self.dropout(self.input_norm(self.positions.embed(x, positions)))
+        for block in self.blocks:
+            x = block(x, mask, rotate, memory, cache)
+        if cache is not None:
+            cache.length += x.size(1)
+        return self.output_norm(x)

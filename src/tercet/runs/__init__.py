@@ -1,0 +1,1 @@
+"""The run folder: its identity, contents and result. Needs no torch."""

@@ -1,0 +1,133 @@
+"""Reading and writing the files of one run."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from tercet.config.validation import validate
+from tercet.errors import InputError
+from tercet.files import write_json, write_text
+from tercet.runs.result import FORMAT, Result
+
+SET_ASIDE = ".replaced"
+"""The folder, beside the runs, into which `existing=rerun` moves the old ones."""
+
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def exists(self) -> bool:
+        return (self.path / "result.json").is_file()
+
+    def read_config(self) -> dict[str, Any]:
+        """The config as plain values. Nothing in it is interpolated or imported."""
+        with _reading(self.path / "config.yaml") as text:
+            return dict(yaml.load(text, _YAML_LOADER))
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+    def read_result(self) -> Result:
+        path = self.path / "result.json"
+        with _reading(path) as text:
+            stored = json.loads(text)
+            require_format(stored["format"], FORMAT, path)
+        try:
+            return validate(Result, stored)
+        except InputError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+
+    def write_result(self, result: Result) -> None:
+        write_json(self.path / "result.json", asdict(result))
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """The logged steps. A last line without its newline is still being written, or was torn by a kill."""
+        path = self.path / "metrics.jsonl"
+        if not path.exists():
+            return []
+        with _reading(path) as text:
+            return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def append_metrics(self, row: dict[str, Any]) -> None:
+        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def sync_metrics(self) -> None:
+        """Force the rows onto the disk, so that no checkpoint gets there before the steps that it covers."""
+        with (self.path / "metrics.jsonl").open("a") as file:
+            os.fsync(file.fileno())
+
+    def rewind_metrics(self, step: int) -> None:
+        """Forget the steps after `step`, which a resumed run takes again."""
+        rows = [json.dumps(row) + "\n" for row in self.read_metrics() if row["step"] <= step]
+        write_text(self.path / "metrics.jsonl", "".join(rows))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for this process. The system frees the lock however the process ends."""
+        lock = FileLock(self.path.parent / ".locks" / self.path.name, blocking=False)  # Outside: a folder can move.
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait for it, stop it, or choose another output_dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def set_aside(self) -> Path:
+        shelf = self.path.parent / SET_ASIDE
+        shelf.mkdir(exist_ok=True)
+        number = 1
+        while (shelf / f"{self.path.name}.{number}").exists():
+            number += 1
+        return self.path.rename(shelf / f"{self.path.name}.{number}")
+
+
+def find_runs(root: Path) -> list[RunFolder]:
+    """Every run at or below `root`, but for those in hidden folders."""
+    runs = []
+    for folder, children, files in os.walk(root):
+        is_run = "result.json" in files
+        children[:] = [] if is_run else sorted(child for child in children if not child.startswith("."))
+        if is_run:
+            runs.append(RunFolder(Path(folder)))
+    return runs
+
+
+def require_format(stored: int, known: int, path: Path) -> None:
+    if stored > known:
+        raise InputError(f"{path} has format {stored}, and this Tercet reads up to {known}. Upgrade Tercet.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    try:
+        text = path.read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Is {path.parent} a whole run folder?") from None
+    try:
+        yield text
+    except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(f"{path} is damaged ({reason}). Restore it, or move the run folder away.") from None

@@ -1,0 +1,1 @@
+"""Statistics and reports over run folders. Needs no torch."""

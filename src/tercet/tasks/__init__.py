@@ -1,0 +1,1 @@
+"""One file a task: its examples, loss, metrics, samples and predictions."""

@@ -1,0 +1,1 @@
+"""One run on Lightning: the module, optimiser, schedule, checkpoints and tracking."""
