@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from tercet.nn.attention import Memory
@@ -55,6 +56,10 @@ class Transformer(nn.Module):
     def max_length(self) -> int | None:
         """The longest sequence that it can read, if the position encoding sets a limit."""
         return next(stack for stack in self.children() if isinstance(stack, Stack)).positions.max_length
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedder.tokens.weight.device
 
     def count_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())

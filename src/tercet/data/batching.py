@@ -1,0 +1,108 @@
+"""Which examples share a batch. The batch at step n is a pure function of the seed and n."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tercet.data.examples import Batch, Epoch, Example, Examples
+from tercet.data.store import Ids
+
+_POOL_EXAMPLES = 2**20  # Sorted at a time. A larger corpus is dealt into several pools, which keeps memory flat.
+_LENGTH_NOISE = 0.1  # Lets neighbouring lengths mix, so that the batches differ from one epoch to the next.
+
+
+class Counts(NamedTuple):
+    examples: int
+    tokens: int
+    targets: int
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Counts":
+        return cls(len(examples), sum(one.n_tokens for one in examples), sum(one.n_targets for one in examples))
+
+
+class Share(NamedTuple):
+    """What one device takes of a step's batch in one pass."""
+
+    batch: Batch
+    whole: Counts
+    """Of the step's whole batch. Losses are divided by these, so that the shares add up however it is split."""
+    weight: int
+    """0 if the batch ran out and this is a stand-in, since every device must run every pass."""
+
+
+class Batches:
+    """Training batches of like lengths, with `batch_tokens` tokens or a little under on average."""
+
+    def __init__(self, examples: Examples, batch_tokens: int, seed: int) -> None:
+        self.examples, self.seed = examples, seed
+        self._n_pools = math.ceil(len(examples) / _POOL_EXAMPLES)
+        self.n_kept = self.n_tokens = 0
+        self._pool_steps = np.zeros(self._n_pools, np.int64)
+        for pool in range(self._n_pools):
+            sizes = self._members(pool)[1]
+            self.n_kept += len(sizes)
+            self.n_tokens += int(sizes.sum())
+            self._pool_steps[pool] = min(len(sizes), math.ceil(sizes.sum() / batch_tokens))
+        self.steps_per_epoch = int(self._pool_steps.sum())
+        self._plan = lru_cache(maxsize=1)(self._plan_pool)
+
+    def at(self, step: int) -> Sequence[Example]:
+        """The batch of a step, counted from 0."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        for pool in np.random.default_rng([self.seed, epoch]).permutation(self._n_pools):
+            if place < self._pool_steps[pool]:
+                break
+            place -= self._pool_steps[pool]
+        return self.examples.draw(self._plan(epoch, int(pool))[place], Epoch(self.seed, epoch))
+
+    def _members(self, pool: int) -> tuple[Ids, Ids]:
+        indices = np.arange(pool, len(self.examples), self._n_pools)
+        sizes = self.examples.sizes(indices)
+        return indices[sizes > 0], sizes[sizes > 0]
+
+    def _plan_pool(self, epoch: int, pool: int) -> list[Ids]:
+        rng = np.random.default_rng([self.seed, epoch, pool + 1])
+        indices, sizes = self._members(pool)
+        order = np.argsort(self.examples.widths(indices) * (1 + _LENGTH_NOISE * rng.random(len(indices))), kind="stable")
+        batches = _cut(indices[order], sizes[order], int(self._pool_steps[pool]))
+        return [batches[index] for index in rng.permutation(len(batches))]
+
+
+def share(examples: Sequence[Example], part: int, n_parts: int) -> Share:
+    mine = examples[part::n_parts]
+    return Share(collate(mine or examples[:1]), Counts.of(examples), weight=1 if mine else 0)
+
+
+def collate(examples: Sequence[Example]) -> Batch:
+    return examples[0].collate(examples)
+
+
+def held_out_batches(examples: Examples, batch_tokens: int) -> Iterator[Ids]:
+    """Every example once, sorted by length. Padding counts here, so that one long example cannot exhaust memory."""
+    indices = np.arange(len(examples))
+    indices = indices[examples.sizes(indices) > 0]
+    return (indices[rows] for rows in by_width(examples.widths(indices), batch_tokens))
+
+
+def by_width(widths: Ids, batch_tokens: int) -> Iterator[Ids]:
+    """Group rows, widest first, so that a padded group holds at most `batch_tokens`, or else a single row."""
+    order = np.argsort(-widths, kind="stable")
+    start = 0
+    while start < len(order):
+        stop = start + max(1, batch_tokens // int(widths[order[start]]))
+        yield order[start:stop]
+        start = stop
+
+
+def _cut(indices: Ids, sizes: Ids, n_batches: int) -> list[Ids]:
+    """Cut into exactly `n_batches` runs of near-equal size. A fixed count lets a step number name its epoch."""
+    ends = np.cumsum(sizes)
+    steps = np.arange(1, n_batches)
+    cuts = np.searchsorted(ends, ends[-1] * steps / n_batches, side="right")
+    # An example larger than a batch would leave its neighbours empty. Keep the cuts at least one apart.
+    slack = np.maximum.accumulate(np.clip(cuts - steps, 0, len(indices) - n_batches))
+    return np.split(indices, steps + slack)

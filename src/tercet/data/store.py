@@ -1,0 +1,89 @@
+"""The token store: a split's records, tokenised once and memory-mapped."""
+
+import json
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tercet.data.records import Record
+from tercet.text.tokenizer import Tokenizer, composed
+
+Ids = NDArray[np.int64]
+
+FORMAT = 1
+
+_BLOCK_CHARACTERS = 2**20
+_BLOCK_TOKENS = 2**22
+
+
+class TokenStore:
+    """Records are runs of texts, and texts are runs of tokens."""
+
+    def __init__(self, folder: Path) -> None:
+        about = json.loads((folder / "about.json").read_text())
+        self.n_bytes: int = about["bytes"]
+        self.tokens = _map(folder / "tokens.bin", about["dtype"])
+        self.text_starts = _map(folder / "texts.bin", "int64")  # Into `tokens`, and then its end.
+        self.record_starts = _map(folder / "records.bin", "int64")  # Into the texts, and then their end.
+
+    def __len__(self) -> int:
+        return len(self.record_starts) - 1
+
+    def texts(self, first: int, stop: int | None = None) -> Ids:
+        """The tokens of one text, or of all from `first` up to `stop`."""
+        return self.tokens[self.text_starts[first] : self.text_starts[stop or first + 1]].astype(np.int64)
+
+    def lengths(self, texts: Ids) -> Ids:
+        return self.text_starts[texts + 1] - self.text_starts[texts]
+
+    def token_counts(self, vocab_size: int) -> Ids:
+        counts = np.zeros(vocab_size, np.int64)
+        for start in range(0, len(self.tokens), _BLOCK_TOKENS):
+            counts += np.bincount(self.tokens[start : start + _BLOCK_TOKENS], minlength=vocab_size)
+        return counts
+
+
+def write_store(folder: Path, records: Iterable[Record], tokenizer: Tokenizer) -> None:
+    """Streams in blocks, each of which the tokenizer spreads over the cores."""
+    folder.mkdir()
+    dtype = "uint16" if tokenizer.size <= 2**16 else "int32"
+    n_tokens = n_texts = n_bytes = 0
+    with (
+        (folder / "tokens.bin").open("wb") as tokens,
+        (folder / "texts.bin").open("wb") as text_starts,
+        (folder / "records.bin").open("wb") as record_starts,
+    ):
+        text_starts.write(np.int64(0).tobytes())
+        record_starts.write(np.int64(0).tobytes())
+        for block in _blocks(records):
+            texts = list(chain.from_iterable(block))
+            encoded = tokenizer.encode(texts)
+            text_ends = n_tokens + np.cumsum(list(map(len, encoded)), dtype=np.int64)
+            tokens.write(np.fromiter(chain.from_iterable(encoded), dtype).tobytes())
+            text_starts.write(text_ends.tobytes())
+            record_starts.write((n_texts + np.cumsum(list(map(len, block)), dtype=np.int64)).tobytes())
+            n_tokens, n_texts = int(text_ends[-1]), n_texts + len(texts)
+            n_bytes += sum(len(composed(text).encode()) for text in texts)
+    (folder / "about.json").write_text(json.dumps({"format": FORMAT, "dtype": dtype, "bytes": n_bytes}))
+
+
+def _blocks(records: Iterable[Record]) -> Iterable[list[Record]]:
+    block: list[Record] = []
+    characters = 0
+    for record in records:
+        block.append(record)
+        characters += sum(map(len, record))
+        if characters >= _BLOCK_CHARACTERS:
+            yield block
+            block, characters = [], 0
+    if block:
+        yield block
+
+
+def _map(path: Path, dtype: str) -> Ids:
+    if not path.stat().st_size:  # An empty file cannot be mapped.
+        return np.zeros(0, dtype)
+    return np.asarray(np.memmap(path, dtype, "r"))  # A plain array indexes several times faster than a memmap.

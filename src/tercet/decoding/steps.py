@@ -1,0 +1,40 @@
+"""A decoder as the searches see it: tokens in, scores of the next token out."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+from torch import Tensor
+
+from tercet.nn.architectures import Transformer
+from tercet.nn.attention import Memory
+from tercet.nn.cache import Cache
+from tercet.nn.masks import Mask
+
+
+class Stepper(Protocol):
+    def advance(self, tokens: Tensor) -> Tensor:
+        """Append tokens (N, T) to the N hypotheses, and return the log-probabilities (N, V) of the next."""
+
+    def keep(self, hypotheses: Tensor, sources: Tensor | None) -> None:
+        """Go on with these rows of the hypotheses and, if some have finished, with only these sources."""
+
+
+class CachedStepper:
+    """Steps a model on its key-value cache. A source's hypotheses lie next to each other, the same number for each."""
+
+    def __init__(self, model: Transformer, memory: Memory | None = None, banned: Sequence[int] = ()) -> None:
+        self.model, self.memory, self.banned = model, memory, list(banned)
+        self.cache = Cache()
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        logits = self.model.token_head(self.model.decode(tokens, self.memory, self.cache)[:, -1]).float()
+        logits[:, self.banned] = -math.inf
+        return logits.log_softmax(dim=-1)
+
+    def keep(self, hypotheses: Tensor, sources: Tensor | None) -> None:
+        self.cache.keep_hypotheses(hypotheses)
+        if sources is not None and self.memory is not None:
+            self.cache.keep_sources(sources)
+            padding = self.memory.mask.bias
+            self.memory = Memory(self.memory.states[sources], Mask(None if padding is None else padding[sources]))

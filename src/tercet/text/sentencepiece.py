@@ -1,0 +1,97 @@
+"""BPE, unigram and character tokenizers on SentencePiece, set up to lose nothing."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from tercet.errors import InputError
+from tercet.text.tokenizer import Tokenizer, composed
+
+_SPACE_MARK = "▁"  # SentencePiece writes a space so, and would decode a literal one as a space.
+_RESERVED = 256 + 6  # Bytes, special tokens and the newline.
+
+
+class SentencePiece(Tokenizer):
+    file_name = "tokenizer.model"
+    lossless = True
+
+    def __init__(self, serialised: bytes) -> None:
+        super().__init__(serialised)
+        self._processor = SentencePieceProcessor(model_proto=serialised)
+        self._mid_text = SentencePieceProcessor(model_proto=serialised)
+        self._mid_text.override_normalizer_spec(add_dummy_prefix=False)
+        self.size = self._processor.get_piece_size()
+        self.pad, self.unknown, self.start, self.end, self.mask = self._processor.piece_to_id(
+            ["<pad>", "<unk>", "<s>", "</s>", "[MASK]"]
+        )
+        self._space_mark_bytes = self._processor.piece_to_id([f"<0x{byte:02X}>" for byte in _SPACE_MARK.encode()])
+
+    @classmethod
+    def train(cls, lines: list[str], kind: str, vocab_size: int, running_text: bool) -> "SentencePiece":
+        """Sentences get a space in front, so that a first word has its usual pieces. Running text stays as it is."""
+        model = io.BytesIO()
+        try:
+            SentencePieceTrainer.train(
+                sentence_iterator=iter(lines),
+                model_writer=model,
+                model_type=kind,
+                vocab_size=vocab_size,
+                hard_vocab_limit=False,
+                character_coverage=_coverage(lines, (vocab_size - _RESERVED) * 3 // 4),
+                byte_fallback=True,
+                normalization_rule_name="identity",  # The default, NFKC, rewrites ㅋㅋ and x².
+                remove_extra_whitespaces=False,
+                add_dummy_prefix=kind != "char" and not running_text,
+                user_defined_symbols=["\n"],
+                control_symbols=["[MASK]"],
+                pad_id=0,
+                unk_id=1,
+                bos_id=2,
+                eos_id=3,
+                num_threads=4,  # A constant, because unigram's vocabulary depends on it.
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
+                fix = f"at least {needed[1]}"
+            elif vocab_size <= _RESERVED:
+                fix = f"well over {_RESERVED}"
+            else:
+                raise
+            raise InputError(
+                f"tokenizer.vocab_size={vocab_size} cannot hold this corpus's characters and the 256 bytes. "
+                f"Raise it to {fix}."
+            ) from None
+        return cls(model.getvalue())
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        parts = [composed(text).partition(_SPACE_MARK) for text in texts]
+        encoded: list[list[int]] = self._processor.encode([head for head, _, _ in parts])
+        for tokens, (_, mark, tail) in zip(encoded, parts, strict=True):
+            if mark:
+                tokens += self.encode_rest(mark + tail)
+        return encoded
+
+    def encode_rest(self, text: str) -> list[int]:
+        tokens, *others = map(self._mid_text.encode, composed(text).split(_SPACE_MARK))
+        for other in others:
+            tokens += self._space_mark_bytes + other
+        return tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._processor.decode(list(tokens))
+
+    def piece(self, token: int) -> str:
+        return self._processor.id_to_piece(token)
+
+
+def _coverage(lines: list[str], room: int) -> float:
+    """The share of the text that its `room` commonest characters make up. Rarer ones are spelt in bytes."""
+    counts: Counter[str] = Counter()
+    for line in lines:
+        counts.update(line)
+    covered = sum(count for _, count in counts.most_common(room))
+    return max(0.98, covered / counts.total())  # SentencePiece takes no less.

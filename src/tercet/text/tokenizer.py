@@ -1,0 +1,58 @@
+"""What every tokenizer offers."""
+
+import hashlib
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+
+class Tokenizer(ABC):
+    """Text never yields a special token: a literal "[MASK]" or "</s>" is spelt out like any other word."""
+
+    file_name: ClassVar[str]
+    lossless: ClassVar[bool]
+
+    size: int
+    pad: int
+    unknown: int
+    start: int
+    """Opens a sequence: <s>, or BERT's [CLS]."""
+    end: int
+    """Closes one: </s>, or BERT's [SEP]."""
+    mask: int
+
+    @abstractmethod
+    def __init__(self, serialised: bytes) -> None:
+        self.serialised = serialised
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def encode_rest(self, text: str) -> list[int]:
+        """Encode text that goes on from earlier tokens, and so need not begin a word."""
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def piece(self, token: int) -> str:
+        """The token as the vocabulary spells it."""
+
+    @property
+    def specials(self) -> list[int]:
+        return [self.pad, self.unknown, self.start, self.end, self.mask]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.serialised).hexdigest()
+
+    def save(self, folder: Path) -> None:
+        (folder / self.file_name).write_bytes(self.serialised)
+
+
+def composed(text: str) -> str:
+    """NFC, so that Hangul saved as separate jamo, as macOS does, equals the usual syllables."""
+    return unicodedata.normalize("NFC", text)
