@@ -1,0 +1,127 @@
+"""What makes a comparison unfair, or easy to misread."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from tercet.studies.metrics import badness, length_of, quantity
+from tercet.studies.runs import Run
+from tercet.studies.variants import PRESETS, Variant, factors, varying_keys
+
+BUDGET_TOLERANCE = 0.02
+"""Batches hold whole examples, so that equal budgets come out a little unequal."""
+
+
+def find_warnings(variants: Sequence[Variant], metrics: Sequence[str]) -> list[str]:
+    """Reasons to distrust the comparison of `metrics`, of which the first is the main one."""
+    scored = [variant for variant in variants if variant.counted]
+    return [
+        *_unequal_budgets(scored),
+        *_unequal_fingerprints(scored, metrics[0]),
+        *_unlike_losses(scored, metrics[0]),
+        *_unequal_seeds(scored, metrics[0]),
+        *_repeated_seeds(scored),
+        *_trivial_scores(scored, metrics[0]),
+        *_untrained_positions(scored, metrics),
+    ]
+
+
+def find_notes(variants: Sequence[Variant]) -> list[str]:
+    """What a reader should know, though it does not make the comparison unfair."""
+    runs = [run for variant in variants for run in variant.counted.values()]
+    notes = []
+    if any(run.result.synthetic for run in runs):
+        notes.append("This study is only a demonstration on synthetic data. It says nothing about real text.")
+    if unnamed := _unnamed_differences([variant for variant in variants if variant.counted]):
+        notes.append(f"The variants also differ in {_some(unnamed)}.")
+    if any(run.result.hardware != runs[0].result.hardware for run in runs):
+        notes.append("The runs used different hardware, so their throughput and time do not compare.")
+    return notes
+
+
+def _unequal_budgets(variants: Sequence[Variant]) -> Iterator[str]:
+    budgets = sorted((variant.mean("train_tokens") or 0, variant.name) for variant in variants)
+    if budgets and budgets[-1][0] > budgets[0][0] * (1 + BUDGET_TOLERANCE):
+        (least, poorest), (most, richest) = budgets[0], budgets[-1]
+        yield f"The token budgets differ, from {least:,.0f} ({poorest}) to {most:,.0f} ({richest})."
+
+
+def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[str]:
+    per_token = "Losses per token are not comparable across tokenizers: use bits_per_byte, bleu or chrf as --metric."
+    consequences = {
+        "data": "Their scores may not be comparable.",
+        "tokenizer": per_token if _is_per_token(metric) else "Equal numbers of tokens are unequal amounts of text.",
+        "code": "A difference may come from the change of code: train the older runs again with existing=rerun.",
+    }
+    for kind, consequence in consequences.items():
+        examples: dict[str, Run] = {}
+        for run in (run for variant in variants for run in variant.counted.values()):
+            if kind in run.result.fingerprints:
+                examples.setdefault(run.result.fingerprints[kind], run)
+        if len(examples) > 1:
+            first, second, *_ = examples.values()
+            yield f"The runs differ in their {kind}, as {first.name} and {second.name} do. {consequence}"
+
+
+def _unlike_losses(variants: Sequence[Variant], metric: str) -> Iterator[str]:
+    objective = {"task", "arch"} | ({"task.nsp"} if quantity(metric) == "loss" else set())
+    differing = [key for key in varying_keys([variant.settings for variant in variants]) if key in objective]
+    if differing and (_is_per_token(metric) or quantity(metric) == "bits_per_byte"):
+        yield f"What a model has to predict depends on {_some(differing)}, so {metric} may not compare like with like."
+
+
+def _unequal_seeds(variants: Sequence[Variant], metric: str) -> Iterator[str]:
+    if lacking := [variant.name for variant in variants if len(variant.scores(metric)) < len(variant.counted)]:
+        yield f"Finished runs of {_some(lacking)} have no {metric}, and are not counted."
+    seeds = {seed for variant in variants for seed in variant.counted}
+    if short := [variant.name for variant in variants if len(variant.counted) < len(seeds)]:
+        yield (
+            f"Some seeds are missing from {_some(short)}. A mean covers the seeds that finished, "
+            "and a difference only those that the variant shares with the baseline."
+        )
+
+
+def _repeated_seeds(variants: Sequence[Variant]) -> Iterator[str]:
+    for variant in variants:
+        for run in variant.runs:
+            if run.finished and (counted := variant.counted[run.seed]) is not run:
+                yield f"{run.name} repeats seed {run.seed} of {variant.name}. Only {counted.name} is counted."
+
+
+def _trivial_scores(variants: Sequence[Variant], metric: str) -> Iterator[str]:
+    def is_trivial(run: Run) -> bool:
+        score, trivial = run.scores.get(metric), run.result.baselines.get(metric)
+        return score is not None and trivial is not None and badness(metric, score) >= badness(metric, trivial)
+
+    if names := [variant.name for variant in variants if all(map(is_trivial, variant.counted.values()))]:
+        yield f"A trivial model does as well on {metric} as {_some(names)}. Train for longer before comparing."
+
+
+def _untrained_positions(variants: Sequence[Variant], metrics: Sequence[str]) -> Iterator[str]:
+    learned = [variant for variant in variants if variant.settings.get("pe") == "learned"]
+    for length in sorted({int(variant.settings.get("data.length", 0)) for variant in learned}):
+        if beyond := [metric for metric in metrics if (length_of(metric) or 0) > length]:
+            yield (
+                f"With pe=learned, the rows of the position table beyond data.length={length} were never trained, "
+                f"and still hold their random initial values. This affects {_some(beyond)}."
+            )
+
+
+def _unnamed_differences(variants: Sequence[Variant]) -> list[str]:
+    """The settings that vary unseen: neither in the names, nor set by a choice that is."""
+    named = factors(variants)
+    alike = defaultdict(list)
+    for variant in variants:
+        alike[tuple(map(variant.settings.get, PRESETS))].append(variant.settings)
+    keys = dict.fromkeys(key for settings in alike.values() for key in varying_keys(settings))
+    return [key for key in keys if key not in named and key.partition(".")[0] not in named]
+
+
+def _is_per_token(metric: str) -> bool:
+    return quantity(metric) in ("loss", "mask_loss", "perplexity", "accuracy", "mlm_accuracy")
+
+
+def _some(names: Iterable[str], limit: int = 6) -> str:
+    *rest, last = names
+    if len(rest) >= limit:
+        rest, last = rest[: limit - 1], f"{len(rest) - limit + 2} more"
+    return f"{', '.join(rest)} and {last}" if rest else last

@@ -1,0 +1,170 @@
+"""The plots of a report. Each function gives None where the study has nothing for it to show."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tercet.studies.documents import one_line
+from tercet.studies.metrics import length_of, lower_is_better, stem_of
+from tercet.studies.report import Report, Table, leading
+from tercet.studies.settings import natural_order
+from tercet.studies.statistics import paired_differences
+from tercet.studies.style import INK, LINE_COLOURS, MUTED, VERDICT_COLOURS, Plot, styled
+from tercet.studies.variants import Variant, factors
+from tercet.studies.wording import CONFIDENCE, direction, number_format, verdict
+
+WIDTH = 10.0
+"""In inches. At this width the text of a plot matches that of the page."""
+
+MOST_DIFFERENCES = 30
+MOST_CELLS_A_SIDE = 20
+
+
+def draw_plots(report: Report) -> dict[str, Plot]:
+    """Those of "differences", "lengths", "curves" and "heat_map" that apply."""
+    painters = {"differences": _differences, "lengths": _lengths, "curves": _curves, "heat_map": _heat_map}
+    with styled():
+        return {name: plot for name, paint in painters.items() if (plot := paint(report))}
+
+
+def _differences(report: Report) -> Plot | None:
+    shown = [
+        each for each in leading(report.variants, report.metric, MOST_DIFFERENCES) if each is not report.variants[0]
+    ]
+    if not shown or not report.variants[0].scores(report.metric):
+        return None
+    figure = Figure(figsize=(WIDTH, 1.0 + 0.36 * len(shown)))
+    panels = figure.subplots(1, len(report.tables), sharey=True, squeeze=False)[0]
+    for axes, table in zip(panels, report.tables, strict=True):
+        _draw_differences(axes, table, shown)
+        axes.locator_params(axis="x", nbins=max(8 // len(panels), 3))
+    panels[0].set_yticks(range(len(shown)), [_label(variant.name) for variant in shown], color=INK)
+    panels[0].set_ylim(len(shown) - 0.4, -0.6)
+    margin = " The blue band is the margin." if report.tables[0].margin else ""
+    return Plot(
+        f"Differences from {report.variants[0].name}",
+        f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds.{margin}"
+        + _selection(len(shown) + 1, report),
+        figure,
+    )
+
+
+def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> None:
+    baseline = table.rows[0].variant.scores(table.metric)
+    for y, row in enumerate(row for row in table.rows if row.variant in shown):
+        if row.comparison is None or (difference := row.comparison.difference) is None:
+            continue
+        colour = VERDICT_COLOURS[verdict(row)]
+        seeds = paired_differences(row.variant.scores(table.metric), baseline)
+        axes.plot(seeds, [y + 0.24] * len(seeds), "o", color=colour, markersize=3.5, alpha=0.45, markeredgewidth=0)
+        if difference.interval:
+            axes.plot(difference.interval, [y, y], color=colour, linewidth=2.2, solid_capstyle="round")
+        axes.plot(difference.mean, y, "o", color=colour, markersize=8, markeredgecolor="white")
+    if table.margin:
+        axes.axvspan(-table.margin, table.margin, color=VERDICT_COLOURS["equivalent"], alpha=0.08, linewidth=0)
+    axes.axvline(0, color=INK, linewidth=1, zorder=1.5)
+    axes.grid(False, axis="y")
+    axes.spines["left"].set_visible(False)
+    axes.set_xlabel(f"Δ {_label(table.metric)}\n{direction(table.metric)}")
+
+
+def _lengths(report: Report) -> Plot | None:
+    metrics = {length: table.metric for table in report.tables if (length := length_of(table.metric))}
+    if not metrics or not report.featured:
+        return None
+    stem = stem_of(metrics[min(metrics)])
+    figure = Figure(figsize=(WIDTH, 3.4))
+    axes = figure.subplots()
+    trained = {variant: int(variant.settings.get("data.length", min(metrics))) for variant in report.featured}
+    for variant, colour in _colours(report).items():
+        at_length = sorted(({trained[variant]: stem} | metrics).items())
+        scores = {length: list(seeds.values()) for length, name in at_length if (seeds := variant.scores(name))}
+        _draw_band(axes, list(scores), list(scores.values()), variant, colour, marker="o")
+    for length in set(trained.values()):
+        axes.axvline(length, color=MUTED, linewidth=1, linestyle=":")
+    lengths = sorted({*metrics, *trained.values()})
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(lengths, [f"{length:,}" for length in lengths])
+    axes.minorticks_off()
+    axes.set(xlabel="length in tokens", ylabel=_label(stem))
+    _add_legend(figure, axes)
+    caption = "Means over seeds; bands run from the lowest seed to the highest. The dotted line is the training length."
+    return Plot("Against length", caption + _selection(len(report.featured), report), figure)
+
+
+def _curves(report: Report) -> Plot | None:
+    if not report.curves:
+        return None
+    figure = Figure(figsize=(WIDTH, 3.4))
+    by_step, by_time = figure.subplots(1, 2, sharey=True)
+    longest = max(curve.seconds[-1] for curve in report.curves)
+    size, unit = (3600, "hours") if longest > 3 * 3600 else (60, "minutes") if longest > 300 else (1, "seconds")
+    colours = _colours(report)
+    for curve in report.curves:
+        for axes, x in ((by_step, curve.steps), (by_time, curve.seconds / size)):
+            _draw_band(axes, x.tolist(), curve.values.T.tolist(), curve.variant, colours[curve.variant])
+    by_step.set(xlabel="step", ylabel=report.curves[0].metric)
+    by_time.set(xlabel=f"training time in {unit}")
+    _add_legend(figure, by_step)
+    caption = "Means over seeds; bands run from the lowest seed to the highest."
+    return Plot("Learning curves", caption + _selection(len(report.featured), report), figure)
+
+
+def _heat_map(report: Report) -> Plot | None:
+    keys = factors(report.variants)
+    means = {
+        tuple(map(variant.choices.get, keys)): mean
+        for variant in report.variants
+        if len(variant.choices) == 2 == len(keys) and (mean := variant.mean(report.metric)) is not None
+    }
+    if not means:
+        return None
+    rows, columns = (sorted({str(cell[side]) for cell in means}, key=natural_order) for side in (0, 1))
+    if len(means) <= max(len(rows), len(columns)) or max(len(rows), len(columns)) > MOST_CELLS_A_SIDE:
+        return None  # The two settings were not crossed, or too finely to read.
+
+    grid = np.array([[means.get((row, column), np.nan) for column in columns] for row in rows])
+    figure = Figure(figsize=(WIDTH, 0.8 + 0.5 * len(rows)))
+    axes = figure.subplots()
+    darker_is_better = "Blues_r" if lower_is_better(report.metric) else "Blues"
+    mesh = axes.pcolormesh(grid, cmap=darker_is_better, edgecolors="white", linewidth=2)
+    spec = number_format(report.tables[0])
+    for (y, x), mean in np.ndenumerate(grid):
+        if not np.isnan(mean):
+            colour = "white" if np.mean(mesh.to_rgba(mean)[:3]) < 0.55 else INK
+            axes.text(x + 0.5, y + 0.5, format(mean, spec), ha="center", va="center", color=colour)
+    axes.set_xticks(np.arange(len(columns)) + 0.5, map(_label, columns), color=INK)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, map(_label, rows), color=INK)
+    axes.set(ylabel=_label(keys[0]), xlabel=_label(keys[1]), frame_on=False)
+    axes.invert_yaxis()
+    axes.grid(False)
+    return Plot(f"{keys[0]} by {keys[1]}", f"Mean {report.metric} over seeds. Darker is better.", figure)
+
+
+def _draw_band(
+    axes: Axes, x: Sequence[float], seeds: Sequence[Sequence[float]], variant: Variant, colour: str, marker: str = ""
+) -> None:
+    """Draw the mean and the range of the `seeds` at each x."""
+    axes.fill_between(x, list(map(min, seeds)), list(map(max, seeds)), color=colour, alpha=0.16, linewidth=0)
+    means = [np.mean(values) for values in seeds]
+    axes.plot(x, means, color=colour, linewidth=1.7, marker=marker, markersize=5, label=_label(variant.name))
+
+
+def _add_legend(figure: Figure, axes: Axes) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
+
+
+def _colours(report: Report) -> dict[Variant, str]:
+    return dict(zip(report.featured, LINE_COLOURS, strict=False))
+
+
+def _label(text: str) -> str:
+    return textwrap.fill(one_line(text), 44, max_lines=3, placeholder=" …")
+
+
+def _selection(shown: int, report: Report) -> str:
+    scored = sum(row.score is not None for row in report.tables[0].rows)
+    return f" Of {scored:,} variants, the baseline and the best {shown - 1} others are shown." if shown < scored else ""

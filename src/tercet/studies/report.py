@@ -1,0 +1,139 @@
+"""From run folders to everything that a report says."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tercet.errors import InputError
+from tercet.studies.caveats import find_notes, find_warnings
+from tercet.studies.curves import Curve, read_curves
+from tercet.studies.metrics import badness, choose_metric, lower_is_better, metrics_by_length, quantity
+from tercet.studies.runs import LeftOut, Run, read_runs
+from tercet.studies.statistics import Comparison, Estimate, compare, estimate, paired_differences
+from tercet.studies.tuning import at_best_rates
+from tercet.studies.variants import Variant, choose_baseline, find_variants
+
+MOST_FEATURED = 10
+"""More lines than this cannot be told apart by colour."""
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: Variant
+    score: Estimate | None
+    comparison: Comparison | None
+    """None for the baseline."""
+
+
+@dataclass(frozen=True)
+class Table:
+    metric: str
+    margin: float | None
+    rows: list[Row]
+    """The baseline comes first."""
+
+
+@dataclass(frozen=True)
+class Report:
+    directory: Path
+    runs: list[Run]
+    tables: list[Table]
+    """The main metric, then its relatives at other lengths."""
+    comparisons: int
+    """How many comparisons the intervals are corrected for."""
+    featured: list[Variant]
+    """The variants whose curves and samples are shown: the baseline and the best of the others."""
+    curves: list[Curve]
+    notes: list[str]
+    warnings: list[str]
+    left_out: list[LeftOut]
+
+    @property
+    def study(self) -> str:
+        return self.directory.resolve().name
+
+    @property
+    def metric(self) -> str:
+        return self.tables[0].metric
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [row.variant for row in self.tables[0].rows]
+
+
+def build_report(
+    directory: Path,
+    *,
+    metric: str | None = None,
+    baseline: str | None = None,
+    margin: float | None = None,
+    best_lr: bool = False,
+) -> Report:
+    """Compare the variants of the study in `directory`. The options are those of `tercet report`."""
+    if margin is not None and not 0 < margin < math.inf:
+        raise InputError(
+            f"--margin {margin:g} is not a positive number. "
+            "Give the largest difference that you would ignore, in the metric's units, such as 0.5 for BLEU."
+        )
+    runs, damaged = read_runs(directory)
+    metric = choose_metric(runs, metric)
+    metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric)]))
+
+    variants = find_variants(runs)
+    variants, tuning_notes = at_best_rates(variants, metric) if best_lr else (variants, [])
+    if variants:
+        first = choose_baseline(variants, baseline)
+        variants.sort(key=lambda variant: variant is not first)
+
+    comparisons = sum(
+        len(paired_differences(variant.scores(name), variants[0].scores(name))) > 1
+        for name in metrics
+        for variant in variants[1:]
+    )
+    tables = [
+        _tabulate(variants, name, margin if quantity(name) == quantity(metric) else None, max(comparisons, 1))
+        for name in metrics
+    ]
+    featured = leading(variants, metric, MOST_FEATURED)
+    curves, faults = read_curves(featured)
+    return Report(
+        directory=directory,
+        runs=runs,
+        tables=tables,
+        comparisons=comparisons,
+        featured=featured,
+        curves=curves,
+        notes=[*find_notes(variants), *tuning_notes],
+        warnings=[*find_warnings(variants, metrics), *faults],
+        left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
+    )
+
+
+def leading(variants: Sequence[Variant], metric: str, count: int) -> list[Variant]:
+    """The baseline and the best of the others, in their given order, and only those with a score."""
+    means = {variant: mean for variant in variants if (mean := variant.mean(metric)) is not None}
+    best = sorted(means, key=lambda variant: (variant is not variants[0], badness(metric, means[variant])))[:count]
+    return [variant for variant in means if variant in best]
+
+
+def _tabulate(variants: Sequence[Variant], metric: str, margin: float | None, comparisons: int) -> Table:
+    rows = []
+    for variant in variants:
+        scores, comparison = variant.scores(metric), None
+        if variant is not variants[0]:
+            comparison = compare(
+                scores,
+                variants[0].scores(metric),
+                lower_is_better=lower_is_better(metric),
+                comparisons=comparisons,
+                margin=margin,
+            )
+        rows.append(Row(variant, estimate(list(scores.values())), comparison))
+    return Table(metric, margin, rows)
+
+
+def _leave_out(run: Run) -> LeftOut:
+    result = run.result
+    progress = f"at step {result.steps:,}" + (f" of {result.planned_steps:,}" if result.planned_steps else "")
+    return LeftOut(run.name, result.status, result.error or progress)

@@ -1,0 +1,159 @@
+import pytest
+from scipy import stats
+
+from tercet.errors import InputError
+from tercet.studies.report import build_report
+from tercet.studies.wording import sections
+
+
+@pytest.mark.parametrize(
+    ("metrics", "signature", "wanted", "expected"),
+    [
+        (["val/bleu", "test/loss", "test/chrf", "test/bleu"], "tok:13a", None, "test/bleu"),
+        (["test/loss", "test/chrf", "test/bleu"], "case:mixed|tok:char", None, "test/chrf"),
+        (["val/loss", "test/loss"], "", None, "test/loss"),
+        (["val/perplexity", "val/loss"], "", None, "val/loss"),
+        (["val/chrf", "test/chrf", "test/bleu"], "", "chrf", "test/chrf"),
+        (["test/bleu"], "", "train_seconds", "train_seconds"),
+    ],
+)
+def test_the_metric_suits_the_study(study, metrics, signature, wanted, expected):
+    study.add_run(metrics=dict.fromkeys(metrics, 1.0), signatures={"test/bleu": signature})
+
+    assert build_report(study.path, metric=wanted).metric == expected
+
+
+def test_a_study_of_nsp_compares_the_loss_that_both_variants_have(study):
+    for nsp in (True, False):
+        study.add_run({"task.nsp": nsp}, metrics={"test/loss": 3 + nsp, "test/mask_loss": 3})
+
+    assert build_report(study.path).metric == "test/mask_loss"
+    assert "depends on task.nsp" in build_report(study.path, metric="loss").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "blue"}, r"No finished run has the metric blue\. .*test/bleu"),
+        ({"margin": -1.0}, "--margin -1 is not a positive number"),
+        ({"margin": float("nan")}, "--margin nan is not a positive number"),
+    ],
+)
+def test_wrong_options_are_refused(two_variants, options, message):
+    with pytest.raises(InputError, match=message):
+        build_report(two_variants.path, **options)
+
+
+def test_a_folder_without_runs_is_refused(tmp_path):
+    with pytest.raises(InputError, match="There are no runs in"):
+        build_report(tmp_path)
+    with pytest.raises(InputError, match="missing is not a folder"):
+        build_report(tmp_path / "missing")
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "margin", "finding"),
+    [
+        ("test/bleu", [21.9, 25, 28.1], None, "is better than pe=sinusoidal, by 1.75 to 2.25."),
+        ("test/loss", [21.9, 25, 28.1], None, "is worse than pe=sinusoidal, by 1.75 to 2.25."),
+        ("test/bleu", [20, 23.1, 26.2], 0.5, "within 0.5: the difference lies between -0.15 and +0.35."),
+        ("test/bleu", [20, 23.1, 26.2], None, "rule out that it is over 0.35 better or over 0.15 worse."),
+        ("test/loss", [20, 23.1, 26.2], None, "rule out that it is over 0.15 better or over 0.35 worse."),
+        ("test/bleu", [50], None, "undecided: one seed cannot tell a difference from chance."),
+        ("test/bleu", [21, 24, 27], None, "undecided: the difference is +1.00 on every seed"),
+    ],
+)
+def test_the_verdict_is_in_plain_words(study, metric, scores, margin, finding):
+    study.add({}, [20, 23, 26], metric)
+    study.add({"pe": "learned"}, scores, metric)
+
+    [section] = sections(build_report(study.path, margin=margin))
+
+    assert finding in section.findings[0]
+
+
+def test_a_fair_study_gets_no_warning(study):
+    study.add({}, [20, 21])
+    study.add({"pe": "rope", "pe.base": 100}, [22, 24], train_tokens=101_000)
+
+    report = build_report(study.path)
+
+    assert (report.warnings, report.notes) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("change", "caveat"),
+    [
+        ({"train_tokens": 103_000}, "budgets differ, from 100,000 (pe=sinusoidal) to 103,000 (pe=rope)"),
+        ({"fingerprints": {"tokenizer": "other"}}, "Losses per token are not comparable across tokenizers"),
+        ({"fingerprints": {"data": "other"}}, "differ in their data, as run0000 and run0002 do"),
+        ({"fingerprints": {"code": "other"}}, "differ in their code"),
+        ({"scores": [3.0]}, "Some seeds are missing from pe=rope"),
+        ({"metric": "test/other"}, "Finished runs of pe=rope have no test/loss"),
+        ({"baselines": {"test/loss": 2.5}}, "A trivial model does as well on test/loss as pe=rope"),
+        ({"synthetic": True}, "only a demonstration on synthetic data"),
+        ({"hardware": {"gpu": "H100"}}, "different hardware"),
+        ({"settings": {"pe": "rope", "model.dropout": 0.3}}, "also differ in model.dropout"),
+    ],
+)
+def test_what_could_mislead_is_pointed_out(study, change, caveat):
+    study.add({}, [3.0, 3.1], "test/loss")
+    study.add(**{"settings": {"pe": "rope"}, "scores": [3.0, 3.2], "metric": "test/loss"} | change)
+
+    report = build_report(study.path)
+
+    assert caveat in " ".join(report.warnings + report.notes)
+
+
+def test_a_repeated_seed_is_counted_once_and_reported(two_variants):
+    two_variants.add({"pe": "learned"}, [99.0])
+
+    report = build_report(two_variants.path)
+
+    assert (report.tables[0].rows[1].score.seeds, report.tables[0].rows[1].score.mean) == (3, 25.0)
+    assert report.warnings == ["run0006 repeats seed 1 of pe=learned. Only run0003 is counted."]
+
+
+def test_failed_unfinished_and_damaged_runs_are_listed_and_give_no_score(two_variants):
+    two_variants.add_run({"pe": "learned"}, seed=4, status="failed", error="The loss diverged.")
+    two_variants.add_run({"pe": "learned"}, seed=5, status="unfinished", steps=40, metrics={"test/bleu": 1.0})
+    (two_variants.add_run() / "result.json").write_text("{")
+    (two_variants.add_run() / "config.yaml").write_text("arch: enc_dec")
+
+    report = build_report(two_variants.path)
+
+    assert report.tables[0].rows[1].score.mean == 25.0
+    assert [run.status for run in report.left_out] == ["failed", "unfinished", "damaged", "damaged"]
+    assert [run.reason for run in report.left_out[:2]] == ["The loss diverged.", "at step 40 of 100"]
+
+
+def test_other_lengths_are_further_comparisons_under_one_correction(study):
+    long = {"sinusoidal": [4.0, 4.2, 4.1], "learned": [6.0, 6.3, 6.1]}
+    for pe, losses in long.items():
+        for seed, loss in enumerate(losses):
+            metrics = {"val/loss": loss / 2, "val/loss@1024": loss, "val/loss@64": loss / 2, "val/perplexity@64": 9}
+            study.add_run({"pe": pe}, seed, metrics=metrics)
+
+    report = build_report(study.path)
+
+    reference = stats.ttest_rel(long["learned"], long["sinusoidal"]).confidence_interval(1 - 0.05 / 3)
+    comparison = report.tables[2].rows[1].comparison
+    assert [table.metric for table in report.tables] == ["val/loss", "val/loss@64", "val/loss@1024"]
+    assert (comparison.verdict, comparison.difference.interval) == ("worse", pytest.approx(tuple(reference)))
+    [warning] = report.warnings
+    assert "beyond data.length=64 were never trained" in warning
+    assert warning.endswith("This affects val/loss@1024.")
+
+
+def test_curves_join_the_seeds_at_their_common_steps_and_survive_a_damaged_log(study):
+    for seed, steps in [(1, (10, 20, 30)), (2, (10, 20))]:
+        log = [{"step": step, "seconds": step * seed, "train/loss": seed + 1 / step} for step in steps]
+        study.add_run(seed=seed, log=log, metrics={"val/loss": 1})
+    (study.add_run(seed=3, metrics={"val/loss": 1}) / "metrics.jsonl").write_text("torn\n")
+
+    report = build_report(study.path)
+
+    [curve] = report.curves
+    assert (curve.steps.tolist(), curve.seconds.tolist()) == ([10, 20], [15, 30])
+    assert curve.values.tolist() == [[1.1, 1.05], [2.1, 2.05]]
+    assert "metrics.jsonl is damaged" in report.warnings[0]
