@@ -19,19 +19,22 @@ TABLE = "report/comparison"
 
 def publish(report: Report, plots: Mapping[str, Plot]) -> None:
     """Log the report beside the study's runs. Without a login or an answer from W&B, log it offline."""
-    # W&B retries for days by default. The limit also covers the dashboard's requests, which take no settings.
-    timeout = _shared(report, "logger.timeout") or LoggerConfig.timeout
-    wandb.setup(wandb.Settings(init_timeout=timeout, finish_timeout=timeout, x_graphql_timeout_seconds=timeout))
     try:
         if not wandb.login(prompt=False, verify=False):
-            _log_offline(report, plots, "The dashboard needs a login: run `wandb login`, unset WANDB_MODE, and repeat.")
+            _log_offline(report, plots, "The dashboard needs a login, and W&B online: run `wandb login`, then repeat.")
             return
+        # The client's errors share no base class, and none of them undoes the report on disk.
         try:
             run = _log(report, plots, "online")
-            notice(f"Dashboard: {_save_dashboard(report, plots, run.entity, run.project)}")
-        except Exception as error:  # The client's errors share no base class, and the report on disk is done.
+        except Exception as error:
             wandb.teardown()
             _log_offline(report, plots, f"W&B failed ({error}), so there is no dashboard. Repeat this once it answers.")
+            return
+        notice(f"Table and plots: {run.url}")
+        try:
+            notice(f"Dashboard: {_save_dashboard(report, plots, run.entity, run.project)}")
+        except Exception as error:
+            notice(f"W&B did not save the dashboard ({error}). Repeat this command to try again.")
     finally:
         wandb.teardown()
 
@@ -44,6 +47,7 @@ def _log_offline(report: Report, plots: Mapping[str, Plot], reason: str) -> None
 def _log(report: Report, plots: Mapping[str, Plot], mode: Literal["online", "offline"]) -> wandb.Run:
     records = as_records(report)
     table = wandb.Table(columns=list(records[0]) if records else [], data=[list(row.values()) for row in records])
+    timeout = _shared(report, "logger.timeout") or LoggerConfig.timeout
     with wandb.init(
         mode=mode,
         dir=report.directory,
@@ -56,7 +60,13 @@ def _log(report: Report, plots: Mapping[str, Plot], mode: Literal["online", "off
         config={"metric": report.metric, "margin": report.tables[0].margin},
         reinit="create_new",
         settings=wandb.Settings(
-            silent=True, console="off", x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True
+            init_timeout=timeout,
+            finish_timeout=timeout,
+            silent=True,
+            console="off",
+            x_disable_stats=True,
+            x_disable_meta=True,
+            x_disable_machine_info=True,
         ),
     ) as run:
         images = {
@@ -71,6 +81,7 @@ def _save_dashboard(report: Report, plots: Mapping[str, Plot], entity: str, proj
     # Here, since the import takes seconds that an offline report need not wait.
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as workspaces
+    from wandb_workspaces import expr
 
     by_variant = {"groupby": panels.Config("variant"), "groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
     sections = {
@@ -85,12 +96,13 @@ def _save_dashboard(report: Report, plots: Mapping[str, Plot], entity: str, proj
         ],
     }
     study = _shared(report, "study")
+    in_study = expr.And(expr.Metric("Group") == study)
     workspace = workspaces.Workspace(
         entity=entity,
         project=project,
         name=re.sub(r"[^\w .,-]", "-", f"Study {report.study}"),  # The library refuses signs such as = and +.
         sections=[workspaces.Section(name=name, panels=shown, is_open=True) for name, shown in sections.items()],
-        runset_settings=workspaces.RunsetSettings(filters=[workspaces.Metric("Group") == study] if study else []),
+        runset_settings=workspaces.RunsetSettings(filters=in_study if study else ""),
     )
     return workspace.save().url
 
