@@ -101,8 +101,8 @@ def _untrained_positions(variants: Sequence[Variant], metrics: Sequence[str]) ->
     for length in sorted({int(variant.settings.get("data.length", 0)) for variant in learned}):
         if beyond := [metric for metric in metrics if (length_of(metric) or 0) > length]:
             yield (
-                f"With pe=learned, the rows of the position table beyond data.length={length} were never trained, "
-                f"and still hold their random initial values. This affects {_some(beyond)}."
+                f"With pe=learned, the rows of the position table beyond data.length={length} were never trained. "
+                f"This affects {_some(beyond)}."
             )
 
 

@@ -27,11 +27,11 @@ _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # Text stays text, which the browser draws in any script.
     "font.size": 10,
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.05,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#c3c9d4",
     "axes.labelcolor": MUTED,
-    "axes.titlesize": 10,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": RULE,
