@@ -1,5 +1,27 @@
-"""The one kind of error that users see without a traceback."""
+"""The errors that users see without a traceback."""
+
+import re
 
 
 class InputError(Exception):
     """A file, setting or argument is wrong. The message names the place, the fault and the fix."""
+
+
+def explain(error: BaseException) -> str | None:
+    """The message for an error that the user can mend, or None for a fault in the code."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError):
+        fault = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return f"{fault}. Check the path, its permissions and the free space, then repeat the command."
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+        return (
+            "There is not enough memory. Split each batch with trainer.device_batch_tokens, which changes no result, "
+            "set trainer.activation_checkpointing=true, or choose a smaller size or data.length."
+        )
+    return None
+
+
+def describe(error: BaseException) -> str:
+    """Any error in one line, for a result file or a summary."""
+    return explain(error) or f"{type(error).__name__}: {' '.join(str(error).split())}"

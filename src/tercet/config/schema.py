@@ -49,6 +49,7 @@ def _folder_name(name: str) -> str:
     return name
 
 
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_listed), Len(1)]
 
 
@@ -66,7 +67,7 @@ class DataConfig:
     source: str | None = None
     target: str | None = None
     split_seed: Natural = 0
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    encoding: Encoding | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +123,7 @@ class CheckpointConfig:
     every_n_steps: Count | None = None
     select: Literal["best", "last", "average"] = "best"
     average_last: Count = 5
+    average_every_n_steps: Count | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

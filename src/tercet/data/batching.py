@@ -67,7 +67,9 @@ class Batches:
     def _plan_pool(self, epoch: int, pool: int) -> list[Ids]:
         rng = np.random.default_rng([self.seed, epoch, pool + 1])
         indices, sizes = self._members(pool)
-        order = np.argsort(self.examples.widths(indices) * (1 + _LENGTH_NOISE * rng.random(len(indices))), kind="stable")
+        order = np.argsort(
+            self.examples.widths(indices) * (1 + _LENGTH_NOISE * rng.random(len(indices))), kind="stable"
+        )
         batches = _cut(indices[order], sizes[order], int(self._pool_steps[pool]))
         return [batches[index] for index in rng.permutation(len(batches))]
 

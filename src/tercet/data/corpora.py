@@ -53,7 +53,9 @@ def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
 
 def _files(config: DataConfig, layout: Layout) -> Corpus:
     named = {"train": config.train, "val": config.val, "test": config.test}
-    paths = {split: [require_file(Path(name).expanduser()) for name in names] for split, names in named.items() if names}
+    paths = {
+        split: [require_file(Path(name).expanduser()) for name in names] for split, names in named.items() if names
+    }
     if not paths:
         raise InputError("data=files needs your text. Pass data.train=PATH, or data.train=[a.en,a.ko] for a pair.")
     splits: dict[str, Reader] = {split: partial(_read_files, files, config, layout) for split, files in paths.items()}
@@ -123,7 +125,9 @@ def _wikitext2(parts: dict[str, tuple[str, slice]], config: DataConfig, layout: 
         articles = [part for part in re.split(r"(?m)^ *\n(?= = [^=].* = *\n *$)", text) if part.strip()][chosen]
         return records.from_documents((article.rstrip().split("\n") for article in articles), layout)
 
-    return Corpus({split: partial(read, *part) for split, part in parts.items()}, list(map(file_digest, paths.values())))
+    return Corpus(
+        {split: partial(read, *part) for split, part in parts.items()}, list(map(file_digest, paths.values()))
+    )
 
 
 def _fetch(corpus: str, name: str) -> Path:

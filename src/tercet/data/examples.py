@@ -48,7 +48,7 @@ class Continuation:
         batch = {
             "tokens": tokens,  # (B, T)
             "places": real.flatten().nonzero().squeeze(1),  # (N)
-            "targets": _joined([example.target[1:] for example in examples]),  # (N)
+            "targets": _flat([example.target[1:] for example in examples]),  # (N)
         }
         if contexts := [example.context for example in examples if example.context is not None]:
             batch["context"], batch["context_real"] = pad(contexts)  # (B, S)
@@ -80,8 +80,8 @@ class Cloze:
             "tokens": tokens,  # (B, T)
             "real": real,  # (B, T)
             "segments": pad([example.segments for example in examples])[0],  # (B, T)
-            "places": _joined([row * tokens.size(1) + example.holes for row, example in enumerate(examples)]),  # (N)
-            "targets": _joined([example.answers for example in examples]),  # (N)
+            "places": _flat([row * tokens.size(1) + example.holes for row, example in enumerate(examples)]),  # (N)
+            "targets": _flat([example.answers for example in examples]),  # (N)
             "labels": torch.tensor([example.label for example in examples]),  # (B)
         }
 
@@ -122,5 +122,9 @@ def pad(rows: Sequence[Ids | list[int]]) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(tokens), torch.from_numpy(real)
 
 
-def _joined(rows: Sequence[Ids]) -> Tensor:
-    return torch.from_numpy(np.concatenate(rows))
+def joined(*runs: Ids | list[int]) -> Ids:
+    return np.concatenate(runs, dtype=np.int64, casting="unsafe")  # An empty list counts as floats.
+
+
+def _flat(rows: Sequence[Ids]) -> Tensor:
+    return torch.from_numpy(joined(*rows))

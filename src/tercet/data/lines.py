@@ -2,19 +2,20 @@
 
 import codecs
 import gzip
-import io
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
+from tercet.config.schema import Encoding
+from tercet.config.validation import validate
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
 MAX_LINE_CHARACTERS = 2**24
 
-_HEAD_BYTES = 2**20
+_CHUNK_BYTES = 2**20
 _BYTE_ORDER_MARKS = {  # UTF-32's come first, since one of them begins with UTF-16's.
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -39,27 +40,43 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield NFC lines without their ends. Only the file's own line end splits: not U+2028, nor a stray CR."""
     try:
         with _open(require_file(path)) as file:
-            head = file.read(_HEAD_BYTES)
-            file.seek(0)
-            encoding = _choose_encoding(head, encoding)
-            sample = head.decode(encoding, "ignore")
-            only_carriage_returns = "\r" in sample and "\n" not in sample.rstrip("\n")
-            with io.TextIOWrapper(file, encoding, "tercet.mark", None if only_carriage_returns else "\n") as text:
-                yield from checked_lines(text, str(path))
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            for block in stream_lines(file, str(path), encoding):
+                yield from block
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read ({error}). Check that it is whole and readable.") from None
 
 
-def checked_lines(text: io.TextIOWrapper, name: str) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), start=1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(f"{name}, line {number:,}, is over {MAX_LINE_CHARACTERS:,} characters. Split it up.")
-        if _NOT_TEXT.search(line):
-            raise InputError(
-                f"{name}, line {number:,}, is not {text.encoding} text. Save it as UTF-8, or when training name its "
-                "encoding, such as data.encoding=cp949 (Korean Windows) or data.encoding=cp1252 (Western Windows)."
-            )
-        yield composed(line.rstrip("\r\n").removeprefix("\ufeff"))  # Joined files have a mark at each seam.
+def stream_lines(stream: Any, name: str, encoding: str | None = None) -> Iterator[list[str]]:
+    """Yield the lines of a binary stream as they arrive: many at a time from a file, and one from a keyboard."""
+    chunk = stream.read(_CHUNK_BYTES) if stream.seekable() and not stream.isatty() else stream.read1(_CHUNK_BYTES)
+    encoding = _choose_encoding(chunk, encoding)
+    decoder = codecs.getincrementaldecoder(encoding)("tercet.mark")
+    text = decoder.decode(chunk)
+    end = "\r" if "\r" in text and "\n" not in text.rstrip("\n") and text.count("\r") > text.count("\r\n") else "\n"
+    n_read = 0
+    while text or chunk:
+        *lines, text = text.split(end)
+        if not chunk and text.strip("\n"):  # The last line lacks its end.
+            lines.append(text)
+        for number, line in enumerate([*lines, text], start=n_read + 1):
+            _require_text(line, name, number, encoding)
+        n_read += len(lines)
+        if lines:  # Joined files have a byte-order mark at each seam.
+            yield [composed(line.strip("\r\n").removeprefix("\ufeff")) for line in lines]
+        if not chunk:
+            return
+        chunk = stream.read1(_CHUNK_BYTES)
+        text += decoder.decode(chunk, final=not chunk)
+
+
+def _require_text(line: str, name: str, number: int, encoding: str) -> None:
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise InputError(f"{name}, line {number:,}, is over {MAX_LINE_CHARACTERS:,} characters. Split it up.")
+    if _NOT_TEXT.search(line):
+        raise InputError(
+            f"{name}, line {number:,}, is not {encoding} text. Save it as UTF-8, or name its encoding with "
+            "data.encoding (for stdin, --encoding): cp949 for Korean Windows, cp1252 for Western Windows."
+        )
 
 
 def _open(path: Path) -> BinaryIO:
@@ -76,7 +93,7 @@ def _choose_encoding(head: bytes, declared: str | None) -> str:
     if not head.isascii() and b"\0" not in head and _decode(head, "utf-8"):
         return "utf-8"
     if declared:
-        return declared
+        return validate(cast(type[str], Encoding), declared, "encoding")
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > max(len(head) // 20, 4 * min(even, odd)):  # The upper halves of spaces and Latin letters.
         return "utf-16-be" if even > odd else "utf-16-le"

@@ -48,7 +48,9 @@ class Dataset:
 
         def train(folder: Path) -> None:
             texts = chain.from_iterable(self._read("train", "Training the tokenizer"))
-            trained = train_tokenizer(texts, config.name, config.vocab_size, config.lowercase, self.layout == "passages")
+            trained = train_tokenizer(
+                texts, config.name, config.vocab_size, config.lowercase, self.layout == "passages"
+            )
             folder.mkdir()
             trained.save(folder)
 

@@ -1,11 +1,12 @@
 """The three architectures: a stack that sees both ways, a causal stack, and one of each joined by cross-attention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from tercet.nn.attention import Memory
+from tercet.nn.block import Block
 from tercet.nn.cache import Cache
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.embedders import TokenEmbedder
@@ -61,5 +62,20 @@ class Transformer(nn.Module):
     def device(self) -> torch.device:
         return self.embedder.tokens.weight.device
 
+    def blocks(self) -> list[Block]:
+        return [module for module in self.modules() if isinstance(module, Block)]
+
     def count_parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
+
+    def weights(self) -> dict[str, Tensor]:
+        """Each parameter once: a tied matrix goes by the embedding's name."""
+        return {name: parameter.detach() for name, parameter in self.named_parameters()}
+
+    @torch.no_grad()
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        own = self.weights()
+        for name in sorted(own.keys() | weights.keys()):
+            if name not in own or name not in weights or own[name].shape != weights[name].shape:
+                raise ValueError(f"{name} does not fit the model's config")
+            own[name].copy_(weights[name])

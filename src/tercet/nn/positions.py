@@ -17,6 +17,13 @@ class PositionEncoding(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
 
+    def require(self, length: int, what: str) -> None:
+        if self.max_length is not None and length > self.max_length:
+            raise InputError(
+                f"{what} has {length:,} tokens, but the position table has only model.max_length={self.max_length}. "
+                "Shorten it, or train with a larger model.max_length or with pe=sinusoidal."
+            )
+
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
         """Mark embeddings (B, T, C) with their positions (T)."""
         return x

@@ -34,6 +34,7 @@ class Stack(nn.Module):
         Padding goes on the right, and is False in `real` (B, T). A causal stack never sees it, so needs no `real`.
         """
         past = 0 if cache is None else cache.length
+        self.positions.require(past + x.size(1), "The text")
         key_positions = torch.arange(past + x.size(1), device=x.device)  # (S)
         positions = key_positions[past:]  # (T)
         distances = positions[:, None] - key_positions  # (T, S)

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         """The config as plain values. Nothing in it is interpolated or imported."""
-        with _reading(self.path / "config.yaml") as text:
+        with reading(self.path / "config.yaml") as text:
             return dict(yaml.load(text, _YAML_LOADER))
 
     def write_config(self, config: dict[str, Any]) -> None:
@@ -47,7 +47,7 @@ class RunFolder:
 
     def read_result(self) -> Result:
         path = self.path / "result.json"
-        with _reading(path) as text:
+        with reading(path) as text:
             stored = json.loads(text)
             require_format(stored["format"], FORMAT, path)
         try:
@@ -58,12 +58,15 @@ class RunFolder:
     def write_result(self, result: Result) -> None:
         write_json(self.path / "result.json", asdict(result))
 
+    def update_result(self, **changes: Any) -> None:
+        self.write_result(replace(self.read_result(), **changes))
+
     def read_metrics(self) -> list[dict[str, Any]]:
         """The logged steps. A last line without its newline is still being written, or was torn by a kill."""
         path = self.path / "metrics.jsonl"
         if not path.exists():
             return []
-        with _reading(path) as text:
+        with reading(path) as text:
             return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def append_metrics(self, row: dict[str, Any]) -> None:
@@ -121,7 +124,7 @@ def require_format(stored: int, known: int, path: Path) -> None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[str]:
+def reading(path: Path) -> Iterator[str]:
     try:
         text = path.read_text(encoding="utf-8")
     except (OSError, UnicodeError) as error:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from tercet.config.schema import LoggerConfig
 from tercet.console import notice
+from tercet.runs.wandb_client import client_settings
 from tercet.studies.records import as_records
 from tercet.studies.report import Report
 from tercet.studies.style import Plot
@@ -59,15 +60,7 @@ def _log(report: Report, plots: Mapping[str, Plot], mode: Literal["online", "off
         notes="\n".join([*report.notes, *report.warnings]),
         config={"metric": report.metric, "margin": report.tables[0].margin},
         reinit="create_new",
-        settings=wandb.Settings(
-            init_timeout=timeout,
-            finish_timeout=timeout,
-            silent=True,
-            console="off",
-            x_disable_stats=True,
-            x_disable_meta=True,
-            x_disable_machine_info=True,
-        ),
+        settings=client_settings(timeout),
     ) as run:
         images = {
             f"report/{name}": wandb.Image(Image.open(io.BytesIO(plot.png())), caption=f"{plot.title}. {plot.caption}")

@@ -84,8 +84,8 @@ class SentencePiece(Tokenizer):
     def decode(self, tokens: Sequence[int]) -> str:
         return self._processor.decode(list(tokens))
 
-    def piece(self, token: int) -> str:
-        return self._processor.id_to_piece(token)
+    def label(self, token: int) -> str:
+        return self._processor.id_to_piece(token).replace(_SPACE_MARK, " ")
 
 
 def _coverage(lines: list[str], room: int) -> float:

@@ -38,8 +38,8 @@ class Tokenizer(ABC):
     def decode(self, tokens: Sequence[int]) -> str: ...
 
     @abstractmethod
-    def piece(self, token: int) -> str:
-        """The token as the vocabulary spells it."""
+    def label(self, token: int) -> str:
+        """One token on its own, to show."""
 
     @property
     def specials(self) -> list[int]:

@@ -45,7 +45,7 @@ class WordPiece(Tokenizer):
     def decode(self, tokens: Sequence[int]) -> str:
         return self._backend.decode(list(tokens))
 
-    def piece(self, token: int) -> str:
+    def label(self, token: int) -> str:
         return self._backend.id_to_token(token)
 
 

@@ -1,0 +1,80 @@
+# docs/configuration.md explains every setting.
+# A group can override only those above it, and where two set one key the lower wins. The command line beats all.
+defaults:
+  - _self_
+  - arch: auto  # It brings the task.
+  - pe: sinusoidal
+  - tokenizer: bpe
+  - optim: muon
+  - trainer: auto
+  - logger: wandb
+  - data: demo
+  - recipe: fast
+  - size: tiny
+  - experiment: null
+  - sweep: null
+  - override hydra/sweeper: study
+  - override hydra/help: tercet
+  - override hydra/hydra_logging: stderr
+  - override hydra/job_logging: none
+
+seed: 1
+init: null
+study: null
+output_dir: outputs
+existing: ask
+dry_run: false
+experiment: null
+row: null
+rows: {}
+
+model:
+  n_decoder_layers: null
+  d_k: null
+  d_v: null
+  qk_norm: false
+  tie_embeddings: true
+
+data:
+  batch_tokens: 1500
+  length: 128
+  eval_lengths: []
+  train: null
+  val: null
+  test: null
+  path: null
+  subset: null
+  source: null
+  target: null
+  split_seed: 0
+  encoding: null
+
+tokenizer:
+  vocab_size: 8000
+  lowercase: false
+
+optim:
+  decay_share: 1.0
+  final_lr_share: 0.0
+  bias_correction: true
+  weight_decay: 0.0
+  clip_norm: null
+  muon: false
+  momentum: 0.95
+  adam_lr_share: 1.0
+
+checkpoint:
+  every_n_steps: null
+  average_last: 5
+  average_every_n_steps: null
+
+# A job makes its own run folder, once it knows its data. Hydra needs none.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${output_dir}
+    subdir: .
+  job:
+    name: tercet

@@ -1,0 +1,6 @@
+# English Wikipedia, through Hugging Face datasets.
+name: datasets
+path: wikimedia/wikipedia
+subset: "20231101.en"
+source: text
+batch_tokens: 32768

@@ -1,0 +1,3 @@
+# 2 million words of Wikipedia articles (Merity et al., 2016).
+name: wikitext2
+batch_tokens: 4096

@@ -1,0 +1,19 @@
+# @package _global_
+# BERT-large, uncased, on English Wikipedia. Not yet reproduced.
+# The paper also read BookCorpus, which is not public, and took its last tenth of steps at length 512.
+defaults:
+  - override /task: mlm_nsp
+  - override /data: wikipedia
+  - override /recipe: bert
+  - override /size: bert_large
+
+experiment: bert_large
+data:
+  length: 128
+  batch_tokens: 32768  # 256 sequences.
+tokenizer:
+  vocab_size: 30522
+  lowercase: true
+trainer:
+  max_steps: 1000000
+  device_batch_tokens: 8192

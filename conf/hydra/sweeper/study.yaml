@@ -1,0 +1,3 @@
+_target_: hydra_plugins.tercet_sweeper.StudySweeper
+max_batch_size: null
+params: null

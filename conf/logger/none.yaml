@@ -1,0 +1,2 @@
+# Only the run folder.
+name: none

@@ -1,0 +1,10 @@
+# @package _global_
+# GPT-2 small.
+size: gpt2
+model:
+  d_model: 768
+  n_heads: 12
+  n_layers: 12
+  d_ff: 3072
+  dropout: 0.1
+  max_length: 1024

@@ -1,0 +1,2 @@
+# Byte-pair encoding, by SentencePiece.
+name: bpe

@@ -1,0 +1,2 @@
+# One token for each character. vocab_size is only an upper limit.
+name: char

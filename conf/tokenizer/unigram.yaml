@@ -1,0 +1,2 @@
+# The unigram model of SentencePiece.
+name: unigram

@@ -1,0 +1,5 @@
+# As ddp, with weights, gradients and optimiser state sharded block by block.
+defaults:
+  - auto
+
+strategy: fsdp

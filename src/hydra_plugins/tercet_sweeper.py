@@ -1,0 +1,16 @@
+"""Tercet's sweeper. Hydra accepts one only from this namespace, and imports it in every Hydra program: keep it light."""
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+
+class StudySweeper(BasicSweeper):
+    """Makes the same grid as Hydra's own, and runs it as a study."""
+
+    def sweep(self, arguments: list[str]) -> None:
+        from tercet.cli.sweep import run_study
+
+        assert self.hydra_context is not None
+        parser = OverridesParser.create(self.hydra_context.config_loader)
+        (grid,) = self.split_arguments(parser.parse_overrides([*self._parse_config(), *arguments]), None)
+        run_study(self, grid)

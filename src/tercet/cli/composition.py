@@ -1,0 +1,130 @@
+"""Where Hydra stops: from its groups and overrides to a typed `Config`."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import tercet
+from tercet.cli.overrides import quoted
+from tercet.config.schema import Config
+from tercet.config.validation import flatten, validate
+from tercet.errors import InputError
+
+
+def bundled(name: str) -> Path:
+    """`conf` or `sweeps`: inside the package if a wheel installed it, and otherwise in the checkout."""
+    package = Path(tercet.__file__).parent
+    return package / name if (package / name).is_dir() else package.parents[1] / name
+
+
+def register() -> None:
+    """Tell Hydra of the studies, whose folder is not named after their group, and of the resolvers that `conf` uses."""
+    for path in bundled("sweeps").glob("*.yaml"):
+        ConfigStore.instance().store(path.stem, OmegaConf.load(path), group="sweep", package="_global_")
+    OmegaConf.register_new_resolver("times", lambda a, b: a * b, replace=True)
+    OmegaConf.register_new_resolver("count", lambda devices: 1 if devices == "auto" else devices, replace=True)
+    OmegaConf.register_new_resolver("unless_cpu", lambda kind, n: None if kind == "cpu" else n, replace=True)
+
+
+def typed(composed: DictConfig) -> Config:
+    values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    values.pop("hydra", None)
+    _apply_row(values, values.pop("rows"))
+    data = values["data"]
+    for split in ("train", "val", "test"):  # So that `tercet evaluate` finds them from any folder.
+        if isinstance(names := data.get(split), list | str | int | float):
+            data[split] = [_absolute(name) for name in (names if isinstance(names, list) else [names])]
+    if data.get("path") and Path(str(data["path"])).exists():
+        data["path"] = _absolute(data["path"])
+    values["output_dir"] = values["output_dir"] and os.path.expanduser(str(values["output_dir"]))  # noqa: PTH111
+    return validate(Config, values)
+
+
+def compose_config(overrides: list[str]) -> DictConfig:
+    register()
+    GlobalHydra.instance().clear()
+    with clear_errors(), initialize_config_dir(str(bundled("conf")), version_base="1.3"):
+        return compose("config", overrides)
+
+
+def evaluation_settings(overrides: list[str]) -> dict[str, dict[str, Any]]:
+    """The `data` and `task` settings that the overrides of `tercet evaluate` change."""
+    settings: dict[str, dict[str, Any]] = {"data": {}, "task": {}}
+    with clear_errors():
+        parsed = OverridesParser.create().parse_overrides([quoted(override) for override in overrides])
+    for override in sorted(parsed, key=lambda override: override.key_or_group != "data"):
+        section, _, key = override.key_or_group.partition(".")
+        if section not in settings or (section, key) == ("task", "") or override.is_sweep_override():
+            raise InputError(
+                f"{override.input_line} cannot be evaluated. Give one data=, data.KEY= or task.KEY= value."
+            )
+        if key:
+            settings[section][key] = override.value()
+        else:
+            corpus = compose_config([f"data={override.value()}"]).data
+            settings["data"] = {key: corpus[key] for key in ("name", "path", "subset", "source", "target")}
+    return settings
+
+
+@contextmanager
+def clear_errors() -> Iterator[None]:
+    """Turn the errors of Hydra and OmegaConf into one message each."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        if not error.options:
+            raise InputError(str(error).split("\n\n")[0]) from None
+        raise InputError(f"There is no {group}={choice}. Choose one of {', '.join(error.options)}.") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+            raise InputError(_no_such_setting(unknown[1])) from None
+        if "Ambiguous value" in str(error):
+            raise InputError(
+                f"{str(error).splitlines()[0]}. To sweep over the values add -m. For a list, write [a,b]."
+            ) from None
+        lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines()]
+        kept = [line for line in lines if line and not line.startswith(("See http", "object_type"))]
+        raise InputError(f"The config cannot be composed: {'; '.join(dict.fromkeys(kept))}") from None
+
+
+def _no_such_setting(key: str) -> str:
+    values: Any = OmegaConf.to_container(compose_config([]))
+    known = [*flatten(values), *(path.name for path in bundled("conf").iterdir() if path.is_dir()), "sweep"]
+    near = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1, 0.75)
+    guess = f" Did you mean {near[0]}?" if near and near[0] != key else ""
+    return f"There is no setting {key} in this config.{guess} `--cfg job` lists the settings."
+
+
+def _absolute(name: Any) -> Any:
+    return str(Path(str(name)).expanduser().absolute()) if isinstance(name, str | int | float) else name
+
+
+def _apply_row(values: dict[str, Any], rows: dict[str, dict[str, Any]]) -> None:
+    """Make the changes that `rows` lists under `row`. A value such as x1/2 is relative, so a row suits any size."""
+    if values["row"] is None:
+        return
+    if values["row"] not in rows:
+        raise InputError(f"There is no row={values['row']}. This sweep has {', '.join(rows) or 'no rows'}.")
+    model = values["model"]
+    current = {"model.d_k": model["d_model"] // model["n_heads"]} | {k: v for k, v in flatten(values).items() if v}
+    for key, value in flatten(rows[values["row"]]).items():
+        section, _, name = key.rpartition(".")
+        if name == "_target_":  # Another class takes other arguments.
+            values[section] = {"name": values[section]["name"]}
+        if isinstance(value, str) and re.fullmatch(r"x[\d./]+", value):
+            value = current.get(key) and max(1, round(current[key] * Fraction(value[1:])))
+        (values[section] if section else values)[name] = value

@@ -1,0 +1,67 @@
+"""The `tercet` command."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from tercet.cli import evaluate, inference, report
+from tercet.errors import InputError, explain
+
+_CONFIGURED = {  # Hydra parses their arguments.
+    "train": "train a model, or run a sweep",
+    "prepare": "download and tokenise a run's data, and describe it",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Whatever the locale.
+    try:
+        _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has had enough, as `head` does. Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        sys.exit(f"Error: {message}")
+
+
+def _run(arguments: list[str]) -> None:
+    for argument in arguments:
+        if any("\udc80" <= character <= "\udcff" for character in argument):
+            raise InputError(f"The argument {argument!a} is not UTF-8 text. Set the terminal to UTF-8.")
+    sys.path.append(str(Path.cwd()))  # So that a `_target_` can name a module there, as under `python train.py`.
+    if arguments and arguments[0] in _CONFIGURED:
+        from tercet.cli.configured import run_configured
+
+        run_configured(arguments[0], arguments[1:])
+        return
+    parser = argparse.ArgumentParser(prog="tercet", description="Train and compare Transformers.")
+    parser.add_argument("--version", action="version", version=f"tercet {version('tercet')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _CONFIGURED.items():
+        commands.add_parser(name, help=summary)
+    for name, summary, add_arguments, run in [
+        ("evaluate", "score a model on its own or other data", evaluate.add_arguments, evaluate.run),
+        *inference.COMMANDS,
+        ("report", "compare the runs of a study", report.add_arguments, report.run),
+    ]:
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        add_arguments(command)
+        command.set_defaults(run=run)
+    if arguments and arguments[0] in commands.choices:  # Only on its own can a command mix options and positionals.
+        parsed = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    else:
+        parsed = parser.parse_args(arguments or ["--help"])
+    parsed.run(parsed)

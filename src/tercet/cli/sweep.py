@@ -1,0 +1,114 @@
+"""A multirun as a study: every job checked first, none stopped by another's failure, and a report at the end."""
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from tercet.cli.composition import typed
+from tercet.config.schema import Config
+from tercet.console import notice
+from tercet.errors import InputError
+from tercet.runs.identity import run_name, study_path
+
+if TYPE_CHECKING:
+    from tercet.jobs.outcome import Outcome
+
+
+def run_study(sweeper: Any, grid: list[list[str]]) -> None:
+    """`grid` holds each job's overrides."""
+    jobs = _named(grid, sweeper.config)
+    configs = []
+    for overrides in jobs:
+        try:
+            configs.append(typed(sweeper.hydra_context.config_loader.load_sweep_config(sweeper.config, overrides)))
+        except InputError as error:
+            raise InputError(f"In the job {' '.join(overrides[: len(grid[0])])}: {error} No job was started.") from None
+    from tercet.jobs.launch import check_all
+    from tercet.jobs.placement import is_first_process
+
+    check_all((run_name(config), config) for config in configs)
+    study = study_path(configs[0])
+    notice(f"{len(jobs)} jobs in {study}")
+    os.environ["TERCET_SWEEP_JOBS"] = str(len(jobs))  # Reaches a launcher's workers, wherever they run.
+    try:
+        outcomes = [returned.return_value for returned in sweeper.launcher.launch(jobs, initial_job_idx=0)]
+    except (SystemExit, KeyboardInterrupt):
+        notice("The sweep was stopped. The same command goes on from here.")
+        raise
+    except RuntimeError as error:
+        if not type(error).__module__.startswith(("submitit", "joblib")):
+            raise
+        raise InputError(
+            f"The launcher lost a job: {str(error).strip().splitlines()[0]} Other jobs may still be running. "
+            f"`tercet report {study}` shows how far they are, and the same command resumes the rest."
+        ) from None
+    if None in outcomes or not is_first_process():  # A dry run, or `tercet prepare`.
+        return
+    _conclude(configs, outcomes)
+
+
+def run_job(config: Config, hydra_config: Any) -> "Outcome":
+    from tercet.jobs.launch import run_in_sweep
+    from tercet.jobs.placement import is_first_process
+    from tercet.jobs.slots import usable_cores
+
+    number, n_jobs = int(hydra_config.job.num), int(os.environ.get("TERCET_SWEEP_JOBS", 1))
+    workers = hydra_config.launcher.get("n_jobs", 1)  # As joblib counts them: -1 is one for each core.
+    if is_first_process():
+        notice(f"\nJob {number + 1} of {n_jobs}: {run_name(config)}")
+    outcome = run_in_sweep(config, number, min(n_jobs, workers if workers > 0 else len(usable_cores()) + 1 + workers))
+    if outcome.error and is_first_process():
+        notice(f"Failed: {outcome.error}")
+    return outcome
+
+
+def _named(grid: list[list[str]], composed: Any) -> list[list[str]]:
+    """Add to each job's overrides what varies, and the study's name."""
+    settings = [dict(_setting(override) for override in overrides) for overrides in grid]
+    keys = [key for key in settings[0] if len({job[key] for job in settings}) > 1]
+    keys.sort(key=lambda key: key == "seed")
+    # The seed is left out of the name, so that adding seeds adds to the same study.
+    by_keys = "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed") or "seed"
+    study = composed.hydra.runtime.choices.get("sweep") or by_keys
+    named = [] if composed.study is not None or "study" in keys else [f"study={_text(study)}"]
+    entries = [",".join(f"{re.sub(r'[^A-Za-z0-9_.]', '_', key)}:{_text(job[key])}" for key in keys) for job in settings]
+    return [[*overrides, *named, f"++varied={{{own}}}"] for overrides, own in zip(grid, entries, strict=True)]
+
+
+def _setting(override: str) -> tuple[str, str]:
+    key, _, value = override.partition("=")
+    return key.lstrip("+~"), value.replace("'", "")
+
+
+def _text(value: str) -> str:
+    return QuotedString(value, Quote.single).with_quotes()
+
+
+def _conclude(configs: Sequence[Config], outcomes: Sequence["Outcome"]) -> None:
+    from tercet.cli.report import show
+    from tercet.runs.folder import find_runs
+
+    def state(outcome: "Outcome") -> str:
+        return "finished before" if outcome.status == "finished" and not outcome.trained else outcome.status
+
+    notice("")
+    for study in dict.fromkeys(map(study_path, configs)):
+        runs = {run.path.resolve() for run in find_runs(study)}
+        if runs:
+            with suppress(BrokenPipeError):
+                show(study)
+        if others := runs - {outcome.folder.resolve() for outcome in outcomes if outcome.folder}:
+            notice(f"The report includes {len(others)} earlier runs in {study}. To keep sweeps apart, pass study=NAME.")
+    counts = Counter(map(state, outcomes))
+    notice(f"{len(outcomes)} jobs: {', '.join(f'{count} {name}' for name, count in counts.items())}.")
+    for config, outcome in zip(configs, outcomes, strict=True):
+        if outcome.status != "finished":
+            notice(f"  {run_name(config)}: {outcome.error or 'unfinished. The same command resumes it.'}")
+    if any(outcome.status == "failed" or outcome.signal for outcome in outcomes):
+        sys.exit(1)

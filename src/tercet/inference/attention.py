@@ -1,0 +1,54 @@
+"""What each head of a model attends to in a text."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tercet.data.batching import collate
+from tercet.errors import InputError
+from tercet.nn.architectures import Transformer
+from tercet.nn.attention import Attention, CrossAttention
+from tercet.tasks.base import Task
+
+MAX_TOKENS = 256  # The maps grow with the square of the length, and a page of more cannot be read.
+
+
+@dataclass(frozen=True)
+class AttentionMaps:
+    title: str
+    queries: list[str]
+    keys: list[str]
+    weights: Tensor  # (layers, H, T, S)
+
+
+@torch.no_grad()
+def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionMaps]:
+    """One entry for each kind of attention that the model has."""
+    batch = {name: value.to(model.device) for name, value in collate([task.illustrate(model, text)]).items()}
+    inputs = {"encoder": batch.get("context", batch["tokens"])[0].tolist(), "decoder": batch["tokens"][0].tolist()}
+    if (length := max(map(len, inputs.values()))) > MAX_TOKENS:
+        raise InputError(f"The text takes {length:,} tokens, and a map shows at most {MAX_TOKENS}. Shorten it.")
+    labels = {stack: list(map(task.tokenizer.label, tokens)) for stack, tokens in inputs.items()}
+
+    seen: dict[tuple[str, str], list[Tensor]] = {}  # By the stacks of the queries and of the keys.
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Attention)}
+    for name, layer in layers.items():
+        stack = name.partition(".")[0]
+        layer.observer = seen.setdefault((stack, "encoder" if isinstance(layer, CrossAttention) else stack), []).append
+    try:
+        task.measure(model, batch)
+    finally:
+        for layer in layers.values():
+            layer.observer = None
+    return [
+        AttentionMaps(_TITLES[queries, keys], labels[queries], labels[keys], torch.cat(weights).cpu())
+        for (queries, keys), weights in seen.items()
+    ]
+
+
+_TITLES = {
+    ("encoder", "encoder"): "Self-attention",
+    ("decoder", "decoder"): "Causal attention",
+    ("decoder", "encoder"): "Cross-attention",
+}

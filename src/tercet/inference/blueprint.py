@@ -1,0 +1,77 @@
+"""All that it takes to build a model, but for its weights and tokenizer: the `config.json` of a model folder."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from tercet.config.components import factory
+from tercet.config.schema import Component, Config, DataConfig
+from tercet.config.validation import plain, validate
+from tercet.errors import InputError
+from tercet.files import write_json
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import Architecture, ModelConfig
+from tercet.nn.positions import PositionEncoding
+from tercet.runs.folder import reading, require_format
+from tercet.tasks.base import Task
+from tercet.text.tokenizer import Tokenizer
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    format: int = FORMAT
+    arch: Architecture
+    task: Component
+    pe: Component
+    model: ModelConfig
+    data: DataConfig
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(arch=config.arch, task=config.task, pe=config.pe, model=config.model, data=config.data)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with reading(path) as text:
+            stored = json.loads(text)
+            require_format(stored["format"], FORMAT, path)
+        try:
+            return validate(cls, stored)
+        except InputError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+
+    def write(self, path: Path) -> None:
+        write_json(path, plain(self))
+
+    @property
+    def make_task(self) -> partial[Task]:
+        return factory(self.task, Task, "task")  # type: ignore[type-abstract]
+
+    @property
+    def make_positions(self) -> partial[PositionEncoding]:
+        return factory(self.pe, PositionEncoding, "pe")
+
+    @property
+    def task_class(self) -> type[Task]:
+        return self.make_task.func  # type: ignore[return-value]
+
+    def check(self) -> None:
+        """Refuse settings that are each valid, but do not go together."""
+        if self.arch not in self.task_class.architectures:
+            fitting = " or ".join(f"arch={arch}" for arch in self.task_class.architectures)
+            raise InputError(f"task={self.task['name']} cannot be learnt by arch={self.arch}. Choose {fitting}.")
+        if self.data.eval_lengths and self.task_class.layout == "pairs":
+            raise InputError("data.eval_lengths cuts running text, and pairs are scored whole. Remove it.")
+        positions = self.make_positions(self.model)
+        positions.require(self.data.length, "An example of data.length")
+        positions.require(max(self.data.eval_lengths, default=0), "An example of data.eval_lengths")
+
+    def build_task(self, tokenizer: Tokenizer) -> Task:
+        return self.make_task(tokenizer, self.data.length)
+
+    def build_transformer(self, task: Task) -> Transformer:
+        return task.build_model(self.arch, self.model, self.make_positions)

@@ -1,0 +1,23 @@
+"""Attention maps as one page that works offline."""
+
+import base64
+
+from jinja2 import Environment, PackageLoader
+
+from tercet.inference.attention import AttentionMaps
+
+
+def attention_page(text: str, maps: list[AttentionMaps]) -> str:
+    kinds = [
+        {
+            "title": one.title,
+            "queries": one.queries,
+            "keys": one.keys,
+            "layers": one.weights.size(0),
+            "heads": one.weights.size(1),
+            "weights": base64.b64encode((one.weights * 255).round().byte().numpy().tobytes()).decode(),
+        }
+        for one in maps
+    ]
+    templates = Environment(loader=PackageLoader("tercet.inference"), autoescape=True)
+    return templates.get_template("attention.html.jinja").render(text=text, kinds=kinds)

@@ -1,0 +1,82 @@
+"""What to do with a run's folder: start it, resume it, or report it as it is."""
+
+from dataclasses import dataclass
+
+import torch
+
+from tercet.config.validation import plain
+from tercet.console import notice
+from tercet.errors import InputError
+from tercet.jobs import provenance
+from tercet.runs.environment import restarts
+from tercet.runs.folder import RunFolder
+from tercet.runs.result import Result
+from tercet.training.checkpoints import Checkpoint, latest_checkpoint
+from tercet.training.plan import Plan
+from tercet.training.precision import resolve_precision
+from tercet.training.world import World
+
+
+@dataclass(frozen=True)
+class Claim:
+    folder: RunFolder
+    result: Result
+    resume: Checkpoint | None = None
+
+
+def claim(plan: Plan, world: World, folder: RunFolder) -> Claim:
+    """Make the folder ready for this job, which holds its lock."""
+    config, code = plan.config, provenance.code_fingerprint(plan.blueprint)
+    if config.existing == "rerun" and folder.exists() and not restarts():
+        notice(f"The earlier run is set aside in {folder.set_aside()}.")
+    earlier = folder.read_result() if folder.exists() else None
+    if earlier and earlier.status == "finished":
+        _require_same_code(earlier, code, plan, folder)
+        return Claim(folder, earlier)
+
+    resume = latest_checkpoint(folder.checkpoints)
+    if earlier and resume:
+        _require_same_code(earlier, code, plan, folder)
+        if earlier.fingerprints["tokenizer"] != plan.task.tokenizer.digest:
+            raise InputError(
+                f"The tokenizer has come out differently since {folder.path} began, as another version of its library "
+                f"can cause. Install the versions in its result.json, or start again with existing=rerun."
+            )
+        folder.update_result(status="unfinished", error=None, hardware=provenance.hardware(world))
+    else:
+        folder.write_config(plain(config))
+        folder.write_result(_first_result(plan, world, code))
+    folder.rewind_metrics(resume.step if resume else 0)
+    return Claim(folder, folder.read_result(), resume)
+
+
+def _require_same_code(earlier: Result, code: str, plan: Plan, folder: RunFolder) -> None:
+    if earlier.fingerprints.get("code") == code:
+        return
+    if plan.config.existing != "reuse" and not restarts():
+        raise InputError(
+            f"The code has changed since it made {folder.path}. Pass existing=rerun to train again (the old folder is "
+            "set aside, not deleted), or existing=reuse to keep what is there."
+        )
+    notice(f"Warning: the code has changed since it made {folder.path}.")
+
+
+def _first_result(plan: Plan, world: World, code: str) -> Result:
+    config = plan.config
+    with torch.device("meta"):
+        parameters = plan.blueprint.build_transformer(plan.task).count_parameters()
+    return Result(
+        status="unfinished",
+        planned_steps=plan.steps,
+        parameters=parameters,
+        synthetic=plan.dataset.corpus.synthetic,
+        fingerprints=plan.fingerprints() | {"code": code},
+        resolved={
+            "precision": resolve_precision(config.trainer.precision, world.gpu, config.model.d_model),
+            "vocab_size": plan.task.tokenizer.size,
+            "val_every_n_steps": plan.val_every,
+        },
+        versions=provenance.versions(),
+        git_commit=provenance.git_commit(),
+        hardware=provenance.hardware(world),
+    )

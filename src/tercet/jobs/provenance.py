@@ -1,0 +1,68 @@
+"""Which code, libraries and machine made a run."""
+
+import inspect
+import platform
+import re
+import subprocess
+import sys
+import sysconfig
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+import tercet
+from tercet.files import digest, file_digest
+from tercet.inference.blueprint import Blueprint
+from tercet.training.world import World
+
+_PACKAGE = Path(tercet.__file__).parent
+_SHAPE_RESULTS = ("nn", "text", "data", "decoding", "tasks", "training")
+_LIBRARIES = ("tercet", "torch", "pytorch-lightning", "numpy", "sentencepiece", "tokenizers", "sacrebleu")
+
+
+def code_fingerprint(blueprint: Blueprint) -> str:
+    """Covers our code that can change a result, and the user's classes with those of their modules that they use."""
+    files = {path for folder in _SHAPE_RESULTS for path in (_PACKAGE / folder).glob("*.py")}
+    for made in (blueprint.make_task, blueprint.make_positions):
+        _add_sources(sys.modules[made.func.__module__], made.func.__module__.partition(".")[0], files)
+    return digest(sorted(map(file_digest, files)))
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def git_commit() -> str | None:
+    """Of the current folder, which holds the user's project or ours."""
+    with suppress(OSError, subprocess.SubprocessError):
+        described = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(described, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    return None
+
+
+def hardware(world: World) -> dict[str, Any]:
+    device = torch.cuda.get_device_name(world.device) if world.gpu else _processor()
+    return {"device": device, "devices": world.size, "threads": torch.get_num_threads()}
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def _add_sources(module: ModuleType, package: str, files: set[Path]) -> None:
+    path = Path(getattr(module, "__file__", None) or "")
+    installed = "site-packages" in path.parts or path.is_relative_to(sysconfig.get_path("stdlib"))
+    foreign = installed and module.__name__.partition(".")[0] != package
+    if not path.is_file() or path in files or path.is_relative_to(_PACKAGE) or foreign:
+        return
+    files.add(path)
+    for value in list(vars(module).values()):
+        if used := inspect.getmodule(value):
+            _add_sources(used, package, files)

@@ -1,0 +1,70 @@
+"""Scoring a model on a held-out split: the same code while training, at its end, and in `tercet evaluate`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torchmetrics import MeanMetric
+
+from tercet.data.batching import collate, held_out_batches
+from tercet.data.examples import Batch, Epoch
+from tercet.data.prepare import Split
+from tercet.nn.architectures import Transformer
+from tercet.tasks.base import Scores, Task
+
+_BATCH_TOKENS = 4096  # A constant, so that a score does not depend on the batches of training.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Each of `n_ranks` scores its own part of the split, and all get the result of the whole."""
+
+    task: Task
+    split: Split
+    seed: int
+    """Of the masks and pairs. It is `data.split_seed`, so that all runs of a study sit the same test."""
+    rank: int = 0
+    n_ranks: int = 1
+
+    @torch.no_grad()
+    def means(self, model: Transformer) -> dict[str, float]:
+        """The loss, and whatever else needs no decoding."""
+        # By default torchmetrics leaves NaNs out of a mean, which would hide a diverged model.
+        metrics: dict[str, MeanMetric] = defaultdict(lambda: MeanMetric("disable").set_dtype(torch.float64))
+        for batch, weight in self._own_batches():
+            values = self.task.measure(model, {name: tensor.to(model.device) for name, tensor in batch.items()})
+            for name, value in values.items():
+                metrics[name].update(value.cpu().double() if len(value) else 0.0, weight if len(value) else 0)
+        means = {name: metric.compute().item() for name, metric in metrics.items()}
+        return self._named(means | self.task.derive(means, self.split))
+
+    def scores(self, model: Transformer, other_lengths: tuple[int, ...] = ()) -> Scores:
+        """Every metric. Those at another length than the task's have it in their name, as in `val/loss@256`."""
+        outputs = self.task.score_outputs(model, self.split, slice(self.rank, None, self.n_ranks))
+        metrics = self.means(model) | self._named(outputs.metrics)
+        for length in other_lengths:
+            means = replace(self, task=replace(self.task, length=length)).means(model)
+            metrics |= {f"{name}@{length}": value for name, value in means.items()}
+        return Scores(finite(metrics), outputs.signatures)
+
+    def baselines(self, train: Split) -> dict[str, float]:
+        batches = (batch for batch, _ in replace(self, rank=0, n_ranks=1)._own_batches())
+        return finite(self._named(self.task.baselines(train, self.split, batches)))
+
+    def _own_batches(self) -> Iterator[tuple[Batch, int]]:
+        """With their weights. A rank left without one takes the first at weight 0, to learn the metrics' names."""
+        examples = self.task.examples(self.split)
+        batches = list(held_out_batches(examples, _BATCH_TOKENS))
+        own = batches[self.rank :: self.n_ranks]
+        for indices in own or batches[:1]:
+            yield collate(examples.draw(indices, Epoch(self.seed, 0))), 1 if own else 0
+
+    def _named(self, metrics: dict[str, float]) -> dict[str, float]:
+        return {f"{self.split.name}/{name}": value for name, value in metrics.items()}
+
+
+def finite(metrics: dict[str, float]) -> dict[str, float]:
+    """Those that JSON can hold. A perplexity can overflow, and a tiny split can lack what a metric is a mean of."""
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -1,0 +1,135 @@
+"""Translation: read a source sentence, and write its target."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.bounds import Count, NonNegative, Rate
+from tercet.console import notice
+from tercet.data.batching import Counts, by_width
+from tercet.data.examples import Batch, Continuation, Epoch, Examples, joined, pad
+from tercet.data.prepare import Split
+from tercet.data.store import Ids, TokenStore
+from tercet.decoding.beam import beam_search
+from tercet.decoding.steps import CachedStepper
+from tercet.nn.architectures import Transformer
+from tercet.nn.loss import TokenLoss
+from tercet.tasks.base import N_SAMPLES, Loss, Sample, Scores, Task, perplexity
+from tercet.text.tokenizer import Tokenizer
+
+_EXTRA_TOKENS = 50  # How much longer than its source a translation may grow (Vaswani et al.).
+_SEARCH_TOKENS = 8192  # Source tokens times beams, searched at a time.
+
+
+@dataclass(frozen=True)
+class Translation(Task):
+    layout = "pairs"
+    architectures = ("enc_dec",)
+
+    label_smoothing: Rate = 0.1
+    beam: Count = 4
+    length_penalty: NonNegative = 0.6
+
+    def examples(self, split: Split) -> Examples:
+        return Pairs(split.store, self.tokenizer, self.length if split.name == "train" else None)
+
+    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
+        scored = _score(model, batch, self.label_smoothing)
+        return Loss(scored.objective / whole.targets, scored.nats.sum())
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        scored = _score(model, batch)
+        return {"loss": scored.nats, "accuracy": scored.correct}
+
+    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
+        return {"perplexity": perplexity(means["loss"])}
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        from tercet.tasks.overlap import Overlap  # Here, so that translating does not wait for torchmetrics.
+
+        pairs = split.records()
+        overlap = Overlap()
+        overlap.update(self.translate(model, [source for source, _ in pairs[part]]), [pair[1] for pair in pairs[part]])
+        return overlap.compute()
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """The source, copied as it is."""
+        from tercet.tasks.overlap import score_overlap
+
+        sources, references = zip(*split.records(), strict=True)
+        return score_overlap(sources, references).metrics
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        pairs = split.records()[:N_SAMPLES]
+        outputs = self.translate(model, [source for source, _ in pairs])
+        return [
+            {"input": source, "output": output, "reference": reference}
+            for (source, reference), output in zip(pairs, outputs, strict=True)
+        ]
+
+    def illustrate(self, model: Transformer, text: str) -> Continuation:
+        source = self.tokenizer.encode([text.strip()])[0]
+        return _pair(source, self._search(model, [source])[0], self.tokenizer)
+
+    def translate(self, model: Transformer, texts: Sequence[str]) -> list[str]:
+        """One line for each text. A blank text gives an empty line."""
+        sources = self.tokenizer.encode([text.strip() for text in texts])
+        rows = np.flatnonzero([len(source) for source in sources])
+        outputs = [""] * len(texts)
+        for group in by_width(np.array([len(sources[row]) + 1 for row in rows]), _SEARCH_TOKENS // self.beam):
+            found = self._search(model, [sources[row] for row in rows[group]])
+            for row, tokens in zip(rows[group], found, strict=True):
+                outputs[row] = re.sub(r"[\r\n]+", " ", self.tokenizer.decode(tokens)).strip()
+        if overlong := sum(len(source) >= self.length for source in sources):
+            notice(f"{overlong:,} texts are longer than the {self.length:,} tokens that the model was trained on.")
+        return outputs
+
+    @torch.no_grad()
+    def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[list[int]]:
+        tokenizer = self.tokenizer
+        tokens, real = (part.to(model.device) for part in pad([[*source, tokenizer.end] for source in sources]))
+        limits = (real.sum(dim=1) + _EXTRA_TOKENS).clamp(max=model.max_length or 2**31)
+        banned = [token for token in tokenizer.specials if token != tokenizer.end]
+        stepper = CachedStepper(model, model.encode(tokens, real), banned)
+        found = beam_search(stepper, limits, tokenizer.start, tokenizer.end, self.beam, self.length_penalty)
+        return [hypothesis.tokens for hypothesis in found]
+
+
+class Pairs(Examples):
+    """With a `limit`, as in training, it leaves out what cannot teach. Held-out pairs all count."""
+
+    def __init__(self, store: TokenStore, tokenizer: Tokenizer, limit: int | None) -> None:
+        self.store, self.tokenizer, self.limit = store, tokenizer, limit
+        self.left_out_because = f"have an empty side, or one of over data.length={limit} tokens"
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    def sizes(self, indices: Ids) -> Ids:
+        source, target = self._lengths(indices)
+        if self.limit is None:
+            return target
+        return target * ((np.minimum(source, target) > 1) & (np.maximum(source, target) <= self.limit))
+
+    def widths(self, indices: Ids) -> Ids:
+        return np.maximum(*self._lengths(indices))
+
+    def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
+        texts = self.store.texts
+        return [_pair(texts(2 * index), texts(2 * index + 1), self.tokenizer) for index in indices.tolist()]
+
+    def _lengths(self, indices: Ids) -> tuple[Ids, Ids]:
+        return self.store.lengths(2 * indices) + 1, self.store.lengths(2 * indices + 1) + 1  # With the end token.
+
+
+def _pair(source: Ids | list[int], target: Ids | list[int], tokenizer: Tokenizer) -> Continuation:
+    return Continuation(joined([tokenizer.start], target, [tokenizer.end]), joined(source, [tokenizer.end]))
+
+
+def _score(model: Transformer, batch: Batch, smoothing: float = 0.0) -> TokenLoss:
+    states = model.decode(batch["tokens"], model.encode(batch["context"], batch["context_real"]))  # (B, T, C)
+    return model.token_head.loss(states, batch["places"], batch["targets"], smoothing)

@@ -1,0 +1,81 @@
+"""Setting Lightning up for one rank, and running it."""
+
+import logging
+import warnings
+from collections.abc import Callable
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
+
+from tercet.runs.folder import RunFolder
+from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
+from tercet.training.module import TaskData, TaskModule
+from tercet.training.overseer import Overseer, Row
+from tercet.training.plan import Plan
+from tercet.training.precision import precision_plugin
+from tercet.training.signals import StopRequest
+from tercet.training.world import World
+
+# Lightning's advice on loaders and resuming, which does not apply to a stream that starts from the step.
+_BESIDE_THE_POINT = ("does not have many workers", "resuming from a checkpoint that ended", "LeafSpec", "GPU available")
+
+
+def fit(
+    plan: Plan, world: World, folder: RunFolder, precision: str, resume: Checkpoint | None, log: Callable[[Row], None]
+) -> Overseer:
+    """Train to the last step, or until asked to stop. The overseer then holds the counts and the chosen weights."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    stop, module = StopRequest(), TaskModule(plan, world)
+    overseer = Overseer(module, folder, log, stop)
+    with stop.listening(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", f".*({'|'.join(_BESIDE_THE_POINT)})")
+        trainer = Trainer(
+            accelerator=world.device.type,
+            devices=world.per_node,
+            num_nodes=world.size // world.per_node,
+            strategy=_strategy(world, module.sharded),
+            plugins=[_Started(world), AtomicCheckpointIO(), precision_plugin(precision, world.device)],
+            callbacks=[overseer],
+            max_steps=plan.steps,
+            max_epochs=-1,
+            accumulate_grad_batches=module.passes,
+            gradient_clip_val=plan.config.optim.clip_norm,
+            deterministic=plan.config.trainer.deterministic,
+            default_root_dir=folder.path,
+            use_distributed_sampler=False,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        data = TaskData(plan, world, resume.step if resume else 0)
+        trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
+    return overseer
+
+
+def _strategy(world: World, sharded: bool) -> Strategy | str:
+    if sharded:
+        return ModelParallelStrategy(world.size, tensor_parallel_size=1, save_distributed_checkpoint=False)
+    if world.size > 1:
+        return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False)
+    return "auto"
+
+
+class _Started(LightningEnvironment):
+    """Tells Lightning that the ranks are running and joined, so that it neither starts any nor talks to SLURM."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__()
+        self.world = world
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self.world.rank % self.world.per_node
+
+    def node_rank(self) -> int:
+        return self.world.rank // self.world.per_node

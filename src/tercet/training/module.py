@@ -1,0 +1,117 @@
+"""A task and its model as a LightningModule, and its batches as a DataModule."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule, LightningModule
+from torch import Tensor
+from torch.distributed.fsdp import fully_shard
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader, IterableDataset
+
+from tercet.data.batching import Share, share
+from tercet.nn.architectures import Transformer
+from tercet.tasks.base import Loss
+from tercet.training.optimiser import MuonAdamW, whole
+from tercet.training.plan import Plan
+from tercet.training.world import World
+
+
+class TaskModule(LightningModule):
+    def __init__(self, plan: Plan, world: World) -> None:
+        super().__init__()
+        self.plan, self.world = plan, world
+        self.model = plan.starting_model()
+        self.schedule, self.passes = plan.schedule, plan.passes(world.size)
+        self.sharded = plan.config.trainer.strategy == "fsdp" and world.size > 1
+
+    def configure_model(self) -> None:
+        config = self.plan.config.trainer
+        for block in self.model.blocks():
+            if config.activation_checkpointing:
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
+            if config.compile:
+                block.compile(dynamic=True)  # In place, so the weights keep their names.
+            if self.sharded:
+                fully_shard(block, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
+        if self.sharded:
+            fully_shard(self, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
+
+    def configure_optimizers(self) -> MuonAdamW:
+        return MuonAdamW(self.model, self.plan.config.optim)
+
+    def forward(self, share: Share) -> Loss:
+        return self.plan.task.loss(self.model, share.batch, share.whole)
+
+    def training_step(self, share: Share, index: int) -> dict[str, Tensor]:
+        self._reseed(index % self.passes)
+        self.trainer.optimizers[0].param_groups[0]["lr"] = self.schedule(self.global_step + 1)
+        loss = self(share)
+        # The shares must add up, but the strategies average over ranks, and Lightning over passes.
+        objective = loss.objective * (share.weight * self.world.size * self.passes)
+        return {"loss": objective, "nats": loss.nats.detach() * share.weight}
+
+    def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
+        return share._replace(batch={name: value.to(device, non_blocking=True) for name, value in share.batch.items()})
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A run resumes at the start of a step, and may split its steps into another number of passes."""
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        for count in ("total", "current"):
+            progress[count] = dict.fromkeys(progress[count], 0)
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy on the CPU. Every rank must take part."""
+        return {name: whole(value).to("cpu", copy=True) for name, value in self.model.weights().items()}
+
+    def whole_model(self) -> Transformer:
+        """The model as one rank can run it alone. A sharded one would wait for the others in every block."""
+        if not self.sharded:
+            return self.model
+        model = self.plan.blueprint.build_transformer(self.plan.task)
+        model.load_weights(self.weights())
+        return model.to(self.device)
+
+    def _reseed(self, pass_number: int) -> None:
+        """Dropout's noise follows from where the run is, so a checkpoint needs no random state."""
+        place = [self.plan.config.seed, self.global_step, self.world.rank, pass_number]
+        generator = torch.cuda.default_generators[self.device.index] if self.world.gpu else torch.default_generator
+        generator.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+
+
+class TaskData(LightningDataModule):
+    """Training is one stream of steps, whatever the epochs, and every rank has a share in each."""
+
+    def __init__(self, plan: Plan, world: World, first_step: int) -> None:
+        super().__init__()
+        self.shares, self.gpu = _Shares(plan, world, first_step), world.gpu
+
+    def train_dataloader(self) -> DataLoader[Share]:
+        # A GPU is fed by a worker, ahead of time. On a CPU the worker would only take a core from the model.
+        return DataLoader(
+            self.shares,
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=int(self.gpu),
+            pin_memory=self.gpu,
+            multiprocessing_context="fork" if self.gpu else None,
+        )
+
+
+class _Shares(IterableDataset[Share]):
+    def __init__(self, plan: Plan, world: World, first_step: int) -> None:
+        self.plan, self.world, self.first_step = plan, world, first_step
+
+    def __iter__(self) -> Iterator[Share]:
+        passes = self.plan.passes(self.world.size)
+        for step in range(self.first_step, self.plan.steps):
+            examples = self.plan.batches.at(step)
+            for part in range(self.world.rank * passes, (self.world.rank + 1) * passes):
+                yield share(examples, part, self.world.size * passes)
+
+
+def _unchanged(share: Any) -> Any:
+    return share

@@ -1,0 +1,111 @@
+"""Muon for the blocks' matrices and AdamW for the rest, as one optimiser. Without Muon it is plain AdamW."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.optim.adamw import adamw
+
+from tercet.config.schema import OptimConfig
+from tercet.nn.architectures import Transformer
+from tercet.nn.layers import row_blocks
+
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024): steep at 0, at the price of never settling on 1.
+_ITERATIONS = 5
+_LONG_AGO = 2.0**23  # At such a step Adam's bias correction is 1, as BERT's optimiser has it throughout.
+
+
+class MuonAdamW(torch.optim.Optimizer):
+    """Has one parameter group, in the model's order, so that a checkpoint means the same sharded and whole."""
+
+    def __init__(self, model: Transformer, config: OptimConfig) -> None:
+        super().__init__(model.parameters(), {"lr": 0.0})
+        self.config = config
+        blocks = model.blocks() if config.muon else []
+        layers = [layer for block in blocks for layer in block.modules() if isinstance(layer, nn.Linear)]
+        self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for layer in layers}
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        (group,) = self.param_groups
+        learning = [parameter for parameter in group["params"] if parameter.grad is not None]
+        others = [parameter for parameter in learning if parameter not in self._matrices]
+        adam_lr = group["lr"] * self.config.adam_lr_share
+        with torch.no_grad():
+            self._muon([parameter for parameter in learning if parameter in self._matrices], group["lr"])
+            self._adamw([parameter for parameter in others if parameter.ndim > 1], adam_lr, self.config.weight_decay)
+            self._adamw([parameter for parameter in others if parameter.ndim <= 1], adam_lr, 0.0)  # Norms and biases.
+        return loss
+
+    def _muon(self, parameters: list[Any], lr: float) -> None:
+        beta = self.config.momentum
+        updates, by_shape = [], defaultdict(list)
+        for parameter in parameters:
+            state = self.state[parameter]
+            if not state:
+                state["momentum"] = torch.zeros_like(parameter)
+            state["momentum"].lerp_(parameter.grad, 1 - beta)
+            updates.append(whole(parameter.grad.lerp(state["momentum"], beta)))  # Nesterov.
+            for matrix in updates[-1].split(self._matrices[parameter]):
+                wide = matrix if matrix.size(0) <= matrix.size(1) else matrix.T
+                by_shape[wide.shape].append((wide, max(1, matrix.size(0) / matrix.size(1)) ** 0.5))
+        for alike in by_shape.values():
+            for (view, scale), result in zip(alike, orthogonalise(torch.stack([v for v, _ in alike])), strict=True):
+                torch.mul(result, scale, out=view)
+        for parameter, update in zip(parameters, updates, strict=True):
+            if isinstance(parameter, DTensor):
+                update = distribute_tensor(update, parameter.device_mesh, parameter.placements, src_data_rank=None)
+            if self.config.weight_decay:
+                parameter.mul_(1 - lr * self.config.weight_decay)
+            parameter.sub_(update, alpha=lr)
+
+    def _adamw(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.tensor(0.0 if self.config.bias_correction else _LONG_AGO)
+                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+            state["step"] = state["step"].to(parameter.device)  # Loading leaves it on the CPU.
+        adamw(
+            [_shard(parameter) for parameter in parameters],
+            [_shard(parameter.grad) for parameter in parameters],
+            [_shard(state["exp_avg"]) for state in states],
+            [_shard(state["exp_avg_sq"]) for state in states],
+            [],
+            [state["step"] for state in states],
+            fused=True,
+            lr=lr,
+            beta1=self.config.betas[0],
+            beta2=self.config.betas[1],
+            eps=self.config.eps,
+            weight_decay=weight_decay,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each wide matrix (N, rows, columns) near 1.
+
+    On a CPU in fp32: bf16 is slow on many, and its rounding makes a run depend on how its batches are split.
+    """
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+        x = x.bfloat16()
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Gather a tensor if it is sharded. Every rank must take part."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def _shard(tensor: Tensor) -> Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor

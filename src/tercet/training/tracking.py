@@ -1,0 +1,183 @@
+"""One W&B run for each run folder. `metrics.jsonl` is the truth, and W&B is told whatever of it that it lacks."""
+
+import json
+import os
+import secrets
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, Literal, ParamSpec
+
+import numpy as np
+import wandb
+from PIL import Image
+from torch.nn import functional as F
+
+from tercet.config.schema import Config
+from tercet.config.validation import flatten, plain
+from tercet.console import notice
+from tercet.files import write_json
+from tercet.inference.attention import AttentionMaps
+from tercet.runs.environment import under_agent
+from tercet.runs.folder import RunFolder
+from tercet.runs.identity import run_name
+from tercet.runs.wandb_client import client_settings
+
+P = ParamSpec("P")
+
+_OUTAGE_SECONDS = 600  # For so long the other jobs of a study do not wait for W&B again.
+_MAP_PIXELS = 96
+
+
+def _harmless(method: Callable[Concatenate["Tracker", P], None]) -> Callable[Concatenate["Tracker", P], None]:
+    """A fault of W&B ends the tracking, never the training. The client's errors share no base class."""
+
+    @wraps(method)
+    def guarded(self: "Tracker", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        if self.broken:
+            return
+        try:
+            method(self, *args, **kwargs)
+        except Exception as error:
+            self.broken = True
+            notice(f"W&B failed ({error}), and the run goes on without it. {self.folder.path} has every metric.")
+
+    return guarded
+
+
+class Tracker:
+    run: wandb.Run
+
+    def __init__(self, config: Config, folder: RunFolder) -> None:
+        self.config, self.folder = config, folder
+        self.broken = False
+        self._told = 0  # The last step that W&B has.
+        self._state = folder.path / "wandb" / "run.json"
+
+    @classmethod
+    @contextmanager
+    def tracking(cls, config: Config, folder: RunFolder) -> Iterator["Tracker"]:
+        tracker, exit_code = cls(config, folder), 1
+        tracker._start()
+        try:
+            yield tracker
+            exit_code = 0
+        finally:
+            tracker._finish(exit_code)
+            wandb.teardown()
+
+    @_harmless
+    def log(self, row: dict[str, float]) -> None:
+        if row["step"] > self._told:  # A resumed run takes some steps again, and they come out the same.
+            self.run.log(row)
+
+    @_harmless
+    def conclude(self, maps: list[AttentionMaps]) -> None:
+        """Log the folder's result: its metrics and best values, samples, attention maps and, if asked, the model."""
+        result = self.folder.read_result()
+        media: dict[str, Any] = {f"attention/{one.title.lower()}": _image(one) for one in maps}
+        if result.samples:
+            rows: list[Any] = [list(sample.values()) for sample in result.samples]
+            media["samples"] = wandb.Table(columns=list(result.samples[0]), data=rows)
+        if media:
+            self.run.log(media)
+        summary = {"status": result.status, "parameters": result.parameters, "train_seconds": result.train_seconds}
+        if validated := [row for row in self.folder.read_metrics() if "val/loss" in row]:
+            best = min(validated, key=lambda row: row["val/loss"])
+            summary |= {f"best/{name}": value for name, value in best.items() if name.startswith(("val/", "step"))}
+        self.run.summary.update(summary | result.metrics)
+        if self.config.logger.log_model and result.status == "finished":
+            self.run.log_artifact(self.folder.model, name=f"model-{self.run.id}", type="model")
+
+    @_harmless
+    def _start(self) -> None:
+        rows = self.folder.read_metrics()
+        run_id, self._told = self._earlier_run(rows[-1]["step"] if rows else 0)
+        self.run = self._connect(run_id)
+        if not self.run.offline:
+            self._told = int(self.run.summary.get("step", 0))
+        elif self.run.id != run_id:  # `wandb agent` names the run itself.
+            self._told = 0
+        part = Path(self.run.settings.sync_dir).name
+        write_json(self._state, {"id": self.run.id, "part": part, "after": self._told})
+        self.run.define_metric("*", step_metric="step")
+        for row in rows:
+            self.log(row)
+
+    def _earlier_run(self, step: int) -> tuple[str, int]:
+        """The run's id, and the step after which its curve needs logging.
+
+        An offline part that nobody uploaded is dropped and written again, since a kill loses its last seconds.
+        """
+        if not self._state.exists():
+            return secrets.token_hex(6), 0
+        state = json.loads(self._state.read_text())
+        part = self._state.with_name(state["part"])
+        if part.name.startswith("offline-") and not any(part.glob("*.synced")):
+            shutil.rmtree(part, ignore_errors=True)
+            return state["id"], min(step, state["after"])
+        return state["id"], step
+
+    def _connect(self, run_id: str) -> wandb.Run:
+        outage = self.folder.path.parent / ".wandb-outage"
+        wanted = self.config.logger.mode
+        if wanted == "offline" or (wanted == "auto" and os.environ.get("WANDB_MODE") in ("offline", "dryrun")):
+            reason = "as asked"
+        elif not wandb.login(prompt=False, verify=False):
+            reason = "since you are not logged in"
+        elif outage.exists() and time.time() - outage.stat().st_mtime < _OUTAGE_SECONDS:
+            reason = "since it did not answer an earlier job"
+        else:
+            try:
+                run = self._init(run_id, "online")
+                notice(f"W&B: {run.url}")
+                return run
+            except Exception:
+                wandb.teardown()  # Frees the id.
+                outage.touch()
+                reason = "since it does not answer"
+        path = self.folder.path
+        place = f"{shlex.quote(str(path.parent))}/*" if self.config.study else shlex.quote(str(path))
+        notice(f"W&B is offline, {reason}. To upload later: wandb sync {place}/wandb/offline-run-*")
+        return self._init(run_id, "offline")
+
+    def _init(self, run_id: str, mode: Literal["online", "offline"]) -> wandb.Run:
+        config, logger = self.config, self.config.logger
+        return wandb.init(
+            mode=mode,
+            dir=self.folder.path,
+            id=None if under_agent() else run_id,
+            resume="allow" if mode == "online" else None,
+            project=None if under_agent() else logger.project,
+            entity=logger.entity,
+            tags=logger.tags,
+            group=config.study,
+            job_type="train",
+            name=run_name(config),
+            config=_flat_fields(config),
+            settings=client_settings(logger.timeout),
+        )
+
+    def _finish(self, exit_code: int) -> None:
+        if hasattr(self, "run"):
+            self.broken = False
+            _harmless(lambda tracker: tracker.run.finish(exit_code))(self)
+
+
+def _flat_fields(config: Config) -> dict[str, Any]:
+    """Every setting under its dotted key, and each group's choice under the group's name."""
+    fields = {key.removesuffix(".name"): value for key, value in flatten(plain(config)).items()}
+    variant = " ".join(f"{key}={value}" for key, value in config.varied.items() if key != "seed")
+    return {key: value for key, value in fields.items() if not key.startswith("varied.")} | {"variant": variant}
+
+
+def _image(maps: AttentionMaps) -> wandb.Image:
+    """A row of maps for each layer, and a column for each head."""
+    tiles = F.pad(F.interpolate(1 - maps.weights, size=(_MAP_PIXELS, _MAP_PIXELS)), (1, 1, 1, 1), value=0.5)
+    sheet = tiles.transpose(1, 2).flatten(2).flatten(0, 1)  # (layers · pixels, heads · pixels)
+    caption = f"Layers down, heads across. Rows: {'|'.join(maps.queries)}. Columns: {'|'.join(maps.keys)}"
+    return wandb.Image(Image.fromarray((255 * sheet.numpy()).astype(np.uint8)), caption=caption)

@@ -1,0 +1,74 @@
+"""The ranks that train one job together."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from tercet.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    """As one of its ranks sees it."""
+
+    gpu: bool = False
+    rank: int = 0
+    size: int = 1
+    per_node: int = 1
+    rendezvous: str = ""
+    """Where the ranks find each other, as a URL of torch.distributed."""
+    job: str = ""
+    """Tells this job from others that meet at the same place, so that no rank can join the wrong one."""
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda", self.rank % self.per_node) if self.gpu else torch.device("cpu")
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        if self.gpu:
+            torch.cuda.set_device(self.device)
+        if self.size == 1:
+            yield
+            return
+        store, _, _ = next(distributed.rendezvous(self.rendezvous, self.rank, self.size))
+        # Flags and metrics travel as CPU tensors over gloo, and so never make the host wait for a GPU.
+        backend = "cpu:gloo,cuda:nccl" if self.gpu else "gloo"
+        own_store = distributed.PrefixStore(self.job, store)
+        distributed.init_process_group(backend, store=own_store, rank=self.rank, world_size=self.size)
+        try:
+            yield
+        finally:
+            distributed.destroy_process_group()
+
+    def combine(self, value: float, op: Any = distributed.ReduceOp.SUM) -> float:
+        if self.size == 1:
+            return value
+        total = torch.tensor(value, dtype=torch.float64)
+        distributed.all_reduce(total, op)
+        return total.item()
+
+    def decide(self, decide: Callable[[], T]) -> T:
+        """Call `decide` on the first rank alone, and give every rank its answer or its refusal."""
+        if self.size == 1:
+            return decide()
+        answer: list[Any] = [None]
+        if self.leads:
+            try:
+                answer = [decide()]
+            except InputError as error:
+                answer = [error]
+        distributed.broadcast_object_list(answer, device=torch.device("cpu"))
+        if isinstance(answer[0], InputError):
+            raise answer[0]
+        return answer[0]
