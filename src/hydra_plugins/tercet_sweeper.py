@@ -1,4 +1,4 @@
-"""Tercet's sweeper. Hydra accepts one only from this namespace, and imports it in every Hydra program: keep it light."""
+"""Hydra takes a sweeper only from this namespace, and imports it in every Hydra program: keep it light."""
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser

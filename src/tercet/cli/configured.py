@@ -10,6 +10,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from tercet.cli.composition import bundled, clear_errors, register, typed
+from tercet.cli.exits import clean_exit
 from tercet.cli.overrides import hydra_arguments
 from tercet.config.schema import Config
 from tercet.console import notice
@@ -29,6 +30,8 @@ def run_configured(command: str, arguments: list[str]) -> None:
         hydra.main(str(bundled("conf")), "config", version_base="1.3")(_JOBS[command])()
 
 
+@clean_exit()  # Here too, since Hydra adds a line of its own to an error that reaches it.
+@clear_errors()
 def train(composed: DictConfig) -> "Outcome | None":
     config, hydra_config = typed(composed), HydraConfig.get()
     if config.dry_run:
@@ -46,6 +49,8 @@ def train(composed: DictConfig) -> "Outcome | None":
     return None
 
 
+@clean_exit()
+@clear_errors()
 def prepare(composed: DictConfig) -> None:
     config = typed(composed)
     from tercet.cli.prepare import print_data

@@ -2,15 +2,14 @@
 
 import argparse
 import io
-import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 from tercet.cli import evaluate, inference, report
-from tercet.errors import InputError, explain
+from tercet.cli.exits import clean_exit
+from tercet.errors import InputError
 
 _CONFIGURED = {  # Hydra parses their arguments.
     "train": "train a model, or run a sweep",
@@ -23,18 +22,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Whatever the locale.
-    try:
+    with clean_exit():
         _run(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:  # The reader has had enough, as `head` does. Python would try to flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        sys.exit(128 + signal.SIGINT)
-    except Exception as error:
-        if (message := explain(error)) is None:
-            raise
-        sys.exit(f"Error: {message}")
 
 
 def _run(arguments: list[str]) -> None:

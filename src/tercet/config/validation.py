@@ -21,7 +21,7 @@ def validate(kind: type[T], value: Any, key: str = "") -> T:
         fault = error.errors()[0]
         parts = [key, *fault["loc"][1:]]
         # pydantic's path also names the members of a union, such as "constrained-int".
-        setting = ".".join(part for part in parts if (isinstance(part, str) and part.isidentifier()) or "." in str(part))
+        setting = ".".join(part for part in map(str, parts) if part.replace(".", "").isidentifier())
         if fault["type"] == "missing":
             raise InputError(f"{setting} is not set. Pass {setting}=VALUE.") from None
         if fault["type"] == "unexpected_keyword_argument":

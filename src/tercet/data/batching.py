@@ -11,7 +11,6 @@ from tercet.data.examples import Batch, Epoch, Example, Examples
 from tercet.data.store import Ids
 
 _POOL_EXAMPLES = 2**20  # Sorted at a time. A larger corpus is dealt into several pools, which keeps memory flat.
-_LENGTH_NOISE = 0.1  # Lets neighbouring lengths mix, so that the batches differ from one epoch to the next.
 
 
 class Counts(NamedTuple):
@@ -67,9 +66,7 @@ class Batches:
     def _plan_pool(self, epoch: int, pool: int) -> list[Ids]:
         rng = np.random.default_rng([self.seed, epoch, pool + 1])
         indices, sizes = self._members(pool)
-        order = np.argsort(
-            self.examples.widths(indices) * (1 + _LENGTH_NOISE * rng.random(len(indices))), kind="stable"
-        )
+        order = np.lexsort((rng.random(len(indices)), *self.examples.sort_keys(indices)))
         batches = _cut(indices[order], sizes[order], int(self._pool_steps[pool]))
         return [batches[index] for index in rng.permutation(len(batches))]
 

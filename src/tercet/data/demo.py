@@ -78,7 +78,7 @@ def pairs() -> dict[str, list[Sentence]]:
     """No sentence is in two splits, with its full stop or without. "I love you" is a test sentence."""
     dice = _Dice(0)
     love = sentence(Clause(_I, _SOCIAL_VERBS[0], _YOU))
-    drawn = _distinct([love], lambda: _any_sentence(dice), lambda pair: pair["en"].rstrip("."), 25_000)
+    drawn = _distinct([love], lambda: _any_sentence(dice), lambda pair: pair["en"].rstrip("."), 10_000)
     # Short sentences run out early. Shuffled, every split has its share of them.
     shuffled = [love, *sorted(drawn[1:], key=lambda _: dice.random())]
     return {"train": shuffled[1000:], "val": shuffled[500:1000], "test": shuffled[:500]}
@@ -87,7 +87,7 @@ def pairs() -> dict[str, list[Sentence]]:
 @cache
 def stories() -> dict[str, list[list[Sentence]]]:
     dice = _Dice(1)
-    drawn: list[list[Sentence]] = _distinct([], lambda: _story(dice), str, 7000)
+    drawn: list[list[Sentence]] = _distinct([], lambda: _story(dice), str, 4000)
     return {"train": drawn[1000:], "val": drawn[500:1000], "test": drawn[:500]}
 
 

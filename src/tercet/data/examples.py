@@ -106,8 +106,12 @@ class Examples(ABC):
         """About how many tokens each counts for, in any epoch. 0 leaves it out."""
 
     def widths(self, indices: Ids) -> Ids:
-        """What to sort by, so that a batch needs little padding."""
+        """The length of each one's longest sequence."""
         return self.sizes(indices)
+
+    def sort_keys(self, indices: Ids) -> tuple[Ids, ...]:
+        """What to sort by, the last key first, so that a batch needs little padding."""
+        return (self.sizes(indices),)
 
     @abstractmethod
     def draw(self, indices: Ids, epoch: Epoch) -> Sequence[Example]: ...

@@ -61,7 +61,7 @@ def own_ranks(config: Config, job_number: int, scratch: Path) -> list[World]:
     per_node = on_node * own
     if trainer.devices not in ("auto", per_node):
         raise InputError(
-            f"trainer.devices={trainer.devices}, but the launcher started {per_node} ranks on each node. Make them equal."
+            f"trainer.devices={trainer.devices}, but the launcher started {per_node} ranks a node. Make them equal."
         )
     if gpu and per_node > torch.cuda.device_count():
         raise InputError(

@@ -51,8 +51,12 @@ class Attention(nn.Module):
         if self.observer is not None:
             self.observer(attention_weights(queries, keys, mask))
         dropout = self.dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)  # (B, H, T, D)
-        return self.output(mixed.transpose(1, 2).flatten(2))  # (B, T, C)
+        # The CPU's kernel is several times slower in 16 bits than in 32.
+        with torch.autocast("cpu", enabled=False):
+            if queries.is_cpu:
+                queries, keys, values = (part.to(self.output.weight.dtype) for part in (queries, keys, values))
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)
+        return self.output(mixed.transpose(1, 2).flatten(2))  # From (B, H, T, D) to (B, T, C).
 
 
 class SelfAttention(Attention):

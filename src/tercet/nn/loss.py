@@ -36,24 +36,30 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         vocab_size = weight.size(0)
         rows = max(_MIN_ROWS, (_CPU_CHUNK if states.is_cpu else _GPU_CHUNK) // vocab_size)
-        nats, least, spread = (states.new_zeros(len(targets), dtype=torch.float32) for _ in range(3))
+        device = states.device.type
+        fast = (
+            torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else weight.dtype
+        )
+        inputs, table = states.to(fast), weight.to(fast)  # Cast once, not for each chunk.
+        nats, least, spread = (weight.new_zeros(len(targets)) for _ in range(3))
         if learn:
             ctx.gradients = [None if x is None else torch.zeros_like(x) for x in (states, weight, bias)]
 
         for start in range(0, len(targets), rows):
             chunk = slice(start, start + rows)
             answers = targets[chunk, None]
-            log_probs = F.linear(states[chunk], weight, bias).log_softmax(dim=-1, dtype=torch.float32)  # (rows, V)
-            nats[chunk] = -log_probs.gather(1, answers).squeeze(1)
-            least[chunk] = -log_probs.amax(dim=-1)
+            logits = F.linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
+            probabilities, top = logits.softmax(dim=-1), logits.amax(dim=-1)
+            least[chunk] = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
+            nats[chunk] = least[chunk] + (top - logits.gather(1, answers).squeeze(1))
             if smoothing:
-                spread[chunk] = -log_probs.mean(dim=-1)
+                spread[chunk] = least[chunk] + (top - logits.mean(dim=-1))
             if learn:
                 d_states, d_weight, d_bias = ctx.gradients
-                d_logits = log_probs.exp_().sub_(smoothing / vocab_size)
-                d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing))
-                d_states[chunk] = d_logits @ weight
-                d_weight += d_logits.T @ states[chunk]
+                d_logits = probabilities.sub_(smoothing / vocab_size) if smoothing else probabilities
+                d_logits = d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing)).to(fast)
+                d_states[chunk] = d_logits @ table
+                d_weight += d_logits.T @ inputs[chunk]
                 if d_bias is not None:
                     d_bias += d_logits.sum(dim=0)
 

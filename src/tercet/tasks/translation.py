@@ -118,6 +118,9 @@ class Pairs(Examples):
     def widths(self, indices: Ids) -> Ids:
         return np.maximum(*self._lengths(indices))
 
+    def sort_keys(self, indices: Ids) -> tuple[Ids, ...]:
+        return self._lengths(indices)
+
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
         texts = self.store.texts
         return [_pair(texts(2 * index), texts(2 * index + 1), self.tokenizer) for index in indices.tolist()]

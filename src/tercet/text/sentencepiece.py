@@ -21,8 +21,6 @@ class SentencePiece(Tokenizer):
     def __init__(self, serialised: bytes) -> None:
         super().__init__(serialised)
         self._processor = SentencePieceProcessor(model_proto=serialised)
-        self._mid_text = SentencePieceProcessor(model_proto=serialised)
-        self._mid_text.override_normalizer_spec(add_dummy_prefix=False)
         self.size = self._processor.get_piece_size()
         self.pad, self.unknown, self.start, self.end, self.mask = self._processor.piece_to_id(
             ["<pad>", "<unk>", "<s>", "</s>", "[MASK]"]
@@ -76,10 +74,15 @@ class SentencePiece(Tokenizer):
         return encoded
 
     def encode_rest(self, text: str) -> list[int]:
-        tokens, *others = map(self._mid_text.encode, composed(text).split(_SPACE_MARK))
+        tokens, *others = map(self._encode_mid_text, composed(text).split(_SPACE_MARK))
         for other in others:
             tokens += self._space_mark_bytes + other
         return tokens
+
+    def _encode_mid_text(self, text: str) -> list[int]:
+        """A newline in front, which merges with nothing, takes the space that SentencePiece puts before a text."""
+        tokens: list[int] = self._processor.encode("\n" + text)
+        return tokens[tokens.index(self._processor.piece_to_id("\n")) + 1 :]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self._processor.decode(list(tokens))

@@ -9,6 +9,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
 from tercet.runs.folder import RunFolder
+from tercet.training.allocator import keep_memory
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.overseer import Overseer, Row
@@ -17,8 +18,14 @@ from tercet.training.precision import precision_plugin
 from tercet.training.signals import StopRequest
 from tercet.training.world import World
 
-# Lightning's advice on loaders and resuming, which does not apply to a stream that starts from the step.
-_BESIDE_THE_POINT = ("does not have many workers", "resuming from a checkpoint that ended", "LeafSpec", "GPU available")
+# Lightning's advice on matters that are settled here: the loader, resuming, and who starts the ranks.
+_BESIDE_THE_POINT = (
+    "does not have many workers",
+    "resuming from a checkpoint that ended",
+    "LeafSpec",
+    "GPU available",
+    "`srun` command",
+)
 
 
 def fit(
@@ -27,6 +34,7 @@ def fit(
     """Train to the last step, or until asked to stop. The overseer then holds the counts and the chosen weights."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    keep_memory()
     stop, module = StopRequest(), TaskModule(plan, world)
     overseer = Overseer(module, folder, log, stop)
     with stop.listening(), warnings.catch_warnings():

@@ -41,7 +41,8 @@ class TaskModule(LightningModule):
             fully_shard(self, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
 
     def configure_optimizers(self) -> MuonAdamW:
-        return MuonAdamW(self.model, self.plan.config.optim)
+        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
+        return MuonAdamW(self.model, self.plan.config.optim, dtype)
 
     def forward(self, share: Share) -> Loss:
         return self.plan.task.loss(self.model, share.batch, share.whole)
@@ -53,9 +54,6 @@ class TaskModule(LightningModule):
         # The shares must add up, but the strategies average over ranks, and Lightning over passes.
         objective = loss.objective * (share.weight * self.world.size * self.passes)
         return {"loss": objective, "nats": loss.nats.detach() * share.weight}
-
-    def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
-        return share._replace(batch={name: value.to(device, non_blocking=True) for name, value in share.batch.items()})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A run resumes at the start of a step, and may split its steps into another number of passes."""
@@ -99,6 +97,9 @@ class TaskData(LightningDataModule):
             pin_memory=self.gpu,
             multiprocessing_context="fork" if self.gpu else None,
         )
+
+    def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
+        return share._replace(batch={name: value.to(device, non_blocking=True) for name, value in share.batch.items()})
 
 
 class _Shares(IterableDataset[Share]):

@@ -21,9 +21,10 @@ _LONG_AGO = 2.0**23  # At such a step Adam's bias correction is 1, as BERT's opt
 class MuonAdamW(torch.optim.Optimizer):
     """Has one parameter group, in the model's order, so that a checkpoint means the same sharded and whole."""
 
-    def __init__(self, model: Transformer, config: OptimConfig) -> None:
+    def __init__(self, model: Transformer, config: OptimConfig, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is that of Muon's iteration. bf16 is quick, but its rounding shows in the weights."""
         super().__init__(model.parameters(), {"lr": 0.0})
-        self.config = config
+        self.config, self.dtype = config, dtype
         blocks = model.blocks() if config.muon else []
         layers = [layer for block in blocks for layer in block.modules() if isinstance(layer, nn.Linear)]
         self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for layer in layers}
@@ -50,11 +51,10 @@ class MuonAdamW(torch.optim.Optimizer):
             state["momentum"].lerp_(parameter.grad, 1 - beta)
             updates.append(whole(parameter.grad.lerp(state["momentum"], beta)))  # Nesterov.
             for matrix in updates[-1].split(self._matrices[parameter]):
-                wide = matrix if matrix.size(0) <= matrix.size(1) else matrix.T
-                by_shape[wide.shape].append((wide, max(1, matrix.size(0) / matrix.size(1)) ** 0.5))
+                by_shape[matrix.shape].append(matrix)
         for alike in by_shape.values():
-            for (view, scale), result in zip(alike, orthogonalise(torch.stack([v for v, _ in alike])), strict=True):
-                torch.mul(result, scale, out=view)
+            for view, result in zip(alike, orthogonalise(torch.stack(alike), self.dtype), strict=True):
+                view.copy_(result)
         for parameter, update in zip(parameters, updates, strict=True):
             if isinstance(parameter, DTensor):
                 update = distribute_tensor(update, parameter.device_mesh, parameter.placements, src_data_rank=None)
@@ -87,19 +87,16 @@ class MuonAdamW(torch.optim.Optimizer):
         )
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of each wide matrix (N, rows, columns) near 1.
-
-    On a CPU in fp32: bf16 is slow on many, and its rounding makes a run depend on how its batches are split.
-    """
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
-        x = x.bfloat16()
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bring the singular values of each matrix (N, rows, columns) near 1, or near √(rows / columns) if it is tall."""
+    _, rows, columns = matrices.shape
+    x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
     a, b, c = _NEWTON_SCHULZ
     for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.to(matrices.dtype)
+        gram = x @ x.mT if rows <= columns else x.mT @ x  # The smaller of the two.
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a) if rows <= columns else torch.baddbmm(x, x, polynomial, beta=a)
+    return x * (rows / columns) ** 0.5 if rows > columns else x
 
 
 def whole(tensor: Tensor) -> Tensor:
