@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 import wandb
+
 from wandb_server import ENTITY, WandbServer
 
 

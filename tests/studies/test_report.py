@@ -23,12 +23,11 @@ def test_the_metric_suits_the_study(study, metrics, signature, wanted, expected)
     assert build_report(study.path, metric=wanted).metric == expected
 
 
-def test_a_study_of_nsp_compares_the_loss_that_both_variants_have(study):
-    for nsp in (True, False):
-        study.add_run({"task.nsp": nsp}, metrics={"test/loss": 3 + nsp, "test/mask_loss": 3})
+def test_losses_at_different_rates_of_masking_are_not_taken_as_alike(study):
+    for rate in (0.15, 0.4):
+        study.add_run({"task.eval_mask_rate": rate}, metrics={"test/loss": 3 + rate})
 
-    assert build_report(study.path).metric == "test/mask_loss"
-    assert "depends on task.nsp" in build_report(study.path, metric="loss").warnings[0]
+    assert "depends on task.eval_mask_rate" in build_report(study.path).warnings[0]
 
 
 @pytest.mark.parametrize(

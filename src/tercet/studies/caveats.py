@@ -63,7 +63,7 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
 
 
 def _unlike_losses(variants: Sequence[Variant], metric: str) -> Iterator[str]:
-    objective = {"task", "arch"} | ({"task.nsp"} if quantity(metric) == "loss" else set())
+    objective = {"task", "arch", "task.eval_mask_rate"}
     differing = [key for key in varying_keys([variant.settings for variant in variants]) if key in objective]
     if differing and (_is_per_token(metric) or quantity(metric) == "bits_per_byte"):
         yield f"What a model has to predict depends on {_some(differing)}, so {metric} may not compare like with like."

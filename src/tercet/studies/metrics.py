@@ -63,6 +63,4 @@ def stem_of(metric: str) -> str:
 def _usual_quantities(runs: Sequence[Run]) -> list[str]:
     # Where words are not told apart by spaces, as in Korean, BLEU counts characters, and chrF does that better.
     by_character = any("tok:char" in signature for run in runs for signature in run.result.signatures.values())
-    # With NSP the loss has a second term, so that only its first compares with a loss without NSP.
-    nsp_varies = len({run.config["task.nsp"] for run in runs if "task.nsp" in run.config}) > 1
-    return ["chrf" if by_character else "bleu", *(["mask_loss"] if nsp_varies else []), "loss"]
+    return ["chrf" if by_character else "bleu", "loss"]

@@ -1,0 +1,84 @@
+import os
+import shutil
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Before torch loads: the models are small, and tests run side by side.
+
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import harness
+from tercet.data import demo
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    """Keep the tests away from the user's cache, W&B login and network."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_"))]:
+            patch.delenv(name)
+        for name in ("TERCET_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "HF_DATASETS_CACHE"):
+            patch.setenv(name, str(home / name.lower()))
+        patch.setenv("NETRC", str(home / "netrc"))
+        patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("HF_DATASETS_OFFLINE", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """The overrides that train each task on a few hundred sentences. No number of ranks divides the held-out parts."""
+    folder = tmp_path_factory.mktemp("corpus")
+    for split, count in {"train": 400, "val": 7, "test": 11}.items():
+        pairs = "".join(f"{pair['en']}\t{pair['ko']}\n" for pair in demo.pairs()[split][:count])
+        stories = "\n".join("".join(line["en"] + "\n" for line in story) for story in demo.stories()[split][:count])
+        (folder / f"{split}.tsv").write_text(pairs, encoding="utf-8")
+        (folder / f"{split}.txt").write_text(stories, encoding="utf-8")
+    return {
+        task: [f"task={task}", "data=files", *(f"data.{s}={folder / s}.{suffix}" for s in ("train", "val", "test"))]
+        for task, suffix in {"translation": "tsv", "lm": "txt", "mlm_nsp": "txt"}.items()
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, tmp_path_factory):
+    """A function from a task to the folder of a short run of it, which tests must not change."""
+    found = {}
+
+    def run_of(task):
+        if task not in found:
+            folder = tmp_path_factory.mktemp(task)
+            harness.train(folder, *corpus[task], "trainer.max_steps=60").succeeded()
+            found[task] = harness.only_run(folder)
+        return found[task]
+
+    return run_of
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("TERCET_DATA"):
+        pytest.skip("TERCET_DATA does not name the folder of the real corpora")
+    return Path(os.environ["TERCET_DATA"])
+
+
+@pytest.fixture
+def page():
+    """A page of a real browser. Its `faults` list script errors and requests for anything but the file itself."""
+    from playwright.sync_api import sync_playwright
+
+    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not executable:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=executable) as browser:
+        page = browser.new_page(offline=True)
+        page.faults = []
+        page.on("pageerror", lambda error: page.faults.append(error))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or page.faults.append(request))
+        yield page

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tercet.data import batching
+from tercet.data.batching import Batches, held_out_batches, share
+from tercet.data.examples import Continuation, Examples
+
+sizes = st.lists(st.integers(0, 40), min_size=1, max_size=80).filter(any)
+
+
+class Numbered(Examples):
+    """Example i repeats the token i."""
+
+    def __init__(self, sizes):
+        self._sizes = np.array(sizes)
+
+    def __len__(self):
+        return len(self._sizes)
+
+    def sizes(self, indices):
+        return self._sizes[indices]
+
+    def draw(self, indices, epoch):
+        return [Continuation(np.full(self._sizes[index] + 1, index)) for index in indices]
+
+
+def numbers(batch):
+    return [int(example.target[0]) for example in batch]
+
+
+@given(sizes, st.integers(1, 200), st.integers(0, 3), st.sampled_from([7, 2**20]))
+def test_an_epoch_holds_each_example_once_in_batches_near_the_budget(sizes, budget, epoch, pool):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batching, "_POOL_EXAMPLES", pool)
+        batches = Batches(Numbered(sizes), budget, seed=1)
+    drawn = [numbers(batches.at(epoch * batches.steps_per_epoch + step)) for step in range(batches.steps_per_epoch)]
+
+    assert sorted(n for batch in drawn for n in batch) == [index for index, size in enumerate(sizes) if size]
+    assert all(0 < sum(sizes[n] for n in batch) <= budget + max(sizes) for batch in drawn)
+
+
+def test_a_batch_depends_on_the_seed_and_the_step_alone():
+    examples = Numbered(np.random.default_rng(0).integers(5, 9, 500))
+    walked = Batches(examples, 100, seed=1)
+    in_order = [numbers(walked.at(step)) for step in range(80)]
+
+    assert [numbers(Batches(examples, 100, seed=1).at(step)) for step in (70, 3)] == [in_order[70], in_order[3]]
+    assert numbers(Batches(examples, 100, seed=2).at(3)) != in_order[3]
+    assert sorted(in_order[0]) not in map(sorted, in_order[1:])
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=9), st.integers(1, 12))
+def test_the_shares_of_a_batch_hold_each_target_once(sizes, n_parts):
+    examples = Numbered(sizes).draw(range(len(sizes)), None)
+    shares = [share(examples, part, n_parts) for part in range(n_parts)]
+    targets = [target for one in shares if one.weight for target in one.batch["targets"].tolist()]
+
+    assert sorted(targets) == np.repeat(range(len(sizes)), sizes).tolist()
+    assert all(one.whole.targets == sum(sizes) and len(one.batch["targets"]) for one in shares)
+
+
+@given(sizes, st.integers(1, 100))
+def test_held_out_batches_hold_each_example_once_within_the_padded_budget(sizes, budget):
+    batches = [batch.tolist() for batch in held_out_batches(Numbered(sizes), budget)]
+
+    assert sorted(n for batch in batches for n in batch) == [index for index, size in enumerate(sizes) if size]
+    assert all(len(batch) == 1 or len(batch) * max(sizes[n] for n in batch) <= budget for batch in batches)

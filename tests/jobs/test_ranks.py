@@ -1,0 +1,143 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from harness import SMALL, curve, only_run, result, runs, same_bits, train
+from tercet.jobs import slots
+
+EXACT = ["model.dropout=0", "trainer.max_steps=10", "trainer.log_every_n_steps=1", "optim.clip_norm=1"]
+
+
+def assert_agrees(run, expected):
+    assert curve(run) == [pytest.approx(row, rel=2e-5) for row in curve(expected)]
+    assert result(run)["metrics"] == pytest.approx(result(expected)["metrics"], rel=2e-4)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize("task", ["translation", "lm", "mlm_nsp"])
+def test_one_process_ddp_fsdp_and_accumulation_agree(tmp_path, corpus, task):
+    ways = {
+        "one": [],
+        "ddp": ["trainer=ddp", "trainer.devices=2"],
+        "fsdp": ["trainer=fsdp", "trainer.devices=2"],
+        "accumulation": ["trainer.accumulate_grad_batches=3"],
+        "both": ["trainer=fsdp", "trainer.devices=2", "trainer.device_batch_tokens=30"],  # Some shares are empty.
+    }
+    for name, way in ways.items():
+        train(tmp_path / name, *corpus[task], *EXACT, *way).succeeded()
+        assert_agrees(only_run(tmp_path / name), only_run(tmp_path / "one"))
+
+    assert len(curve(only_run(tmp_path / "one"))) == 10
+    assert result(only_run(tmp_path / "fsdp"))["hardware"]["devices"] == 2
+
+
+def test_four_ranks_agree_with_one_on_a_test_set_of_many_batches(tmp_path):
+    settings = ["task=lm", *EXACT, "trainer.val_every_n_steps=10"]
+    train(tmp_path / "one", *settings).succeeded()
+    train(tmp_path / "four", *settings, "trainer.devices=4").succeeded()
+
+    assert_agrees(only_run(tmp_path / "four"), only_run(tmp_path / "one"))
+
+
+@pytest.mark.parametrize(("recipe", "task"), [("vaswani", "translation"), ("bert", "mlm_nsp"), ("gpt2", "lm")])
+def test_the_faithful_recipes_agree_under_ddp_and_fsdp(tmp_path, corpus, recipe, task):
+    settings = [*corpus[task], *EXACT, f"recipe={recipe}", "optim.warmup=2", "optim.lr=0.001"]
+    train(tmp_path / "one", *settings).succeeded()
+    for strategy in ("ddp", "fsdp"):
+        sharing = [f"trainer={strategy}", "trainer.devices=2", "trainer.activation_checkpointing=true"]
+        train(tmp_path / strategy, *settings, *sharing).succeeded()
+        assert_agrees(only_run(tmp_path / strategy), only_run(tmp_path / "one"))
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_fsdp_trains_in_mixed_precision(tmp_path, corpus, precision):
+    settings = [*corpus["lm"], *EXACT, f"trainer.precision={precision}"]
+    train(tmp_path / "one", *settings).succeeded()
+    train(tmp_path / "fsdp", *settings, "trainer=fsdp", "trainer.devices=2").succeeded()
+
+    assert curve(only_run(tmp_path / "fsdp")) == [
+        pytest.approx(row, rel=0.01) for row in curve(only_run(tmp_path / "one"))
+    ]
+
+
+@pytest.mark.parametrize("first_job", ["fails", "is finished"])
+def test_a_sweep_of_ddp_jobs_never_mixes_them(tmp_path, corpus, first_job):
+    settings = [*corpus["lm"], "trainer.max_steps=6", "trainer.devices=2", "study=s"]
+    first = "270" if first_job == "fails" else "350"  # 270 is valid, but too few for the corpus's characters.
+    if first_job == "is finished":
+        train(tmp_path / "sweep", *settings, f"tokenizer.vocab_size={first}").succeeded()
+
+    sweep = train(tmp_path / "sweep", "-m", *settings, f"tokenizer.vocab_size={first},380,400").wait()
+
+    assert sweep.code == (1 if first_job == "fails" else 0), sweep.stderr
+    for size in (380, 400):
+        train(tmp_path / str(size), *settings, f"tokenizer.vocab_size={size}").succeeded()
+        [swept] = (tmp_path / "sweep/s").glob(f"vocab_size_{size}-*")
+        assert same_bits(swept, only_run(tmp_path / str(size)))
+
+
+def test_a_sweep_runs_on_two_nodes_under_torchrun(tmp_path, corpus):
+    settings = [*corpus["translation"], *EXACT]
+    train(tmp_path / "one", *settings, "seed=2").succeeded()
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    job = [
+        "-m",
+        "tercet",
+        "train",
+        *SMALL,
+        *settings,
+        "trainer.num_nodes=2",
+        "output_dir=two",
+        "--multirun",
+        "seed=1,2",
+    ]
+    port = free_port()
+    nodes = [
+        subprocess.Popen(
+            [*launcher, f"--master-port={port}", f"--node-rank={n}", *job], cwd=tmp_path, stdout=subprocess.PIPE
+        )
+        for n in (0, 1)
+    ]
+    try:
+        printed = [node.communicate(timeout=400)[0] for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+
+    assert [node.returncode for node in nodes] == [0, 0]
+    assert [bool(text) for text in printed] == [True, False]
+    assert result(runs(tmp_path / "two")[1])["hardware"]["devices"] == 2
+    assert_agrees(runs(tmp_path / "two")[1], only_run(tmp_path / "one"))
+
+
+def test_nodes_started_by_hand_each_start_their_own_ranks(tmp_path, corpus):
+    settings, meeting = [*corpus["lm"], *EXACT], {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    train(tmp_path / "one", *settings).succeeded()
+    settings += ["trainer=fsdp", "trainer.devices=2", "trainer.num_nodes=2"]
+
+    for node in [train(tmp_path / "four", *settings, env=meeting | {"NODE_RANK": str(n)}) for n in (0, 1)]:
+        node.succeeded()
+
+    assert result(only_run(tmp_path / "four"))["hardware"]["devices"] == 4
+    assert_agrees(only_run(tmp_path / "four"), only_run(tmp_path / "one"))
+
+
+def test_jobs_side_by_side_get_their_own_cores_and_gpus(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4,5,6,7")
+    divided = slots.divide(n_jobs=8, gpus_each=2)
+
+    assert divided == [slots.Slot((0, 1, 2, 3), ("3", "4")), slots.Slot((4, 5, 6, 7), ("5", "6"))]
+    with slots.free_slot(divided, tmp_path) as first:
+        with slots.free_slot(divided, tmp_path) as second:
+            assert [first, second] == divided
+        with slots.free_slot(divided, tmp_path) as third:
+            assert third == second

@@ -1,0 +1,154 @@
+import shutil
+
+import pytest
+import torch
+
+import tercet
+from harness import Command, only_run, result, rows, runs, same_bits, train, weights
+
+OWN_POSITIONS = """
+from helper import SCALE
+import helper
+from tercet.nn.positions import PositionEncoding
+
+class Ramp(PositionEncoding):
+    def embed(self, x, positions):
+        return x + SCALE * positions[:, None]
+"""
+
+
+def test_the_main_job_learns_to_say_i_love_you(tmp_path):
+    printed = Command(
+        "train", "arch=enc_dec", "task=translation", cwd=tmp_path, env={"OMP_NUM_THREADS": "2"}
+    ).succeeded()
+    run = only_run(tmp_path / "outputs")
+
+    assert Command("translate", run, "I love you").succeeded().stdout == "나는 너를 사랑한다\n"
+    assert result(run)["metrics"]["test/chrf"] > 95
+    assert "synthetic" in printed.stdout
+    assert "wandb sync" in printed.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
+
+
+@pytest.mark.parametrize(("task", "metric"), [("lm", "test/loss"), ("mlm_nsp", "test/mask_loss")])
+def test_the_other_tasks_beat_the_unigram_model(trained, task, metric):
+    found = result(trained(task))
+
+    assert found["metrics"][metric] < found["baselines"][metric] - 0.1
+
+
+@pytest.mark.parametrize("recipe", ["vaswani", "bert", "gpt2"])
+@pytest.mark.parametrize("task", ["translation", "lm", "mlm_nsp"])
+def test_every_recipe_trains_every_task(tmp_path, corpus, recipe, task):
+    settings = [f"recipe={recipe}", "trainer.max_steps=20", "optim.warmup=0.1", "optim.lr=0.003", "task=" + task]
+    train(tmp_path, *corpus[task], *settings).succeeded()
+    logged = rows(only_run(tmp_path))
+
+    assert logged[-1]["val/loss"] < logged[0]["val/loss"] - 0.3
+
+
+def test_a_run_folder_holds_what_the_format_promises(trained):
+    run = trained("translation")
+    found, logged = result(run), rows(run)
+
+    assert (found["format"], found["status"], found["steps"]) == (1, "finished", 60)
+    assert found["parameters"] == sum(value.numel() for value in weights(run).values())
+    assert (found["train_tokens"], found["train_seconds"]) == (logged[-1]["tokens"], logged[-1]["seconds"])
+    assert found["metrics"]["val/loss"] == pytest.approx(min(row.get("val/loss", 99) for row in logged))
+    assert {"step", "seconds", "train/loss", "lr", "perf/tokens_per_second"} <= logged[0].keys()
+    assert torch.load(run / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 60
+    assert found["versions"]["torch"] == torch.__version__
+
+
+def test_a_finished_run_is_reported_and_not_trained_again_wherever_its_data_lies(tmp_path, corpus):
+    source = corpus["lm"][2].partition("=")[2]
+    first = train(tmp_path, *corpus["lm"], "trainer.max_steps=3").succeeded()
+    before = (only_run(tmp_path) / "result.json").read_bytes()
+    copy = shutil.copy(source, tmp_path / "copy.txt")
+
+    again = train(tmp_path, *corpus["lm"], "trainer.max_steps=3", f"data.train={copy}").succeeded()
+
+    assert again.stdout == first.stdout
+    assert (only_run(tmp_path) / "result.json").read_bytes() == before
+    copy.write_text(copy.read_text() + "One more line.\n")
+    train(tmp_path, *corpus["lm"], "trainer.max_steps=3", f"data.train={copy}").succeeded()
+    assert len(runs(tmp_path)) == 2
+
+
+def test_a_change_to_the_users_code_is_never_passed_off_as_the_old_result(tmp_path, corpus):
+    (tmp_path / "mine.py").write_text(OWN_POSITIONS)
+    (tmp_path / "helper.py").write_text("SCALE = 0.1\n")
+    (tmp_path / "conf/pe").mkdir(parents=True)
+    (tmp_path / "conf/pe/ramp.yaml").write_text("name: ramp\n_target_: mine.Ramp\n")
+
+    def command(*more):
+        return train(
+            "out", *corpus["lm"], "trainer.max_steps=3", "pe=ramp", "--config-dir", "conf", *more, cwd=tmp_path
+        )
+
+    old = command().succeeded().stdout
+    (tmp_path / "helper.py").write_text("SCALE = 0.25\n")
+
+    assert "existing=rerun" in command().refused()
+    assert command("existing=reuse").succeeded().stdout == old
+    assert command("existing=rerun").succeeded().stdout != old
+    assert len(list(tmp_path.glob("out/.replaced/*/model"))) == 1
+
+
+def test_a_run_that_diverges_fails_and_keeps_its_last_good_checkpoint(tmp_path, corpus):
+    (tmp_path / "unstable.py").write_text(
+        "from tercet.nn.positions import Sinusoidal\n"
+        "class Unstable(Sinusoidal):\n"
+        "    calls = 0\n"
+        "    def embed(self, x, positions):\n"
+        "        self.calls += self.training\n"
+        "        return x * float('nan') if self.calls > 7 else x\n"
+    )
+    settings = ["pe._target_=unstable.Unstable", "trainer.max_steps=30", "checkpoint.every_n_steps=5"]
+
+    assert "Training diverged" in train("out", *corpus["lm"], *settings, cwd=tmp_path).refused()
+    kept = torch.load(only_run(tmp_path) / "checkpoints/last.ckpt", weights_only=True)
+    assert result(only_run(tmp_path))["status"] == "failed"
+    assert kept["global_step"] == 5
+    assert all(value.isfinite().all() for value in kept["state_dict"].values())
+
+
+def test_init_starts_from_a_runs_weights_and_tokenizer(tmp_path, corpus, trained):
+    start = trained("lm")
+    train(tmp_path, *corpus["lm"], f"init={start}", "trainer.max_steps=1", "optim.lr=1e-9").succeeded()
+
+    assert tercet.load(only_run(tmp_path)).evaluate() == pytest.approx(tercet.load(start).evaluate(), rel=1e-4)
+    assert "model.d_ff=64" in train(tmp_path, *corpus["lm"], f"init={start}", "model.d_ff=8").refused()
+
+
+def test_activation_checkpointing_changes_no_bit(tmp_path, corpus, trained):
+    train(tmp_path, *corpus["translation"], "trainer.max_steps=60", "trainer.activation_checkpointing=true").succeeded()
+
+    assert same_bits(only_run(tmp_path), trained("translation"))
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_mixed_precision_follows_the_curve_of_fp32(tmp_path, corpus, precision):
+    settings = [*corpus["translation"], "trainer.max_steps=10", "optim=adamw", "optim.clip_norm=0.05", "optim.eps=1e-3"]
+    for chosen in ("32", precision):
+        train(tmp_path / chosen, *settings, f"trainer.precision={chosen}").succeeded()
+    exact, mixed = ([row["train/loss"] for row in rows(only_run(tmp_path / chosen))] for chosen in ("32", precision))
+    stored = torch.load(only_run(tmp_path / precision) / "checkpoints/last.ckpt", weights_only=True)
+
+    assert mixed != exact
+    assert mixed == pytest.approx(exact, abs=0.01)
+    assert ("scale" in stored.get("MixedPrecision", {})) == (precision == "16-mixed")
+
+
+def test_a_dry_run_counts_what_training_then_does(tmp_path, corpus, trained):
+    printed = train(tmp_path, *corpus["lm"], "trainer.max_steps=60", "dry_run=true").succeeded().stdout
+    figures = {name.strip(): value for name, _, value in (line.rpartition("  ") for line in printed.splitlines())}
+    real = result(trained("lm"))
+    # Six for each weight and token, and twelve for each channel of each pair of tokens.
+    flops = real["train_tokens"] * (6 * real["parameters"] + 12 * 32 * 48)
+
+    assert figures["parameters"] == f"{real['parameters']:,}"
+    assert int(figures["training tokens"].replace(",", "")) == pytest.approx(real["train_tokens"], rel=0.03)
+    assert float(figures["training FLOPs"]) == pytest.approx(flops, rel=0.05)
+    assert figures["estimated memory per device"].endswith("GB")
+    assert not list(tmp_path.iterdir())

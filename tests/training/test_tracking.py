@@ -1,0 +1,131 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import wandb_server
+from harness import ROOT, SMALL, only_run, reached, result, rows, runs, train, wait_until
+from wandb_server import WandbServer
+
+BIN = Path(sys.executable).parent
+
+
+def wandb(*arguments, env=None, cwd=None):
+    env = os.environ | (env or {}) | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    done = subprocess.run([BIN / "wandb", *arguments], capture_output=True, text=True, env=env, cwd=cwd, timeout=400)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def read_back(run):
+    """The one offline W&B run in a run folder, through the client's own reader."""
+    [log] = run.glob("wandb/offline-run-*/*.wandb")
+    records = [json.loads(line) for line in wandb("leet", "inspect", "--json", log).splitlines()]
+    records = [record.get("record", record) for record in records]
+
+    def values(items):
+        return {item.get("key") or ".".join(item["nested_key"]): json.loads(item["value_json"]) for item in items}
+
+    [about] = [record["run"] for record in records if "run" in record]
+    history = [values(record["history"]["item"]) for record in records if "history" in record]
+    summary = values(item for record in records if "summary" in record for item in record["summary"]["update"])
+    return about, values(about["config"]["update"]), history, summary
+
+
+def curve(history):
+    return [{key: value for key, value in row.items() if not key.startswith("_")} for row in history if "step" in row]
+
+
+def test_four_jobs_leave_four_offline_runs_that_match_their_folders(tmp_path, corpus):
+    grid = ["-m", "pe=rope,none", "seed=1,2", "logger=wandb", "logger.tags=[실험]", "logger.log_model=true"]
+    train(tmp_path, *corpus["translation"], "trainer.max_steps=12", *grid).succeeded()
+
+    ids = set()
+    for run in runs(tmp_path):
+        about, config, history, summary = read_back(run)
+        stored = yaml.safe_load((run / "config.yaml").read_text())
+        ids.add(about["run_id"])
+        assert (about["run_group"], about["tags"]) == ("pe", ["실험"])
+        assert about["display_name"] == f"pe={stored['pe']['name']} seed={stored['seed']}"
+        assert [config[key] for key in ("arch", "task", "pe")] == ["enc_dec", "translation", stored["pe"]["name"]]
+        assert (config["seed"], config["model.d_model"]) == (stored["seed"], 32)
+        assert curve(history) == rows(run)
+        assert result(run)["metrics"].items() <= summary.items()
+        assert summary["best/val/loss"] == min(row.get("val/loss", 99) for row in rows(run))
+        [table] = run.glob("wandb/offline-run-*/files/media/table/*.json")
+        assert json.loads(table.read_text())["data"] == [list(sample.values()) for sample in result(run)["samples"]]
+        assert len(list(run.glob("wandb/offline-run-*/files/media/images/attention/*.png"))) == 3
+        assert b"model.safetensors" in next(run.glob("wandb/offline-run-*/*.wandb")).read_bytes()
+    assert len(ids) == 4
+
+
+@pytest.mark.parametrize("logged_in", [False, True])
+def test_a_killed_and_resumed_run_is_one_unbroken_curve(tmp_path, corpus, logged_in):
+    settings = [*corpus["lm"], "logger=wandb", "trainer.max_steps=300", "checkpoint.every_n_steps=45"]
+    with WandbServer() as server:
+        env = server.environment(tmp_path, logged_in)
+        train(tmp_path / "out", *settings, "trainer.max_time=0.2", env=env).succeeded()
+        killed = train(tmp_path / "out", *settings, env=env)
+        run = wait_until(lambda: reached(tmp_path / "out", 110))
+        killed.kill()
+        train(tmp_path / "out", *settings, env=env).succeeded()
+        if not logged_in:
+            assert not server.runs
+            wandb("sync", *run.glob("wandb/offline-run-*"), env=server.environment(tmp_path))
+
+    [uploaded] = server.runs.values()
+    assert [(row["step"], row["train/loss"]) for row in curve(uploaded.history)] == [
+        (row["step"], pytest.approx(row["train/loss"])) for row in rows(run)
+    ]
+
+
+def test_an_outage_stops_no_job_and_one_command_uploads_the_study(tmp_path, corpus):
+    settings = [*corpus["lm"], "logger=wandb", "logger.timeout=2", "trainer.max_steps=5", "-m", "seed=1,2"]
+    with WandbServer() as server:
+        server.down = True
+        printed = train(tmp_path / "out", *settings, env=server.environment(tmp_path)).succeeded().stderr
+    assert "since it does not answer" in printed
+    assert "since it did not answer an earlier job" in printed
+
+    with WandbServer() as server:
+        command = printed.partition("To upload later: ")[2].splitlines()[0]
+        subprocess.run(f"{BIN}/{command}", shell=True, env=os.environ | server.environment(tmp_path), check=True)
+
+    assert sorted(run.config["seed"] for run in server.runs.values()) == [1, 2]
+
+
+def test_an_outage_that_begins_during_a_run_does_not_stop_it_and_no_file_holds_the_key(tmp_path, corpus):
+    key = "abcdef0123" * 4
+    with WandbServer() as server:
+        env = server.environment(tmp_path) | {"WANDB_API_KEY": key}
+        command = train(
+            tmp_path / "out", *corpus["lm"], "logger=wandb", "logger.timeout=8", "trainer.max_steps=200", env=env
+        )
+        wait_until(lambda: reached(tmp_path / "out", 10))
+        server.down = True
+        command.succeeded()
+
+    assert len(server.runs) == 1
+    assert result(only_run(tmp_path / "out"))["status"] == "finished"
+    assert key not in command.stdout + command.stderr
+    assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and key.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("name", "trial"), [("pe", {"pe": "rope", "seed": 2}), ("lr", {"optim.lr": 0.004, "model.dropout": 0.0})]
+)
+def test_the_agent_runs_a_sweep_file_and_learns_from_a_finished_run_too(tmp_path, corpus, name, trial):
+    sweep = yaml.safe_load((ROOT / f"sweeps/wandb/{name}.yaml").read_text())
+    assert trial.keys() == sweep["parameters"].keys()
+    sweep["command"] += [*SMALL, *corpus["lm"], "logger=wandb", "trainer.max_steps=5"]
+
+    with WandbServer(sweep, [trial] * (2 if name == "pe" else 1)) as server:
+        wandb("agent", wandb_server.SWEEP, env=server.environment(tmp_path), cwd=tmp_path)
+
+    loss = result(only_run(tmp_path / "outputs"))["metrics"]["val/loss"]
+    assert [run.summary["val/loss"] for run in server.runs.values()] == [loss] * len(server.trials)
+    assert all(trial.items() <= run.config.items() for run in server.runs.values())
