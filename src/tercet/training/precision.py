@@ -13,7 +13,7 @@ def resolve_precision(wanted: str, gpu: bool, d_model: int) -> str:
         return "32-true" if wanted == "32" else wanted
     if gpu:
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    native = torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx96_bf16_supported()
+    native = torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
     return "bf16-mixed" if native and d_model >= _CPU_BF16_WIDTH else "32-true"
 
 
