@@ -80,5 +80,5 @@ def page():
         page = browser.new_page(offline=True)
         page.faults = []
         page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or page.faults.append(request))
+        page.on("request", lambda request: request.is_navigation_request() or page.faults.append(request))
         yield page

@@ -1,8 +1,3 @@
-import shutil
-
-import pytest
-from playwright.sync_api import sync_playwright
-
 from tercet.studies.plots import draw_plots
 from tercet.studies.report import build_report
 
@@ -49,8 +44,7 @@ def test_the_same_runs_give_the_same_page(two_variants):
     assert two_variants.read("html") == first
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_page_works_offline_in_chromium_and_shows_users_text_as_text(study):
+def test_the_page_works_offline_in_chromium_and_shows_users_text_as_text(study, page):
     log = [{"step": step, "seconds": step / 2, "val/loss": 10 / step} for step in (1, 2, 3)]
     for row, output in [("base", "나는 너를 사랑한다"), (AWKWARD, "<script>console.error('ran')</script>")]:
         for heads in (1, 2):
@@ -58,21 +52,14 @@ def test_the_page_works_offline_in_chromium_and_shows_users_text_as_text(study):
             study.add({"row": row, "model.n_heads": heads}, [20, 20 + heads], log=log, samples=samples)
     study.add_run({"row": "base", "model.n_heads": 1}, seed=3, status="failed", error="<img src=missing.png>")
     study.report()
-    address = (study.path / "report.html").as_uri()
-    requests, errors = [], []
+    page.on("console", lambda message: page.faults.append(message.text))
+    page.goto((study.path / "report.html").as_uri())
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", errors.append)
-        page.goto(address)
-
-        assert (requests, errors) == ([address], [])
-        assert f"row={AWKWARD} model.n_heads=1" in page.locator(".scores td").all_text_contents()
-        for plot in ("differences", "curves", "heat_map"):
-            assert page.locator(f"#{plot} svg text", has_text=AWKWARD).first.is_visible()
-        samples = page.locator("#samples td").all_text_contents()
-        assert samples[:3] == ["I love you", "사랑해", "나는 너를 사랑한다"]
-        assert "<script>console.error('ran')</script>" in samples
-        assert page.locator("#left-out td").last.text_content() == "<img src=missing.png>"
+    assert page.faults == []
+    assert f"row={AWKWARD} model.n_heads=1" in page.locator(".scores td").all_text_contents()
+    for plot in ("differences", "curves", "heat_map"):
+        assert page.locator(f"#{plot} svg text", has_text=AWKWARD).first.is_visible()
+    samples = page.locator("#samples td").all_text_contents()
+    assert samples[:3] == ["I love you", "사랑해", "나는 너를 사랑한다"]
+    assert "<script>console.error('ran')</script>" in samples
+    assert page.locator("#left-out td").last.text_content() == "<img src=missing.png>"

@@ -1,0 +1,48 @@
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+from harness import ROOT, curve, only_run, reached, result, runs, same_bits, train, wait_until
+
+LAUNCHER = ["-m", "hydra/launcher=slurm", "hydra.launcher.partition=local", "hydra.launcher.cpus_per_task=1"]
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    if os.geteuid() or not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip("a one-node SLURM needs root and its packages: see scripts/slurm")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
+        subprocess.run([ROOT / "scripts/slurm", "start", folder], check=True)
+        yield {"SLURM_CONF": f"{folder}/slurm.conf"}
+        subprocess.run([ROOT / "scripts/slurm", "stop", folder], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("event", "devices"), [("scancel --signal=USR2", 2), ("scontrol requeue", 1)], ids=["time-out", "pre-emption"]
+)
+def test_slurm_runs_a_sweep_as_an_array_and_a_requeued_job_resumes(tmp_path, corpus, slurm, event, devices):
+    settings = [*corpus["lm"], "trainer.max_steps=500", f"trainer.devices={devices}"]
+    sweep = train(tmp_path / "out", *settings, *LAUNCHER, "seed=1,2", env=slurm, cwd=tmp_path)
+    try:
+        interrupted = wait_until(lambda: reached(tmp_path / "out", 20))
+        jobs = subprocess.check_output(
+            ["squeue", "-h", "-t", "R", "-o", "%i"], env=os.environ | slurm, text=True
+        ).split()
+        job = next(job for job in jobs if job.endswith("_0" if interrupted.name.startswith("seed_1") else "_1"))
+        subprocess.run([*event.split(), job], env=os.environ | slurm, check=True)
+        sweep.succeeded()
+    finally:
+        sweep.kill()
+
+    log = "".join(path.read_text() for path in (tmp_path / "out/slurm" / job).glob("*.out"))
+    assert "Resuming" in log
+    assert [result(run)["status"] for run in runs(tmp_path / "out")] == ["finished"] * 2
+    assert result(interrupted)["hardware"]["devices"] == devices
+    assert (tmp_path / "out/seed/report.html").is_file()
+    train(tmp_path / "calm", *settings, f"seed={int(job[-1]) + 1}").succeeded()
+    assert same_bits(interrupted, only_run(tmp_path / "calm"))
+    assert len(curve(interrupted)) == len(curve(only_run(tmp_path / "calm")))
