@@ -54,7 +54,7 @@ def trained(corpus, tmp_path_factory):
     def run_of(task):
         if task not in found:
             folder = tmp_path_factory.mktemp(task)
-            harness.train(folder, *corpus[task], "trainer.max_steps=60").succeeded()
+            harness.train(folder, *corpus[task], *harness.BRIEFLY).succeeded()
             found[task] = harness.only_run(folder)
         return found[task]
 

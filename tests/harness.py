@@ -37,6 +37,8 @@ SMALL = [
     "trainer.accelerator=cpu",
     "logger=none",
 ]
+BRIEFLY = ["trainer.max_steps=150", "optim.lr=0.04"]
+"""Enough for such a model to learn something."""
 
 
 class Command:

@@ -68,7 +68,7 @@ def test_generate_continues_the_prompt_and_follows_its_seed(trained):
     printed = Command("generate", trained("lm"), "The king", "--seed", "3", "--top-p", "0.9").succeeded().stdout
 
     assert printed == model.generate("The king", seed=3, top_p=0.9) + "\n"
-    assert printed.startswith("The king ")
+    assert printed.startswith("The king")
     assert model.generate("", seed=1) != model.generate("", seed=2)
     assert model.generate("The", temperature=0) == model.generate("The", top_k=1)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import tercet
-from harness import Command, only_run, result, rows, runs, same_bits, train, weights
+from harness import BRIEFLY, Command, only_run, result, rows, runs, same_bits, train, weights
 
 OWN_POSITIONS = """
 from helper import SCALE
@@ -51,12 +51,12 @@ def test_a_run_folder_holds_what_the_format_promises(trained):
     run = trained("translation")
     found, logged = result(run), rows(run)
 
-    assert (found["format"], found["status"], found["steps"]) == (1, "finished", 60)
+    assert (found["format"], found["status"], found["steps"]) == (1, "finished", 150)
     assert found["parameters"] == sum(value.numel() for value in weights(run).values())
     assert (found["train_tokens"], found["train_seconds"]) == (logged[-1]["tokens"], logged[-1]["seconds"])
     assert found["metrics"]["val/loss"] == pytest.approx(min(row.get("val/loss", 99) for row in logged))
     assert {"step", "seconds", "train/loss", "lr", "perf/tokens_per_second"} <= logged[0].keys()
-    assert torch.load(run / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 60
+    assert torch.load(run / "checkpoints/last.ckpt", weights_only=True)["global_step"] == 150
     assert found["versions"]["torch"] == torch.__version__
 
 
@@ -122,7 +122,7 @@ def test_init_starts_from_a_runs_weights_and_tokenizer(tmp_path, corpus, trained
 
 
 def test_activation_checkpointing_changes_no_bit(tmp_path, corpus, trained):
-    train(tmp_path, *corpus["translation"], "trainer.max_steps=60", "trainer.activation_checkpointing=true").succeeded()
+    train(tmp_path, *corpus["translation"], *BRIEFLY, "trainer.activation_checkpointing=true").succeeded()
 
     assert same_bits(only_run(tmp_path), trained("translation"))
 
@@ -141,7 +141,7 @@ def test_mixed_precision_follows_the_curve_of_fp32(tmp_path, corpus, precision):
 
 
 def test_a_dry_run_counts_what_training_then_does(tmp_path, corpus, trained):
-    printed = train(tmp_path, *corpus["lm"], "trainer.max_steps=60", "dry_run=true").succeeded().stdout
+    printed = train(tmp_path, *corpus["lm"], *BRIEFLY, "dry_run=true").succeeded().stdout
     figures = {name.strip(): value for name, _, value in (line.rpartition("  ") for line in printed.splitlines())}
     real = result(trained("lm"))
     # Six for each weight and token, and twelve for each channel of each pair of tokens.

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import ROOT, SMALL, Command, reached, result, runs, same_bits, train, wait_until
+from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, runs, same_bits, train, wait_until
 
 GRID = ["-m", "pe=sinusoidal,learned", "seed=1,2"]
 
@@ -31,7 +31,7 @@ def test_a_sweep_killed_half_way_ends_with_the_table_of_an_undisturbed_one(tmp_p
 
 
 def test_adding_a_seed_trains_only_the_new_runs_and_jobs_equal_single_runs(tmp_path, corpus, trained):
-    settings = [*corpus["lm"], "trainer.max_steps=60", "pe=rope,sinusoidal", "-m"]
+    settings = [*corpus["lm"], *BRIEFLY, "pe=rope,sinusoidal", "-m"]
     train(tmp_path, *settings).succeeded()
 
     assert "4 jobs: 2 finished before, 2 finished." in train(tmp_path, *settings, "seed=1,2").succeeded().stderr

@@ -40,8 +40,8 @@ def register() -> None:
 
 
 def typed(composed: DictConfig) -> Config:
-    values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    values.pop("hydra", None)
+    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
     _apply_row(values, values.pop("rows"))
     data = values["data"]
     for split in ("train", "val", "test"):  # So that `tercet evaluate` finds them from any folder.

@@ -50,6 +50,10 @@ def _folder_name(name: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Precision = Annotated[
+    Literal["auto", "32-true", "bf16-mixed", "16-mixed"],
+    BeforeValidator(lambda value: {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(str(value), value)),
+]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_listed), Len(1)]
 
 
@@ -105,7 +109,7 @@ class TrainerConfig:
     accelerator: Literal["auto", "cpu", "gpu"] = "auto"
     devices: Count | Literal["auto"] = "auto"
     num_nodes: Count = 1
-    precision: Literal["auto", "32", "32-true", "bf16-mixed", "16-mixed"] = "auto"
+    precision: Precision = "auto"
     max_steps: Count | None = None
     max_epochs: Positive | None = None
     max_time: Annotated[Positive, BeforeValidator(_seconds)] | None = None

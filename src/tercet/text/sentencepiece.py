@@ -1,9 +1,10 @@
 """BPE, unigram and character tokenizers on SentencePiece, set up to lose nothing."""
 
 import io
-import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
@@ -11,6 +12,7 @@ from tercet.errors import InputError
 from tercet.text.tokenizer import Tokenizer, composed
 
 _SPACE_MARK = "▁"  # SentencePiece writes a space so, and would decode a literal one as a space.
+_LEAST_COVERAGE = 0.98  # SentencePiece takes no less.
 _RESERVED = 256 + 6  # Bytes, special tokens and the newline.
 
 
@@ -31,38 +33,26 @@ class SentencePiece(Tokenizer):
     def train(cls, lines: list[str], kind: str, vocab_size: int, running_text: bool) -> "SentencePiece":
         """Sentences get a space in front, so that a first word has its usual pieces. Running text stays as it is."""
         model = io.BytesIO()
-        try:
-            SentencePieceTrainer.train(
-                sentence_iterator=iter(lines),
-                model_writer=model,
-                model_type=kind,
-                vocab_size=vocab_size,
-                hard_vocab_limit=False,
-                character_coverage=_coverage(lines, (vocab_size - _RESERVED) * 3 // 4),
-                byte_fallback=True,
-                normalization_rule_name="identity",  # The default, NFKC, rewrites ㅋㅋ and x².
-                remove_extra_whitespaces=False,
-                add_dummy_prefix=kind != "char" and not running_text,
-                user_defined_symbols=["\n"],
-                control_symbols=["[MASK]"],
-                pad_id=0,
-                unk_id=1,
-                bos_id=2,
-                eos_id=3,
-                num_threads=4,  # A constant, because unigram's vocabulary depends on it.
-                minloglevel=2,
-            )
-        except (RuntimeError, ValueError) as error:
-            if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
-                fix = f"at least {needed[1]}"
-            elif vocab_size <= _RESERVED:
-                fix = f"well over {_RESERVED}"
-            else:
-                raise
-            raise InputError(
-                f"tokenizer.vocab_size={vocab_size} cannot hold this corpus's characters and the 256 bytes. "
-                f"Raise it to {fix}."
-            ) from None
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            model_type=kind,
+            vocab_size=vocab_size,
+            hard_vocab_limit=False,
+            character_coverage=_coverage(lines, vocab_size),
+            byte_fallback=True,
+            normalization_rule_name="identity",  # The default, NFKC, rewrites ㅋㅋ and x².
+            remove_extra_whitespaces=False,
+            add_dummy_prefix=kind != "char" and not running_text,
+            user_defined_symbols=["\n"],
+            control_symbols=["[MASK]"],
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            num_threads=4,  # A constant, because unigram's vocabulary depends on it.
+            minloglevel=2,
+        )
         return cls(model.getvalue())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -91,10 +81,17 @@ class SentencePiece(Tokenizer):
         return self._processor.id_to_piece(token).replace(_SPACE_MARK, " ")
 
 
-def _coverage(lines: list[str], room: int) -> float:
-    """The share of the text that its `room` commonest characters make up. Rarer ones are spelt in bytes."""
+def _coverage(lines: list[str], vocab_size: int) -> float:
+    """The share of the text whose characters fit in three quarters of the vocabulary. The rest is spelt in bytes."""
     counts: Counter[str] = Counter()
     for line in lines:
         counts.update(line)
-    covered = sum(count for _, count in counts.most_common(room))
-    return max(0.98, covered / counts.total())  # SentencePiece takes no less.
+    total = counts.total()
+    shares = [covered / total for covered in accumulate(sorted(counts.values(), reverse=True))]
+    needed = bisect(shares, _LEAST_COVERAGE) + 1
+    if vocab_size < (least := _RESERVED + needed * 4 // 3 + 4):
+        raise InputError(
+            f"tokenizer.vocab_size={vocab_size} cannot hold this corpus's characters and the 256 bytes. "
+            f"Raise it to at least {least}."
+        )
+    return shares[: (vocab_size - _RESERVED) * 3 // 4][-1]

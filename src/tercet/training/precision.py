@@ -10,7 +10,7 @@ _CPU_BF16_WIDTH = 96
 def resolve_precision(wanted: str, gpu: bool, d_model: int) -> str:
     """A rule, not a timing, so that all the runs of a study on one machine get the same."""
     if wanted != "auto":
-        return "32-true" if wanted == "32" else wanted
+        return wanted
     if gpu:
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     native = torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
