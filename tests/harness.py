@@ -104,7 +104,11 @@ def _main(arguments, cwd, env, streams):
     for number, flags in enumerate([os.O_RDONLY, os.O_WRONLY | os.O_CREAT, os.O_WRONLY | os.O_CREAT]):
         os.dup2(os.open(Path(streams, str(number)), flags), number)
     sys.stdin = os.fdopen(0, closefd=False)
-    main(arguments)
+    try:
+        main(arguments)
+    finally:
+        for worker in multiprocessing.active_children():  # A real exit would end joblib's workers, not wait for them.
+            worker.terminate()
 
 
 def train(output_dir, *overrides, **settings):

@@ -13,3 +13,4 @@ tokenizer:
   lowercase: true
 trainer:
   max_steps: 1000
+  val_every_n_steps: 250

@@ -43,7 +43,7 @@ def fit(
             accelerator=world.device.type,
             devices=world.per_node,
             num_nodes=world.size // world.per_node,
-            strategy=_strategy(world, module.sharded),
+            strategy=_strategy(world, module.sharded, plan.config.trainer.deterministic),
             plugins=[_Started(world), AtomicCheckpointIO(), precision_plugin(precision, world.device)],
             callbacks=[overseer],
             max_steps=plan.steps,
@@ -63,11 +63,14 @@ def fit(
     return overseer
 
 
-def _strategy(world: World, sharded: bool) -> Strategy | str:
+def _strategy(world: World, sharded: bool, deterministic: bool) -> Strategy | str:
     if sharded:
         return ModelParallelStrategy(world.size, tensor_parallel_size=1, save_distributed_checkpoint=False)
     if world.size > 1:
-        return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False)
+        # DDP regroups its gradients after its first step, unless it looks for unused ones. From three ranks on, the
+        # grouping decides the order of the sums, so a resumed run would round one step differently.
+        fixed_order = world.size > 2 and (deterministic or not world.gpu)
+        return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False, find_unused_parameters=fixed_order)
     return "auto"
 
 
