@@ -1,8 +1,8 @@
 # Muon for the blocks' matrices and AdamW for the rest: warm up, hold, then decay in a straight line.
 name: muon
 muon: true
-lr: 0.01
-adam_lr_share: 0.5
+lr: 0.015
+adam_lr_share: 0.75
 betas: [0.9, 0.95]
 eps: 1.0e-8
 schedule: linear

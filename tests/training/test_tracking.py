@@ -25,19 +25,14 @@ def read_back(run):
     """The one offline W&B run in a run folder, through the client's own reader."""
     [log] = run.glob("wandb/offline-run-*/*.wandb")
     records = [json.loads(line) for line in wandb("leet", "inspect", "--json", log).splitlines()]
-    records = [record.get("record", record) for record in records]
-
-    def values(items):
-        return {item.get("key") or ".".join(item["nested_key"]): json.loads(item["value_json"]) for item in items}
-
     [about] = [record["run"] for record in records if "run" in record]
-    history = [values(record["history"]["item"]) for record in records if "history" in record]
-    summary = values(item for record in records if "summary" in record for item in record["summary"]["update"])
-    return about, values(about["config"]["update"]), history, summary
+    history = [record["history"]["item"] for record in records if "history" in record]
+    updates = [record["summary"]["update"] for record in records if "summary" in record]
+    return about, about["config"]["update"], history, {key: value for one in updates for key, value in one.items()}
 
 
 def curve(history):
-    return [{key: value for key, value in row.items() if not key.startswith("_")} for row in history if "step" in row]
+    return [{key: value for key, value in row.items() if not key.startswith("_")} for row in history if "lr" in row]
 
 
 def test_four_jobs_leave_four_offline_runs_that_match_their_folders(tmp_path, corpus):

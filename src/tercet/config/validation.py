@@ -1,7 +1,8 @@
 """Between plain values and typed settings."""
 
+from collections.abc import Hashable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -16,7 +17,7 @@ _RULES = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=T
 def validate(kind: type[T], value: Any, key: str = "") -> T:
     """Convert `value`, the setting `key`, or refuse it in one message."""
     try:
-        return _adapter(kind).validate_python([value])[0]
+        return _adapter(cast(Hashable, kind)).validate_python([value])[0]
     except ValidationError as error:
         fault = error.errors()[0]
         parts = [key, *fault["loc"][1:]]
@@ -32,12 +33,14 @@ def validate(kind: type[T], value: Any, key: str = "") -> T:
 
 def plain(settings: Any, defaults: bool = True) -> dict[str, Any]:
     """Typed settings as JSON values, with or without those that equal their default."""
-    return _adapter(type(settings)).dump_python([settings], mode="json", exclude_defaults=not defaults)[0]
+    return _adapter(cast(Hashable, type(settings))).dump_python([settings], mode="json", exclude_defaults=not defaults)[
+        0
+    ]
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn {"model": {"d_k": 8}} into {"model.d_k": 8}."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

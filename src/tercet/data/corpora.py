@@ -83,6 +83,7 @@ def _read_files(paths: list[Path], config: DataConfig, layout: Layout) -> Iterat
 
 def _demo(config: DataConfig, layout: Layout) -> Corpus:
     source, target = _languages(config, ("en", "ko"), layout)
+    splits: dict[str, list[Record]]
     if layout == "pairs":
         splits = {split: [(pair[source], pair[target]) for pair in pairs] for split, pairs in demo.pairs().items()}
     else:

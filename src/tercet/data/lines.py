@@ -93,7 +93,7 @@ def _choose_encoding(head: bytes, declared: str | None) -> str:
     if not head.isascii() and b"\0" not in head and _decode(head, "utf-8"):
         return "utf-8"
     if declared:
-        return validate(cast(type[str], Encoding), declared, "encoding")
+        return validate(Encoding, declared, "encoding")
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > max(len(head) // 20, 4 * min(even, odd)):  # The upper halves of spaces and Latin letters.
         return "utf-16-be" if even > odd else "utf-16-le"

@@ -90,8 +90,8 @@ def _choose_delimiter(head: list[str], candidates: str, n_columns: int, path: Pa
     """The one that cuts the most rows into one same number of cells. Sentences hold commas, but not evenly."""
 
     def regularity(delimiter: str) -> int:
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        rows = csv.reader((line.replace("\r", " ") for line in head), delimiter=delimiter, quoting=quoting)
+        quote = None if delimiter == "\t" else '"'
+        rows = csv.reader((line.replace("\r", " ") for line in head), delimiter=delimiter, quotechar=quote)
         return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
     csv.field_size_limit(MAX_LINE_CHARACTERS)

@@ -36,5 +36,7 @@ def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torc
             nn.init.xavier_uniform_(matrix, generator=generator)
         case "fast" if residual:  # Every block starts as the identity, which needs little warm-up.
             matrix.zero_()
+        case "fast" if isinstance(owner, nn.Embedding):  # A larger tied table starts out sure that each token repeats.
+            matrix.normal_(std=0.5 * matrix.size(1) ** -0.5, generator=generator)
         case _:  # Unit variance out of a projection, and out of an embedding once it is multiplied by √d_model.
             matrix.normal_(std=matrix.size(1) ** -0.5, generator=generator)

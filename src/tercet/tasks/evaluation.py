@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
-from torchmetrics import MeanMetric
+from torchmetrics import MeanMetric, Metric
 
 from tercet.data.batching import collate, held_out_batches
 from tercet.data.examples import Batch, Epoch
@@ -32,7 +32,7 @@ class Evaluation:
     def means(self, model: Transformer) -> dict[str, float]:
         """The loss, and whatever else needs no decoding."""
         # By default torchmetrics leaves NaNs out of a mean, which would hide a diverged model.
-        metrics: dict[str, MeanMetric] = defaultdict(lambda: MeanMetric("disable").set_dtype(torch.float64))
+        metrics: dict[str, Metric] = defaultdict(lambda: MeanMetric("disable").set_dtype(torch.float64))
         for batch, weight in self._own_batches():
             values = self.task.measure(model, {name: tensor.to(model.device) for name, tensor in batch.items()})
             for name, value in values.items():

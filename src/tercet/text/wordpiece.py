@@ -19,7 +19,8 @@ class WordPiece(Tokenizer):
         self._backend = tokenizers.Tokenizer.from_buffer(serialised)
         self._backend.encode_special_tokens = True  # Keeps a literal "[MASK]" text. The file does not store this.
         self.size = self._backend.get_vocab_size()
-        self.pad, self.unknown, self.start, self.end, self.mask = map(self._backend.token_to_id, _SPECIALS)
+        vocabulary = self._backend.get_vocab()
+        self.pad, self.unknown, self.start, self.end, self.mask = (vocabulary[token] for token in _SPECIALS)
 
     @classmethod
     def train(cls, lines: list[str], vocab_size: int, lowercase: bool) -> "WordPiece":
@@ -46,7 +47,7 @@ class WordPiece(Tokenizer):
         return self._backend.decode(list(tokens))
 
     def label(self, token: int) -> str:
-        return self._backend.id_to_token(token)
+        return str(self._backend.id_to_token(token))
 
 
 def _backend(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:

@@ -8,6 +8,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from tercet.data.batching import Counts, Share, share
+from tercet.data.examples import Batch
 from tercet.training.plan import Plan
 
 
@@ -55,7 +56,7 @@ def _kept_bytes(plan: Plan, first: Share, precision: str) -> int:
     blueprint = replace(plan.blueprint, model=replace(plan.blueprint.model, attention_dropout=0.0))
     with FakeTensorMode() as fake, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         model = blueprint.build_transformer(plan.task)
-        batch = {name: fake.from_tensor(value) for name, value in first.batch.items()}
+        batch: Batch = {name: fake.from_tensor(value) for name, value in first.batch.items()}
         with torch.autocast("cpu", enabled=precision != "32-true"):
             plan.task.loss(model, batch, first.whole)
     total = sum(tensor.numel() * tensor.element_size() for tensor in kept.values())
