@@ -159,3 +159,29 @@ def test_the_attention_page_shows_the_chosen_head_and_keeps_text_as_text(trained
     assert shown == pytest.approx(cross.weights[0, 1].flatten()[:40].tolist(), abs=0.008)
     assert any("가" <= letter <= "힣" for letter in section.locator(".map").inner_text())
     assert page.faults == []
+
+
+def test_an_overlong_line_is_translated_in_parts_and_reported(trained):
+    sentence = "We did not see the old king in the park."
+    [one] = tercet.load(trained("translation")).translate([sentence])
+
+    printed = Command(
+        "translate", trained("translation"), stdin=f"{sentence} " * 120 + f"\n{sentence * 8}\n"
+    ).succeeded()
+
+    assert printed.stdout.splitlines()[0] == " ".join([one] * 120)
+    assert "translated sentence by sentence: 1." in printed.stderr
+    assert "longer than the 48 tokens of training, which may come out badly: 1." in printed.stderr
+
+
+def test_translate_answers_before_its_input_ends_and_a_closed_pipe_is_no_error(trained):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-m", "tercet", "translate", trained("translation")], **pipes) as process:
+        process.stdin.write(b"I love you\n")
+        process.stdin.flush()
+        first = process.stdout.readline()
+        process.stdout.close()
+        _, errors = process.communicate(b"I love you\n")
+
+    assert first.strip()
+    assert (process.returncode, errors) == (0, b"")

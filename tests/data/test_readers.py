@@ -115,7 +115,7 @@ def test_an_uncertain_encoding_is_named_by_line_and_can_be_given(tmp_path):
         ("a.csv", 'a,b\nc,"d\ne,f\n', "line 2, is not valid CSV"),
         ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x"\n', "line 2, is not a JSON object"),
         ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x", "b": null}\n', 'line 2, has no text under "b"'),
-        ("a.jsonl", '{"a":' * 100_000, "line 1, is not a JSON object"),
+        ("a.jsonl", '{"a":' * 100_000, "line 1, is nested hundreds"),
         ("a.tsv.gz", gzip.compress(TSV.encode())[:-20], "cannot be read"),
         ("a.txt", "one column\nonly\n", "2 columns are needed"),
     ],

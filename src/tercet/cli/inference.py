@@ -12,6 +12,8 @@ import tercet
 if TYPE_CHECKING:
     from tercet.inference.model import Model
 
+_LINES_AT_A_TIME = 1000
+
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run folder")
@@ -40,7 +42,8 @@ def _translate(arguments: argparse.Namespace) -> None:
     else:
         blocks = stream_lines(sys.stdin.buffer, "stdin", arguments.encoding)
     for lines in blocks:
-        print(*model.translate(lines, beam=arguments.beam), sep="\n", flush=True)
+        for start in range(0, len(lines), _LINES_AT_A_TIME):
+            print(*model.translate(lines[start : start + _LINES_AT_A_TIME], beam=arguments.beam), sep="\n", flush=True)
 
 
 def _generate_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,14 +1,63 @@
 """`tercet prepare`: what a run would train on."""
 
+import numpy as np
+
 from tercet.cli.printing import print_table
 from tercet.config.schema import Config
+from tercet.data.batching import collate
+from tercet.data.prepare import Split
+from tercet.text.tokenizer import Tokenizer
 from tercet.training.plan import Plan
+
+_N_EXAMPLES, _SHOWN_TOKENS = 4, 40
+_N_BATCHES, _N_BINS, _BAR_WIDTH = 50, 10, 40
+_TEXTS = {"pairs": "sentences of both sides", "passages": "passages", "documents": "sentences"}
 
 
 def print_data(config: Config) -> None:
     plan = Plan.make(config)
-    rows = [[name, f"{len(split.store):,}", f"{len(split.store.tokens):,}"] for name, split in plan.splits.items()]
-    print_table([["split", plan.task.layout, "tokens"], *rows])
-    print(f"Vocabulary: {plan.task.tokenizer.size:,}. An epoch takes {plan.batches.steps_per_epoch:,} steps.")
+    tokenizer, layout, train = plan.task.tokenizer, plan.task.layout, plan.splits["train"].store
+    spelt = "in bytes" if tokenizer.lossless else "unknown"
+    print_table([["split", layout, "tokens", spelt], *(_counts(split, tokenizer) for split in plan.splits.values())])
+
+    print(f"\nTokens in the training {_TEXTS[layout]}")
+    _print_histogram(np.diff(train.text_starts))
+
+    print(f"\nThe first {_TEXTS[layout]}, in a {config.tokenizer.name} vocabulary of {tokenizer.size:,}")
+    for text in range(min(_N_EXAMPLES, len(train.text_starts) - 1)):
+        tokens = train.texts(text).tolist()
+        shown = "|".join(map(tokenizer.label, tokens[:_SHOWN_TOKENS])).replace("\n", "\\n")
+        print(f"  {shown}{' …' * (len(tokens) > _SHOWN_TOKENS)}")
+
+    print(f"\nAn epoch is {plan.batches.steps_per_epoch:,} steps, and the run {plan.steps:,}.", end=" ")
+    print(f"Padding fills {_padding(plan):.1%} of the first batches.")
     for warning in plan.warnings():
         print(f"Warning: {warning}")
+
+
+def _counts(split: Split, tokenizer: Tokenizer) -> list[str]:
+    counts = split.store.token_counts(tokenizer.size)
+    share = counts[tokenizer.fallbacks].sum() / max(1, counts.sum())
+    return [split.name, f"{len(split.store):,}", f"{counts.sum():,}", f"{share:.2%}"]
+
+
+def _print_histogram(lengths: np.ndarray) -> None:
+    """Bins of equal width up to nearly the longest, so that one outlier does not squeeze them."""
+    width = int(np.quantile(lengths, 0.995)) // _N_BINS + 1
+    counts = np.bincount(np.minimum(lengths // width, _N_BINS))
+    for number, count in enumerate(counts):
+        last = lengths.max() if number == _N_BINS else (number + 1) * width - 1
+        bar = "█" * round(_BAR_WIDTH * count / counts.max())
+        print(f"  {f'{number * width}-{last}':>11} {count:>11,} {bar}".rstrip())
+
+
+def _padding(plan: Plan) -> float:
+    real = total = 0
+    for step in range(min(_N_BATCHES, plan.batches.steps_per_epoch)):
+        examples = plan.batches.at(step)
+        batch = collate(examples)
+        real += sum(example.n_tokens for example in examples)
+        total += batch["tokens"].numel()
+        if "context" in batch:
+            real, total = real + int(batch["context_real"].sum()), total + batch["context"].numel()
+    return 1 - real / total

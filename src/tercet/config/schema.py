@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Len
 from pydantic import AfterValidator, BeforeValidator
 
-from tercet.bounds import Count, Natural, NonNegative, Positive, Rate
+from tercet.bounds import Count, Natural, NonNegative, Positive, Rate, Width
 from tercet.errors import InputError
 from tercet.nn.config import Architecture, ModelConfig
 
@@ -77,7 +77,7 @@ class DataConfig:
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig:
     name: Literal["bpe", "unigram", "char", "wordpiece"]
-    vocab_size: Count
+    vocab_size: Width
     lowercase: bool = False
 
     def __post_init__(self) -> None:

@@ -54,7 +54,7 @@ class Dataset:
             folder.mkdir()
             trained.save(folder)
 
-        tokenizer = load_tokenizer(_cached("tokenizers", [self.digest, asdict(config)], train))
+        tokenizer = load_tokenizer(cached("tokenizers", [self.digest, asdict(config)], train))
         if tokenizer.size != config.vocab_size and config.name != "char":
             reason = "fills only" if tokenizer.size < config.vocab_size else "has so many characters that it needs"
             notice(f"The corpus {reason} a vocabulary of {tokenizer.size:,}, not {config.vocab_size:,}.")
@@ -73,7 +73,7 @@ class Dataset:
             if name != "train":
                 (folder / "records.json").write_text(json.dumps(records))
 
-        folder = _cached("tokens", [self.digest, name, tokenizer.digest, store.FORMAT], tokenise)
+        folder = cached("tokens", [self.digest, name, tokenizer.digest, store.FORMAT], tokenise)
         return Split(name, TokenStore(folder), folder)
 
     def _read(self, split: str, purpose: str) -> Iterator[Record]:
@@ -89,7 +89,7 @@ class Dataset:
             raise InputError(f"{origin} is empty. Give data.{split} a file with text in it.")
 
 
-def _cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
+def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
     """Jobs that need the same folder at once wait for the first of them to make it."""
     folder = cache_root() / kind / digest([_READING, key])[:24]
     if not folder.exists():

@@ -67,8 +67,11 @@ def _json_objects(lines: Iterator[str], path: Path) -> Iterator[tuple[int, Mappi
             continue
         try:
             value = json.loads(line)
-        except (ValueError, RecursionError):
+            value = flatten(value) if isinstance(value, dict) else None
+        except ValueError:
             value = None
+        except RecursionError:
+            raise InputError(f"{path}, line {number:,}, is nested hundreds of levels deep. Flatten it.") from None
         if not isinstance(value, dict):
             raise InputError(f"{path}, line {number:,}, is not a JSON object. Put one whole object on each line.")
         yield number, value

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+import torch
+
 from tercet.config.components import factory
 from tercet.config.schema import Component, Config, DataConfig
 from tercet.config.validation import plain, validate
@@ -66,9 +68,14 @@ class Blueprint:
             raise InputError(f"task={self.task['name']} cannot be learnt by arch={self.arch}. Choose {fitting}.")
         if self.data.eval_lengths and self.task_class.layout == "pairs":
             raise InputError("data.eval_lengths cuts running text, and pairs are scored whole. Remove it.")
-        positions = self.make_positions(self.model)
+        positions = self.position_limits()
         positions.require(self.data.length, "An example of data.length")
         positions.require(max(self.data.eval_lengths, default=0), "An example of data.eval_lengths")
+
+    def position_limits(self) -> PositionEncoding:
+        """The position encoding, to ask what it can encode. It has no weights."""
+        with torch.device("meta"):
+            return self.make_positions(self.model)
 
     def build_task(self, tokenizer: Tokenizer) -> Task:
         return self.make_task(tokenizer, self.data.length)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-import torch
-
 from tercet.config.validation import plain
 from tercet.console import notice
 from tercet.errors import InputError
+from tercet.files import atomic
 from tercet.jobs import provenance
 from tercet.runs.environment import restarts
 from tercet.runs.folder import RunFolder
 from tercet.runs.result import Result
+from tercet.training.capacity import require_memory
 from tercet.training.checkpoints import Checkpoint, latest_checkpoint
 from tercet.training.plan import Plan
 from tercet.training.precision import resolve_precision
@@ -34,17 +34,16 @@ def claim(plan: Plan, world: World, folder: RunFolder) -> Claim:
         _require_same_code(earlier, code, plan, folder)
         return Claim(folder, earlier)
 
+    require_memory(plan, world)
     resume = latest_checkpoint(folder.checkpoints)
     if earlier and resume:
         _require_same_code(earlier, code, plan, folder)
-        if earlier.fingerprints["tokenizer"] != plan.task.tokenizer.digest:
-            raise InputError(
-                f"The tokenizer has come out differently since {folder.path} began, as another version of its library "
-                f"can cause. Install the versions in its result.json, or start again with existing=rerun."
-            )
         folder.update_result(status="unfinished", error=None, hardware=provenance.hardware(world))
     else:
         folder.write_config(plain(config))
+        with atomic(folder.tokenizer) as draft:
+            draft.mkdir()
+            plan.task.tokenizer.save(draft)
         folder.write_result(_first_result(plan, world, code))
     folder.rewind_metrics(resume.step if resume else 0)
     return Claim(folder, folder.read_result(), resume)
@@ -63,12 +62,10 @@ def _require_same_code(earlier: Result, code: str, plan: Plan, folder: RunFolder
 
 def _first_result(plan: Plan, world: World, code: str) -> Result:
     config = plan.config
-    with torch.device("meta"):
-        parameters = plan.blueprint.build_transformer(plan.task).count_parameters()
     return Result(
         status="unfinished",
         planned_steps=plan.steps,
-        parameters=parameters,
+        parameters=plan.outline.count_parameters(),
         synthetic=plan.dataset.corpus.synthetic,
         fingerprints=plan.fingerprints() | {"code": code},
         resolved={

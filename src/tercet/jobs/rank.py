@@ -16,6 +16,7 @@ from tercet.runs.environment import under_agent
 from tercet.runs.folder import RunFolder
 from tercet.runs.identity import locate
 from tercet.tasks.evaluation import Evaluation
+from tercet.text.kinds import load_tokenizer
 from tercet.training.checkpoints import PREVIOUS
 from tercet.training.fit import fit
 from tercet.training.overseer import Row
@@ -44,6 +45,8 @@ def run_rank(config: Config, world: World, on_claim: Callable[[RunFolder], None]
             notice(f"{folder.path} is finished already.")
         else:
             on_claim(folder)
+            if claimed.result.fingerprints["tokenizer"] != plan.task.tokenizer.digest:
+                plan = Plan.make(config, load_tokenizer(folder.tokenizer))  # Other code or libraries train another.
             _announce(plan, world, claimed)
         # A search learns only from runs, so an agent's trial logs even a result that was there.
         wanted = world.leads and uses_wandb(config) and (under_agent() or not finished)

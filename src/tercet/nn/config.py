@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tercet.bounds import Count, Positive, Rate
+from tercet.bounds import Depth, Positive, Rate, Width
 from tercet.errors import InputError
 
 Architecture = Literal["encoder", "enc_dec", "decoder"]
@@ -13,14 +13,14 @@ Architecture = Literal["encoder", "enc_dec", "decoder"]
 class ModelConfig:
     """The defaults are the block of Vaswani et al."""
 
-    d_model: Count
-    n_heads: Count
-    n_layers: Count
-    d_ff: Count
-    n_decoder_layers: Count | None = None
-    d_k: Count | None = None
-    d_v: Count | None = None
-    max_length: Count = 512
+    d_model: Width
+    n_heads: Width
+    n_layers: Depth
+    d_ff: Width
+    n_decoder_layers: Depth | None = None
+    d_k: Width | None = None
+    d_v: Width | None = None
+    max_length: Width = 512
     dropout: Rate = 0.0
     attention_dropout: Rate = 0.0
     norm: Literal["pre", "post"] = "post"

@@ -34,6 +34,11 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def tokenizer(self) -> Path:
+        """Holds the tokenizer that the checkpoints were trained with."""
+        return self.checkpoints / "tokenizer"
+
     def exists(self) -> bool:
         return (self.path / "result.json").is_file()
 

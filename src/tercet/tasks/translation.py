@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Annotated
 
 import numpy as np
 import torch
+from annotated_types import Ge, Le
 from torch import Tensor
 
-from tercet.bounds import Count, NonNegative, Rate
+from tercet.bounds import NonNegative, Rate
 from tercet.console import notice
 from tercet.data.batching import Counts, by_width
 from tercet.data.examples import Batch, Continuation, Epoch, Examples, joined, pad
 from tercet.data.prepare import Split
+from tercet.data.records import sentences
 from tercet.data.store import Ids, TokenStore
 from tercet.decoding.beam import beam_search
 from tercet.decoding.steps import CachedStepper
@@ -22,6 +26,7 @@ from tercet.tasks.base import N_SAMPLES, Loss, Sample, Scores, Task, perplexity
 from tercet.text.tokenizer import Tokenizer
 
 _EXTRA_TOKENS = 50  # How much longer than its source a translation may grow (Vaswani et al.).
+_LONGEST_SOURCE = 1024  # A longer text is translated in parts.
 _SEARCH_TOKENS = 8192  # Source tokens times beams, searched at a time.
 
 
@@ -31,7 +36,7 @@ class Translation(Task):
     architectures = ("enc_dec",)
 
     label_smoothing: Rate = 0.1
-    beam: Count = 4
+    beam: Annotated[int, Ge(1), Le(1000)] = 4
     length_penalty: NonNegative = 0.6
 
     def examples(self, split: Split) -> Examples:
@@ -77,15 +82,33 @@ class Translation(Task):
 
     def translate(self, model: Transformer, texts: Sequence[str]) -> list[str]:
         """One line for each text. A blank text gives an empty line."""
-        sources = self.tokenizer.encode([text.strip() for text in texts])
+        whole = self.tokenizer.encode([text.strip() for text in texts])
+        room = min(model.max_length or _LONGEST_SOURCE, _LONGEST_SOURCE) - 1
+        parts = [
+            [tokens] if len(tokens) <= room else self._parts(text, room)
+            for text, tokens in zip(texts, whole, strict=True)
+        ]
+        if n_split := sum(len(tokens) > room for tokens in whole):
+            notice(f"Texts of over {room:,} tokens, translated sentence by sentence: {n_split:,}.")
+        if n_long := sum(self.length <= len(tokens) <= room for tokens in whole):
+            notice(f"Texts longer than the {self.length:,} tokens of training, which may come out badly: {n_long:,}.")
+        outputs = iter(self._translate_all(model, [part for own in parts for part in own]))
+        return [re.sub(r"[\r\n]+", " ", " ".join(islice(outputs, len(own)))).strip() for own in parts]
+
+    def _parts(self, text: str, room: int) -> list[list[int]]:
+        """Its sentences, and of one that is still too long, stretches of the length of training."""
+        size = min(room, self.length - 1)
+        encoded = self.tokenizer.encode(sentences([text]))
+        return [tokens[start : start + size] for tokens in encoded for start in range(0, len(tokens), size)]
+
+    def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[str]:
+        outputs = [""] * len(sources)
         rows = np.flatnonzero([len(source) for source in sources])
-        outputs = [""] * len(texts)
         for group in by_width(np.array([len(sources[row]) + 1 for row in rows]), _SEARCH_TOKENS // self.beam):
-            found = self._search(model, [sources[row] for row in rows[group]])
-            for row, tokens in zip(rows[group], found, strict=True):
-                outputs[row] = re.sub(r"[\r\n]+", " ", self.tokenizer.decode(tokens)).strip()
-        if overlong := sum(len(source) >= self.length for source in sources):
-            notice(f"{overlong:,} texts are longer than the {self.length:,} tokens that the model was trained on.")
+            for row, tokens in zip(
+                rows[group], self._search(model, [sources[row] for row in rows[group]]), strict=True
+            ):
+                outputs[row] = self.tokenizer.decode(tokens)
         return outputs
 
     @torch.no_grad()

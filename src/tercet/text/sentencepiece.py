@@ -27,7 +27,8 @@ class SentencePiece(Tokenizer):
         self.pad, self.unknown, self.start, self.end, self.mask = self._processor.piece_to_id(
             ["<pad>", "<unk>", "<s>", "</s>", "[MASK]"]
         )
-        self._space_mark_bytes = self._processor.piece_to_id([f"<0x{byte:02X}>" for byte in _SPACE_MARK.encode()])
+        self.fallbacks = self._processor.piece_to_id([f"<0x{byte:02X}>" for byte in range(256)])
+        self._space_mark_bytes = [self.fallbacks[byte] for byte in _SPACE_MARK.encode()]
 
     @classmethod
     def train(cls, lines: list[str], kind: str, vocab_size: int, running_text: bool) -> "SentencePiece":

@@ -22,6 +22,8 @@ class Tokenizer(ABC):
     end: int
     """Closes one: </s>, or BERT's [SEP]."""
     mask: int
+    fallbacks: list[int]
+    """What stands for a character that the vocabulary lacks: its bytes, or the unknown token."""
 
     @abstractmethod
     def __init__(self, serialised: bytes) -> None:

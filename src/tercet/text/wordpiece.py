@@ -21,6 +21,7 @@ class WordPiece(Tokenizer):
         self.size = self._backend.get_vocab_size()
         vocabulary = self._backend.get_vocab()
         self.pad, self.unknown, self.start, self.end, self.mask = (vocabulary[token] for token in _SPECIALS)
+        self.fallbacks = [self.unknown]
 
     @classmethod
     def train(cls, lines: list[str], vocab_size: int, lowercase: bool) -> "WordPiece":

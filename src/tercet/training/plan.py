@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 
 from tercet.config.components import essentials
 from tercet.config.schema import Config
 from tercet.config.validation import plain
 from tercet.data.batching import Batches
 from tercet.data.prepare import Dataset, Split
+from tercet.data.survey import survey
 from tercet.errors import InputError
 from tercet.files import digest, file_digest
 from tercet.inference.blueprint import Blueprint
@@ -20,6 +23,7 @@ from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
 from tercet.runs.identity import run_hash
 from tercet.tasks.base import Task
+from tercet.text.tokenizer import Tokenizer
 from tercet.training.schedule import Schedule
 
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
@@ -38,13 +42,15 @@ class Plan:
     """The model that `init` names."""
 
     @classmethod
-    def make(cls, config: Config) -> Self:
+    def make(cls, config: Config, tokenizer: Tokenizer | None = None) -> Self:
         """Download and tokenise what is not cached yet, and refuse whatever would stop the run later."""
         blueprint = Blueprint.of(config)
         blueprint.check()
         dataset = Dataset(config.data, blueprint.task_class.layout)
         start = None if config.init is None else _load_start(config.init, blueprint)
-        task = blueprint.build_task(start.task.tokenizer if start else dataset.tokenizer(config.tokenizer))
+        task = blueprint.build_task(
+            tokenizer or (start.task.tokenizer if start else dataset.tokenizer(config.tokenizer))
+        )
         splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
         if "train" not in splits:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
@@ -55,7 +61,7 @@ class Plan:
             raise InputError(
                 f"Nothing is left to train on: all {len(examples):,} examples {examples.left_out_because}."
             )
-        positions = blueprint.make_positions(config.model)
+        positions = blueprint.position_limits()
         for name in splits.keys() - {"train"}:
             held_out = task.examples(splits[name])
             widths = held_out.widths(np.arange(len(held_out)))
@@ -76,6 +82,12 @@ class Plan:
     @property
     def schedule(self) -> Schedule:
         return Schedule(self.config.optim, self.steps, self.config.model.d_model)
+
+    @cached_property
+    def outline(self) -> Transformer:
+        """The model with no memory behind its weights."""
+        with torch.device("meta"):
+            return self.blueprint.build_transformer(self.task)
 
     def passes(self, n_ranks: int) -> int:
         """How many forward and backward passes each device takes for one step."""
@@ -126,7 +138,7 @@ class Plan:
             )
         if not self.task.tokenizer.lossless and self.task.layout != "documents":
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
-        return found
+        return found if self.dataset.corpus.synthetic else found + survey(self.splits, self.task.layout)
 
 
 def _load_start(path: str, blueprint: Blueprint) -> Model:

@@ -1,0 +1,84 @@
+import re
+import shlex
+from pkgutil import resolve_name
+
+import pytest
+
+from harness import ROOT, SMALL, Command, runs
+from tercet.cli.composition import compose_config, typed
+from tercet.cli.overrides import hydra_arguments
+from tercet.config.validation import flatten, plain
+from tercet.runs.identity import PLACE_AND_SPEED
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = (ROOT / "docs/configuration.md").read_text()
+
+
+def commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    return [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", " ").splitlines()]
+
+
+def listed_settings():
+    """Each key in the reference's first column, and whether it is marked as one of place or speed."""
+    cells = re.findall(r"(?m)^\| (`.*?) \|", REFERENCE.partition("## Settings")[2].partition("## Environment")[0])
+    return {key: bool(mark) for cell in cells for key, mark in re.findall(r"`([\w.]+)`( \*)?", cell)}
+
+
+def test_the_reference_lists_exactly_the_settings_of_the_schema():
+    keys = {*flatten(plain(typed(compose_config([])))), "varied"}
+    settings = {key for key in keys if not key.endswith(("name", "_target_")) and not key.startswith("task.")}
+
+    assert listed_settings().keys() == settings - {"arch", "size", "recipe", "experiment"}
+
+
+def test_the_reference_marks_the_settings_that_the_hash_leaves_out():
+    by_content = {"init", "data.encoding"}
+    left_out = {key: key in PLACE_AND_SPEED or key.startswith("logger.") for key in listed_settings()}
+
+    assert {key for key, marked in listed_settings().items() if marked != left_out[key]} == by_content
+
+
+def test_the_reference_lists_every_choice_and_the_tasks_page_every_task_setting():
+    for folder in [*(ROOT / "conf").glob("[!h]*/"), ROOT / "sweeps"]:
+        [row] = re.findall(rf"(?m)^\| `{folder.name.removesuffix('s')}` \|(.*)", REFERENCE.partition("## Settings")[0])
+        assert set(re.findall(r"`(\w+)`", row)) == {path.stem for path in folder.glob("*.yaml")} - (
+            {"auto"} if folder.name == "arch" else set()
+        )
+    for task in (ROOT / "conf/task").iterdir():
+        for key in compose_config([f"task={task.stem}"]).task.keys() - {"name", "_target_"}:
+            assert f"`task.{key}`" in (ROOT / "docs/tasks.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_training_commands_compose(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    for words in commands(page):
+        if {"train", "train.py", "prepare"} & set(words):
+            # Of a swept setting, the first value.
+            overrides = [re.sub(r"^([^\[,]*),.*", r"\1", word) for word in words if re.match(r"[a-z][\w./]*=", word)]
+            assert typed(compose_config(hydra_arguments(overrides))).seed
+
+
+def test_the_code_that_the_model_page_names_exists():
+    names = re.findall(r"`([a-z]+\.[\w.]+)`", (ROOT / "docs/model.md").read_text())
+
+    assert len(names) > 10
+    assert all(resolve_name(f"tercet.nn.{name}") for name in names)
+
+
+def test_the_tutorial_runs(tmp_path, corpus):
+    (tmp_path / "pairs.tsv").symlink_to(corpus["translation"][2].partition("=")[2])
+    for _, verb, *words in commands(ROOT / "docs/tutorial.md"):
+        arguments = [match for word in words for match in (tmp_path.glob(word) if "*" in word else [word])]
+        quickly = [*SMALL, "trainer.max_steps=2", "task.beam=1"] if verb in ("prepare", "train") else []
+        Command(verb, *arguments, *quickly, cwd=tmp_path).succeeded()
+
+    assert len(runs(tmp_path / "outputs/pe")) == 6
+    assert (tmp_path / "attention.html").is_file()
+    assert (tmp_path / "outputs/pe/report.html").is_file()
