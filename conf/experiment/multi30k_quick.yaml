@@ -7,6 +7,7 @@ defaults:
 experiment: multi30k_quick
 model:
   n_decoder_layers: 2
+  d_ff: 512
   dropout: 0.0  # Three epochs are too few to overfit.
 task:
   length_penalty: 1.5  # At the paper's 0.6, translations of the validation split come out a tenth too short.

@@ -84,7 +84,7 @@ def test_table3_at_base_size_has_the_papers_rows():
     ("override", "same"),
     [
         ("trainer.devices=2 trainer=fsdp logger=none output_dir=a study=b trainer.max_time=5m", True),
-        ("trainer.accumulate_grad_batches=4 checkpoint.every_n_steps=3 optim.weight_decay=0", True),
+        ("trainer.accumulate_grad_batches=4 checkpoint.every_n_steps=3 optim.final_lr_share=0", True),
         ("seed=2", False),
         ("optim.lr=0.02", False),
         ("trainer.max_steps=5", False),

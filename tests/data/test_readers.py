@@ -45,6 +45,7 @@ def as_csv(rows, delimiter=","):
 
 
 TABLES = {
+    "a.json": json.dumps([{"en": source, "ko": target} for source, target in PAIRS], indent=2, ensure_ascii=False),
     "a.tsv": TSV,
     "header.tsv": "English\tKOREAN\n" + TSV,
     "spreadsheet.tsv": as_csv(PAIRS, "\t"),
@@ -113,7 +114,9 @@ def test_an_uncertain_encoding_is_named_by_line_and_can_be_given(tmp_path):
         ("a.tsv", "a\tb\nc\td\ne\n", "line 3, has 1 cells"),
         ("a.tsv", "a\tb\nc\td\ne\tf\tg\n", "line 3, has 3 cells"),
         ("a.csv", 'a,b\nc,"d\ne,f\n', "line 2, is not valid CSV"),
-        ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x"\n', "line 2, is not a JSON object"),
+        ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x"\n', "line 2, is not valid JSON"),
+        ("a.json", '\n[{"a": "x", "b": "y"},\n{"a": }]', "line 3, is not valid JSON"),
+        ("a.json", '[{"a": "x", "b": "y"}, 7]', "entry 2, is not a JSON object"),
         ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x", "b": null}\n', 'line 2, has no text under "b"'),
         ("a.jsonl", '{"a":' * 100_000, "line 1, is nested hundreds"),
         ("a.tsv.gz", gzip.compress(TSV.encode())[:-20], "cannot be read"),

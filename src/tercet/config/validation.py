@@ -38,11 +38,15 @@ def plain(settings: Any, defaults: bool = True) -> dict[str, Any]:
     ]
 
 
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(settings: dict[str, Any]) -> dict[str, Any]:
     """Turn {"model": {"d_k": 8}} into {"model.d_k": 8}."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    flat, pending = {}, list(reversed(settings.items()))
+    while pending:  # Not by recursion, since users' files can be nested deeply.
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += [(f"{key}.{inner}", held) for inner, held in reversed(value.items())]
+        else:
+            flat[key] = value
     return flat
 
 

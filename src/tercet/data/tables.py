@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -33,17 +33,17 @@ def is_table(path: Path) -> bool:
 def read_columns(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[tuple[str, ...]]:
     lines = read_lines(path, encoding)
     if _suffix(path) in _JSON_SUFFIXES:
-        return pick_fields(_json_objects(lines, path), columns, f"{path}, line")
+        return _read_json(lines, columns, path)
     return _pick_cells(_rows(lines, path, len(columns)), columns, path)
 
 
-def pick_fields(
-    objects: Iterator[tuple[int, Mapping[str, Any]]], columns: Columns, place: str
-) -> Iterator[tuple[str, ...]]:
+def pick_fields(objects: Iterable[tuple[int, Any]], columns: Columns, place: str) -> Iterator[tuple[str, ...]]:
     """Read columns of numbered objects. A nested field, such as `translation.en`, also answers to its last name."""
     keys: list[str] = []
     for number, nested in objects:
-        fields = flatten(dict(nested))
+        if not isinstance(nested, dict):
+            raise InputError(f'{place} {number:,}, is not a JSON object. Write it as {{"en": "…", "ko": "…"}}.')
+        fields = flatten(nested)
         if not keys:
             names = list(fields)
             spellings = [_folded(names), _folded([name.rpartition(".")[2] for name in names])]
@@ -61,20 +61,29 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _json_objects(lines: Iterator[str], path: Path) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        try:
-            value = json.loads(line)
-            value = flatten(value) if isinstance(value, dict) else None
-        except ValueError:
-            value = None
-        except RecursionError:
-            raise InputError(f"{path}, line {number:,}, is nested hundreds of levels deep. Flatten it.") from None
-        if not isinstance(value, dict):
-            raise InputError(f"{path}, line {number:,}, is not a JSON object. Put one whole object on each line.")
-        yield number, value
+def _read_json(lines: Iterator[str], columns: Columns, path: Path) -> Iterator[tuple[str, ...]]:
+    """One object on each line or, read whole, one array of objects."""
+    filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
+    head = list(islice(filled, 1))
+    if head and head[0][1].lstrip().startswith("["):
+        place = f"{path}, entry"
+        values: Iterable[tuple[int, Any]] = enumerate(_parse_json("\n".join([head[0][1], *lines]), path, head[0][0]), 1)
+    else:
+        place = f"{path}, line"
+        values = ((number, _parse_json(line, path, number)) for number, line in chain(head, filled))
+    return pick_fields(values, columns, place)
+
+
+def _parse_json(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise InputError(f"{path}, line {first_line:,}, is nested hundreds of levels deep. Flatten it.") from None
+    except ValueError as error:
+        raise InputError(
+            f"{path}, line {first_line + getattr(error, 'lineno', 1) - 1:,}, is not valid JSON. "
+            "Put one whole object on each line, or all of them in one array."
+        ) from None
 
 
 def _rows(lines: Iterator[str], path: Path, n_columns: int) -> Iterator[Row]:
