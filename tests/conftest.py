@@ -9,7 +9,9 @@ import pytest
 from hypothesis import settings
 
 import harness
+from tercet.cli.composition import compose_config, typed
 from tercet.data import demo
+from tercet.training.plan import Plan
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -59,6 +61,11 @@ def trained(corpus, tmp_path_factory):
         return found[task]
 
     return run_of
+
+
+@pytest.fixture(scope="session")
+def plan_of():
+    return lambda *overrides: Plan.make(typed(compose_config(list(overrides))))
 
 
 @pytest.fixture(scope="session")

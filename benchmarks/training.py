@@ -1,0 +1,144 @@
+"""Training on a CPU beside `transformers`, on the same models and batches: `python benchmarks/training.py`."""
+
+import multiprocessing
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from peers import as_transformers, transformers_loss
+from tercet.data.batching import share
+from tercet.jobs.claim import claim
+from tercet.runs.folder import RunFolder
+from tercet.training.allocator import keep_memory
+from tercet.training.fit import fit
+from tercet.training.optimiser import MuonAdamW
+from tercet.training.plan import Plan
+from tercet.training.precision import resolve_precision
+from tercet.training.world import World
+from timing import in_turns, plan_of, speed_up, spread
+
+MODELS = {
+    "Marian": "task=translation recipe=vaswani data=multi30k task.label_smoothing=0",
+    "GPT-2": "task=lm recipe=gpt2 data=wikitext2_small",
+    "BERT": "task=mlm_nsp recipe=bert data=wikitext2_small",
+}
+
+Step = Callable[[int], object]
+
+
+def uses_bf16(plan: Plan) -> bool:
+    return resolve_precision(plan.config.trainer.precision, False, plan.config.model.d_model) == "bf16-mixed"
+
+
+def our_step(plan: Plan, bf16: bool) -> Step:
+    model = plan.starting_model()
+    optimiser = MuonAdamW(model, plan.config.optim, torch.bfloat16 if bf16 else torch.float32)
+
+    def step(number: int) -> None:
+        batch, whole, _ = share(plan.batches.at(number), 0, 1)
+        optimiser.param_groups[0]["lr"] = plan.schedule(number + 1)
+        with torch.autocast("cpu", enabled=bf16):
+            loss = plan.task.loss(model, batch, whole).objective
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+def their_step(plan: Plan, bf16: bool) -> Step:
+    peer = as_transformers(plan.starting_model(), plan.task.tokenizer)
+    optimiser = torch.optim.AdamW(peer.parameters(), fused=True)
+
+    def step(number: int) -> None:
+        batch = share(plan.batches.at(number), 0, 1).batch
+        optimiser.param_groups[0]["lr"] = plan.schedule(number + 1)
+        with torch.autocast("cpu", enabled=bf16):
+            loss = transformers_loss(peer, batch)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+def throughput() -> Iterator[tuple[str, str]]:
+    """Where the CPU has bf16, each side's choice of precision is compared too: ours is automatic, theirs the faster."""
+    for name, overrides in MODELS.items():
+        plan = plan_of(overrides)
+        rivals = {"ours": our_step(plan, False), "theirs": their_step(plan, False)}
+        if uses_bf16(plan):
+            rivals |= {"ours in bf16": our_step(plan, True), "theirs in bf16": their_step(plan, True)}
+        seconds = in_turns(rivals, rounds=12, warm_up=2)
+        yield f"Tokens/s against {name}, both in fp32", speed_up(seconds["ours"], seconds["theirs"])
+        if uses_bf16(plan):
+            best = min(seconds["theirs"], seconds["theirs in bf16"], key=sum)
+            yield f"Tokens/s against {name}, each in its faster precision", speed_up(seconds["ours in bf16"], best)
+
+
+def utilisation() -> Iterator[tuple[str, str]]:
+    plan = plan_of(MODELS["Marian"] + " size=base")
+    bf16 = uses_bf16(plan)
+    step = our_step(plan, bf16)
+    with FlopCounterMode(display=False) as counter:
+        step(0)
+    square = torch.randn(2048, 2048).to(torch.bfloat16 if bf16 else torch.float32)
+    seconds = in_turns({"step": lambda _: step(0), "products": lambda _: [square @ square for _ in range(8)]}, 4)
+    work = counter.get_total_flops() / (8 * 2 * 2048**3)
+    shares = [work * products / own for own, products in zip(*seconds.values(), strict=True)]
+    yield f"FLOP/s at `size=base`, of the {square.dtype} matmul rate".replace("torch.", ""), spread(shares, "{:.0%}")
+
+
+def framework_cost() -> Iterator[tuple[str, str]]:
+    """Each time that the real run logs, a bare loop takes the same steps on a model of its own."""
+    plan = plan_of("data=multi30k trainer.max_steps=80 trainer.log_every_n_steps=4 trainer.val_every_n_steps=80")
+    step, costs, last = our_step(plan, uses_bf16(plan)), [], {"step": 0, "seconds": 0.0}
+
+    def race(row: dict[str, float]) -> None:
+        numbers = range(int(last["step"]), int(row["step"]))
+        [bare] = in_turns({"bare": lambda _: [step(number) for number in numbers]}, 1, warm_up=0)["bare"]
+        costs.append((row["seconds"] - last["seconds"]) / bare - 1)
+        last.update(row)
+
+    for number in range(plan.steps if uses_bf16(plan) else 0):  # Or the first to meet a shape would pay for its kernel.
+        step(number)
+    with tempfile.TemporaryDirectory() as folder:
+        claimed = claim(plan, World(), RunFolder(Path(folder)))
+        fit(plan, World(), claimed.folder, claimed.result.resolved["precision"], None, race)
+    yield "A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}")
+
+
+def peak_growth(make: Callable[[Plan, bool], Step], overrides: str) -> float:
+    """By how many bytes the process grows while it builds a model and takes four steps."""
+
+    def status(name: str) -> int:
+        return int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+    plan = plan_of(overrides)
+    make(plan_of(overrides + " model.d_model=8 model.d_ff=8 data.batch_tokens=8"), False)(0)  # Does the imports.
+    if make is our_step:
+        keep_memory()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before, step = status("VmRSS"), make(plan, False)
+    for number in range(4):
+        step(number)
+    return status("VmHWM") - before
+
+
+def memory() -> Iterator[tuple[str, str]]:
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+        for name, overrides in MODELS.items():
+            ours, theirs = (pool.apply(peak_growth, (make, overrides)) for make in (our_step, their_step))
+            yield f"Peak memory against {name}, in fp32", f"{ours / theirs:.2f}× ({ours / 1e6:.0f} MB)"
+
+
+if __name__ == "__main__":
+    print("| Measure | Result |\n|---|---|")
+    for measure in (memory, throughput, utilisation, framework_cost):  # Memory first: it forks a process still unused.
+        for label, figure in measure():
+            print(f"| {label} | {figure} |", flush=True)
+        keep_memory()  # From here on, for both sides alike.
