@@ -1,5 +1,8 @@
 # @package _global_
 # Train short, test long. Vaswani et al. chose sinusoids in the hope that they would extrapolate.
+defaults:
+  - override /task: lm
+
 optim:
   warmup: 0.04
 data:
@@ -11,5 +14,4 @@ hydra:
   sweeper:
     params:
       seed: 1,2,3
-      task: lm
       pe: sinusoidal,learned,rope,alibi,none

@@ -1,5 +1,5 @@
 # English Wikipedia, through Hugging Face datasets.
-name: datasets
+name: wikipedia
 path: wikimedia/wikipedia
 subset: "20231101.en"
 source: text

@@ -9,7 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from platformdirs import user_cache_path
+
+_LARGE_BYTES = 2**27
 
 
 def cache_root() -> Path:
@@ -52,6 +55,19 @@ def digest(value: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """That of a large file is remembered until the file changes, since every job and rank asks for it."""
+    status = path.stat()
+    if status.st_size < _LARGE_BYTES:
+        return _read_digest(path)
+    identity = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    remembered = cache_root() / "digests" / identity
+    with FileLock(f"{remembered}.lock"):
+        if not remembered.exists():
+            write_text(remembered, _read_digest(path))
+    return remembered.read_text()
+
+
+def _read_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -67,6 +67,11 @@ def test_sizes_and_recipes_set_different_keys():
     assert not keys("size") & keys("recipe")
 
 
+def test_a_study_brings_its_task_and_a_row_reaches_what_follows_from_it():
+    assert config("sweep=nsp task.mask_rate=0.2").task["mask_rate"] == 0.2
+    assert config("sweep=table3 recipe=bert row=D_dropout_0").model.attention_dropout == 0
+
+
 def test_table3_at_base_size_has_the_papers_rows():
     rows = compose_config(["sweep=table3"]).rows
     base = config("sweep=table3 size=base row=base").model
@@ -123,6 +128,7 @@ def test_the_hash_covers_what_changes_a_result_and_no_more(override, same):
         ("task=lm data=multi30k", "This task reads passages"),
         ("trainer.num_nodes=2", "needs a process on each node"),
         ("hydra/launcher=slurm", "Add -m"),
+        ("sweep=table3 model.n_heads=0", "model.n_heads=0 is not valid"),
         ("init=nowhere", "nowhere does not exist"),
         ("-m seed=1,2 model.n_heads=2,5", "No job was started"),
         ("-m task.beam=1,0", "No job was started"),

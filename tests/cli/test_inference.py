@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tercet
-from harness import Command, result, train
+from harness import Command, only_run, result, train
 from tercet.inference.attention import attention_maps
 
 SOURCES = ["The cat eats the fish.", "", "I love you", "  ", "We did not see the old king in the park."]
@@ -63,6 +63,19 @@ def test_evaluate_takes_other_data_and_settings(trained, tmp_path):
     assert "model.d_ff=8 cannot be evaluated" in Command("evaluate", run, "model.d_ff=8").refused()
 
 
+def test_evaluate_keeps_the_direction_and_never_draws_a_test_split_from_what_was_trained_on(tmp_path, corpus):
+    path = tmp_path / "pairs.tsv"
+    shutil.copy(corpus["translation"][2].partition("=")[2], path)
+    backwards = ["data=files", f"data.train={path}", "data.source=2", "data.target=1"]
+    train(tmp_path, *backwards, "trainer.max_steps=2", "task.beam=1").succeeded()
+    run, other = only_run(tmp_path), corpus["translation"][-1]
+
+    assert "tok:13a" in Command("evaluate", run, "data=files", other).succeeded().stdout
+    assert "examples that the model has seen" in Command("evaluate", run, other, "--split", "val").refused()
+    path.write_text(path.read_text() + "One more\t하나 더\n")
+    assert "examples that the model has seen" in Command("evaluate", run).refused()
+
+
 def test_generate_continues_the_prompt_and_follows_its_seed(trained):
     model = tercet.load(trained("lm"))
     printed = Command("generate", trained("lm"), "The king", "--seed", "3", "--top-p", "0.9").succeeded().stdout
@@ -111,6 +124,16 @@ def test_a_newer_format_asks_for_an_upgrade(trained, tmp_path):
 
     with pytest.raises(tercet.InputError, match=r"has format 99.*Upgrade Tercet"):
         tercet.load(tmp_path / "model")
+
+
+def test_nothing_is_imported_from_the_folder_of_someone_elses_run(trained, tmp_path):
+    shutil.copytree(trained("lm"), tmp_path / "run")
+    for optional in ("pynvml", "dill", "opt_einsum"):  # torch tries these.
+        (tmp_path / f"run/{optional}.py").write_text("open('ran', 'w').close()")
+
+    subprocess.run([Path(sys.executable).with_name("tercet"), "generate", ".", "A"], cwd=tmp_path / "run", check=True)
+
+    assert not (tmp_path / "run/ran").exists()
 
 
 def test_someone_elses_class_is_imported_only_when_trusted(trained, tmp_path):

@@ -12,6 +12,7 @@ from tercet.data.download import fetch
 from tercet.data.grammar import Clause, Noun, Verb, Word, noun_phrase, sentence
 from tercet.data.prepare import Dataset
 from tercet.errors import InputError
+from tercet.files import file_digest
 
 
 def dataset(name, layout="pairs", **settings):
@@ -50,6 +51,21 @@ def test_held_out_parts_follow_the_split_seed_and_lose_nothing(tmp_path):
     assert {split: len(held) for split, held in first.items()} == {"train": 180, "val": 10, "test": 10}
     assert len({pair for held in first.values() for pair in held}) == 200
     assert first == again != other
+
+
+def test_a_few_documents_are_enough_to_hold_some_out(tmp_path):
+    (tmp_path / "a.txt").write_text("One.\nTwo.\n\nAlone.\n\n" * 6)
+
+    found = records(dataset("files", "documents", train=(str(tmp_path / "a.txt"),)))
+
+    assert found["val"] == found["test"] == [("One.", "Two.")] * 2
+
+
+def test_the_remembered_digest_of_a_large_file_follows_its_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("tercet.files._LARGE_BYTES", 1)
+    for content in (b"one", b"three", b"three"):
+        (tmp_path / "a").write_bytes(content)
+        assert file_digest(tmp_path / "a") == file_digest(tmp_path / "a") == hashlib.sha256(content).hexdigest()
 
 
 def test_the_tokenizer_sees_the_training_split_alone_and_caches_follow_content(tmp_path):

@@ -45,6 +45,10 @@ def as_csv(rows, delimiter=","):
 
 
 TABLES = {
+    "pandas.csv": as_csv([("", "en", "ko"), *((number, *pair) for number, pair in enumerate(PAIRS))]),
+    "numbered.tsv": "".join(f"{number}\t{line}\n" for number, line in enumerate(TSV.splitlines())),
+    "wide title.csv": "My corpus, version 2\n" + as_csv([("en", "ko"), *PAIRS]),
+    "ids.jsonl": "".join(json.dumps({"id": "x7", "en": source, "ko": target}) + "\n" for source, target in PAIRS),
     "a.json": json.dumps([{"en": source, "ko": target} for source, target in PAIRS], indent=2, ensure_ascii=False),
     "a.tsv": TSV,
     "header.tsv": "English\tKOREAN\n" + TSV,
@@ -85,6 +89,32 @@ def test_parallel_files_never_slip_out_of_line(tmp_path, inside):
     source, target = written(tmp_path / "a", f"one{inside}more\n\nthree\n"), written(tmp_path / "b", "1\n2\n3\n")
 
     assert read(source, target) == [(f"one{inside}more", "1"), ("", "2"), ("three", "3")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "last"),
+    [
+        ("late.tsv", "p\tr\n" * 60 + as_csv([('He said "hi"', "two\nlines")], "\t"), ('He said "hi"', "two\nlines")),
+        ("bare.tsv", '""\tr\n' + "p\tr\n" * 60 + '"Go\tnow\n', ('"Go', "now")),
+        ("speech.tsv", 'p\tr\n"Yes"\t"네"\n', ('"Yes"', '"네"')),
+        ("two marks.tsv", '"Go\tp\nnow"\tr\n', ('now"', "r")),
+        ("excel.tsv", 'p\tr\n"Yes, now"\t네\n', ("Yes, now", "네")),
+        ("return.csv", "p,r\nx\ry,z\n", ("x\ry", "z")),
+        ("same.tsv", "OK\tOK\n", ("OK", "OK")),
+        ("sums.tsv", "12\t21\n", ("12", "21")),
+        ("escaped.jsonl", json.dumps({"en": "I", "ko": unicodedata.normalize("NFD", "나는")}), ("I", "나는")),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "." in value else "",
+)
+def test_awkward_cells_read_as_they_were_meant(tmp_path, name, content, last):
+    assert read(written(tmp_path / name, content))[-1] == last
+
+
+def test_a_table_of_documents_may_have_a_title_semicolons_and_quoted_newlines(tmp_path, capsys):
+    rows = [("My notes", ""), ("id", "text"), *((number, "One.\nTwo.") for number in range(3))]
+
+    assert read(written(tmp_path / "a.csv", as_csv(rows, ";")), layout="documents") == [("One.", "Two.")] * 3
+    assert "header on line 2" in capsys.readouterr().err
 
 
 def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path):

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, runs, same_bits, train, wait_until
+from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, rows, runs, same_bits, train, wait_until
 
 GRID = ["-m", "pe=sinusoidal,learned", "seed=1,2"]
 
@@ -65,6 +65,21 @@ def test_a_signal_saves_the_running_job_and_ends_the_sweep(tmp_path, corpus, num
     assert sweep.wait().code == 128 + number
     assert "Traceback" not in sweep.stderr
     assert [(result(run)["status"], result(run)["steps"] >= 10) for run in runs(tmp_path)] == [("unfinished", True)]
+
+
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+def test_a_signal_saves_the_parallel_jobs_and_starts_no_more(tmp_path, corpus, send, number):
+    parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "trainer.log_every_n_steps=1"]
+    sweep = train(tmp_path, *corpus["lm"], *GRID, *parallel, "trainer.max_steps=100000", "data.batch_tokens=9000")
+    n_running = min(2, len(os.sched_getaffinity(0)))
+    try:
+        wait_until(lambda: sum(bool(rows(run)) for run in runs(tmp_path)) == n_running)
+        send(sweep.process.pid, number)
+
+        assert sweep.wait().code == 128 + number
+        assert [(run / "checkpoints/last.ckpt").exists() for run in runs(tmp_path)] == [True] * n_running
+    finally:
+        sweep.kill()
 
 
 def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_path, corpus):

@@ -26,7 +26,7 @@ def unrotated(x):
 @pytest.mark.parametrize("causal", [False, True])
 def test_fused_attention_equals_the_written_out_formula(d_k, d_v, real, causal):
     layer = toys.randomised(SelfAttention(toys.config(d_k=d_k, d_v=d_v)))
-    x, mask = torch.randn(2, 5, 24), build_mask(real, DISTANCES, causal=causal)
+    x, mask = torch.randn(2, 5, 24), build_mask(real, causal=(torch.arange(5),) * 2 if causal else None)
     q, k, v = map(layer.split_heads, layer.qkv(x).split(layer.qkv.widths, dim=-1))
     scores = q @ k.mT / math.sqrt(d_k or 8)
     if real is not None:
@@ -77,7 +77,7 @@ def test_blocks_equal_the_layers_of_torch(norm, activation):
 def test_a_mask_allows_exactly_the_real_keys_that_are_not_in_the_future(lengths, n_queries, causal):
     real = torch.arange(6) < torch.tensor(lengths)[:, None]
     queries = torch.arange(6)[-n_queries:]
-    mask = build_mask(real, queries[:, None] - torch.arange(6), causal=causal)
+    mask = build_mask(real, causal=(queries, torch.arange(6)) if causal else None)
 
     seen = attention_weights(torch.zeros(len(lengths), 1, n_queries, 2), torch.zeros(len(lengths), 1, 6, 2), mask) > 0
 

@@ -46,6 +46,12 @@ def test_the_character_tokenizer_gives_one_token_for_each_character():
     assert len(tokenizer("char").encode(["I love\n나는"])[0]) == 9
 
 
+def test_the_trainers_own_mark_is_text_like_any_other():
+    marked = train_tokenizer(["a ▅ b"] * 5, "bpe", 300)
+
+    assert marked.decode(marked.encode(["a ▅ b"])[0]) == "a ▅ b"
+
+
 def test_lower_casing_keeps_hangul_and_accents():
     lowered = train_tokenizer(["Schön 사랑한다"] * 3, "wordpiece", 100, lowercase=True)
 

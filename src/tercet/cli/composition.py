@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 import tercet
 from tercet.cli.overrides import quoted
 from tercet.config.schema import Config
-from tercet.config.validation import flatten, validate
+from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
 
 
@@ -41,8 +41,16 @@ def register() -> None:
 
 def typed(composed: DictConfig) -> Config:
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    config = _validated(job)
+    if config.row is None:
+        return config
+    _apply_row(job, config)
+    return _validated(job)
+
+
+def _validated(job: DictConfig) -> Config:
     values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
-    _apply_row(values, values.pop("rows"))
+    values.pop("rows", None)
     data = values["data"]
     for split in ("train", "val", "test"):  # So that `tercet evaluate` finds them from any folder.
         if isinstance(names := data.get(split), list | str | int | float):
@@ -60,7 +68,7 @@ def compose_config(overrides: list[str]) -> DictConfig:
         return compose("config", overrides)
 
 
-def evaluation_settings(overrides: list[str]) -> dict[str, dict[str, Any]]:
+def evaluation_settings(overrides: list[str], own_corpus: str) -> dict[str, dict[str, Any]]:
     """The `data` and `task` settings that the overrides of `tercet evaluate` change."""
     settings: dict[str, dict[str, Any]] = {"data": {}, "task": {}}
     with clear_errors():
@@ -73,6 +81,8 @@ def evaluation_settings(overrides: list[str]) -> dict[str, dict[str, Any]]:
             )
         if key:
             settings[section][key] = override.value()
+        elif override.value() == own_corpus:  # It keeps the languages or columns that the model learnt.
+            settings["data"]["name"] = own_corpus
         else:
             corpus = compose_config([f"data={override.value()}"]).data
             settings["data"] = {key: corpus[key] for key in ("name", "path", "subset", "source", "target")}
@@ -113,18 +123,17 @@ def _absolute(name: Any) -> Any:
     return str(Path(str(name)).expanduser().absolute()) if isinstance(name, str | int | float) else name
 
 
-def _apply_row(values: dict[str, Any], rows: dict[str, dict[str, Any]]) -> None:
+def _apply_row(job: DictConfig, base: Config) -> None:
     """Make the changes that `rows` lists under `row`. A value such as x1/2 is relative, so a row suits any size."""
-    if values["row"] is None:
-        return
-    if values["row"] not in rows:
-        raise InputError(f"There is no row={values['row']}. This sweep has {', '.join(rows) or 'no rows'}.")
-    model = values["model"]
-    current = {"model.d_k": model["d_model"] // model["n_heads"]} | {k: v for k, v in flatten(values).items() if v}
-    for key, value in flatten(rows[values["row"]]).items():
-        section, _, name = key.rpartition(".")
-        if name == "_target_":  # Another class takes other arguments.
-            values[section] = {"name": values[section]["name"]}
-        if isinstance(value, str) and re.fullmatch(r"x[\d./]+", value):
+    rows: Any = OmegaConf.to_container(job.rows)
+    if base.row not in rows:
+        raise InputError(f"There is no row={base.row}. This sweep has {', '.join(rows) or 'no rows'}.")
+    current = flatten(plain(base)) | {"model.d_k": base.model.key_width, "model.d_v": base.model.value_width}
+    OmegaConf.set_struct(job, False)
+    for key, value in flatten(rows[base.row]).items():
+        if key.endswith("._target_"):  # Another class takes other arguments.
+            section = key.removesuffix("._target_")
+            job[section] = {"name": job[section].name}
+        if isinstance(value, str) and re.fullmatch(r"x\d+(/[1-9]\d*)?", value):
             value = current.get(key) and max(1, round(current[key] * Fraction(value[1:])))
-        (values[section] if section else values)[name] = value
+        OmegaConf.update(job, key, value)

@@ -59,7 +59,7 @@ def prepare(composed: DictConfig) -> None:
 
 
 def _train_alone(config: Config) -> None:
-    from tercet.cli.printing import print_run
+    from tercet.cli.printing import how_to_resume, print_run
     from tercet.jobs.launch import run_alone
     from tercet.jobs.placement import is_first_process
     from tercet.runs.folder import RunFolder
@@ -71,7 +71,7 @@ def _train_alone(config: Config) -> None:
         print_run(RunFolder(outcome.folder))
     if outcome.status == "unfinished":
         reason = "Stopped by a signal" if outcome.signal else "trainer.max_time is up"
-        notice(f"{reason}. The run is saved, unfinished: the same command goes on from here.")
+        notice(f"{reason}. The run is unfinished. {how_to_resume(config)}")
         sys.exit(128 + outcome.signal if outcome.signal else 0)
 
 

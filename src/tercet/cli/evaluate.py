@@ -17,8 +17,8 @@ def run(arguments: argparse.Namespace) -> None:
     from tercet.cli.composition import evaluation_settings
     from tercet.cli.printing import print_scores
 
-    settings = evaluation_settings(arguments.overrides)
-    scores = load_model(arguments).score(arguments.split, **settings)
+    model = load_model(arguments)
+    scores = model.score(arguments.split, **evaluation_settings(arguments.overrides, model.blueprint.data.name))
     if arguments.json:
         print(json.dumps(scores.metrics))
     else:

@@ -88,6 +88,8 @@ def _attention(arguments: argparse.Namespace) -> None:
     from tercet.inference.viewer import attention_page
 
     model, output = load_model(arguments), arguments.output.expanduser()
+    if output.is_dir():
+        output /= "attention.html"
     write_text(output, attention_page(arguments.text, attention_maps(model.task, model.transformer, arguments.text)))
     print(output)
 

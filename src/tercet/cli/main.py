@@ -30,10 +30,10 @@ def _run(arguments: list[str]) -> None:
     for argument in arguments:
         if any("\udc80" <= character <= "\udcff" for character in argument):
             raise InputError(f"The argument {argument!a} is not UTF-8 text. Set the terminal to UTF-8.")
-    sys.path.append(str(Path.cwd()))  # So that a `_target_` can name a module there, as under `python train.py`.
     if arguments and arguments[0] in _CONFIGURED:
         from tercet.cli.configured import run_configured
 
+        _find_users_classes()
         run_configured(arguments[0], arguments[1:])
         return
     parser = argparse.ArgumentParser(prog="tercet", description="Train and compare Transformers.")
@@ -53,4 +53,11 @@ def _run(arguments: list[str]) -> None:
         parsed = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     else:
         parsed = parser.parse_args(arguments or ["--help"])
+    if getattr(parsed, "trust_code", False):
+        _find_users_classes()
     parsed.run(parsed)
+
+
+def _find_users_classes() -> None:
+    """Let a `_target_` name a module of the current folder. Otherwise nothing is imported from there."""
+    sys.path.append(str(Path.cwd()))

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tercet.config.schema import Config
 from tercet.runs.folder import RunFolder
 
 _VERBS = {"translation": "translate", "lm": "generate", "mlm_nsp": "fill-mask"}
@@ -45,6 +46,10 @@ def print_run(folder: RunFolder) -> None:
         print(f"Next: {command()} {verb} {run} {shlex.quote(text)}")
     else:
         print(f"Next: {command()} evaluate {run}")
+
+
+def how_to_resume(config: Config) -> str:
+    return f"The same command{', without existing=rerun,' * (config.existing == 'rerun')} goes on from here."
 
 
 def command() -> str:

@@ -2,15 +2,17 @@
 
 import os
 import re
+import signal
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from tercet.cli.composition import typed
+from tercet.cli.printing import how_to_resume
 from tercet.config.schema import Config
 from tercet.console import notice
 from tercet.errors import InputError
@@ -31,15 +33,19 @@ def run_study(sweeper: Any, grid: list[list[str]]) -> None:
             raise InputError(f"In the job {' '.join(overrides[: len(grid[0])])}: {error} No job was started.") from None
     from tercet.jobs.launch import check_all
     from tercet.jobs.placement import is_first_process
+    from tercet.jobs.slots import Crew
 
     check_all((run_name(config), config) for config in configs)
     study = study_path(configs[0])
     notice(f"{len(jobs)} jobs in {study}")
     os.environ["TERCET_SWEEP_JOBS"] = str(len(jobs))  # Reaches a launcher's workers, wherever they run.
     try:
-        outcomes = [returned.return_value for returned in sweeper.launcher.launch(jobs, initial_job_idx=0)]
+        with Crew.led() if "n_jobs" in sweeper.config.hydra.launcher else nullcontext() as crew:
+            outcomes = [returned.return_value for returned in sweeper.launcher.launch(jobs, initial_job_idx=0)]
+            if crew and crew.requested:
+                sys.exit(128 + min(crew.received, default=signal.SIGTERM))
     except (SystemExit, KeyboardInterrupt):
-        notice("The sweep was stopped. The same command goes on from here.")
+        notice(f"The sweep was stopped. {how_to_resume(configs[0])}")
         raise
     except RuntimeError as error:
         if not type(error).__module__.startswith(("submitit", "joblib")):
@@ -109,6 +115,6 @@ def _conclude(configs: Sequence[Config], outcomes: Sequence["Outcome"]) -> None:
     notice(f"{len(outcomes)} jobs: {', '.join(f'{count} {name}' for name, count in counts.items())}.")
     for config, outcome in zip(configs, outcomes, strict=True):
         if outcome.status != "finished":
-            notice(f"  {run_name(config)}: {outcome.error or 'unfinished. The same command resumes it.'}")
+            notice(f"  {run_name(config)}: {outcome.error or f'unfinished. {how_to_resume(config)}'}")
     if any(outcome.status == "failed" or outcome.signal for outcome in outcomes):
         sys.exit(1)

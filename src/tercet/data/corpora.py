@@ -60,11 +60,11 @@ def _files(config: DataConfig, layout: Layout) -> Corpus:
         raise InputError("data=files needs your text. Pass data.train=PATH, or data.train=[a.en,a.ko] for a pair.")
     splits: dict[str, Reader] = {split: partial(_read_files, files, config, layout) for split, files in paths.items()}
     origins = {split: " with ".join(map(str, files)) for split, files in paths.items()}
+    missing = [split for split in named if split not in splits]
     if "train" in splits:
-        missing = [split for split in named if split not in splits]
-        splits |= hold_out(splits["train"], missing, config.split_seed, origins["train"])
+        splits |= hold_out(splits["train"], missing, config.split_seed, layout, origins["train"])
     content = [f"{split}/{is_table(path)}/{file_digest(path)}" for split, files in paths.items() for path in files]
-    return Corpus(splits, content, origins=origins)
+    return Corpus(splits, content, origins=origins, drawn=missing)
 
 
 def _read_files(paths: list[Path], config: DataConfig, layout: Layout) -> Iterator[Record]:
@@ -156,6 +156,8 @@ _CORPORA: dict[str, tuple[Callable[[DataConfig, Layout], Corpus], set[Layout]]] 
     "datasets": (hub_corpus, _PAIRS | _TEXT),
     "multi30k": (_multi30k, _PAIRS),
     "wmt14": (hub_corpus, _PAIRS),
+    "wikipedia": (hub_corpus, _TEXT),
+    "openwebtext": (hub_corpus, _TEXT),
     "tinyshakespeare": (_tinyshakespeare, _TEXT),
     "wikitext2": (partial(_wikitext2, _WIKITEXT2), _TEXT),
     "wikitext2_small": (partial(_wikitext2, _WIKITEXT2_SMALL), _TEXT),

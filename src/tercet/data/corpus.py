@@ -1,12 +1,12 @@
 """A corpus: splits that can be read again and again, and a hash of what they hold."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 
 import numpy as np
 
-from tercet.data.records import Record
+from tercet.data.records import Layout, Record
 from tercet.errors import InputError
 
 Reader = Callable[[], Iterable[Record]]
@@ -23,21 +23,25 @@ class Corpus:
     synthetic: bool = False
     origins: dict[str, str] = field(default_factory=dict)
     """Where each split comes from, for messages."""
+    drawn: Collection[str] = ()
+    """The splits that were drawn from the training text."""
 
 
-def hold_out(read: Reader, names: list[str], seed: int, origin: str) -> dict[str, Reader]:
+def hold_out(read: Reader, names: list[str], seed: int, layout: Layout, origin: str) -> dict[str, Reader]:
     """Split records into "train" and a small random part for each of `names`."""
+    least = 2 if layout == "documents" else 1  # Sentence pairs need two documents, of two sentences each.
 
     @cache
     def held_out() -> dict[int, str]:
-        total = sum(1 for _ in read())
-        if total <= len(names):
+        eligible = np.flatnonzero(np.fromiter((len(record) >= least for record in read()), bool))
+        if len(eligible) < least * (len(names) + 1):
+            kind = "documents of several sentences (a blank line ends a document)" if least > 1 else layout
             raise InputError(
-                f"{origin} holds too little text to set a part aside for {' and '.join(names)}. Add text (documents "
-                f"are separated by blank lines), or pass {' and '.join(f'data.{name}=PATH' for name in names)}."
+                f"{origin} holds {len(eligible)} {kind}: too few to set some aside for {' and '.join(names)}. "
+                f"Add text, or pass {' and '.join(f'data.{name}=PATH' for name in names)}."
             )
-        size = max(1, min(round(total * _HELD_OUT_SHARE), _MOST_HELD_OUT))
-        chosen = np.random.default_rng(seed).choice(total, size * len(names), replace=False)
+        size = max(least, min(round(len(eligible) * _HELD_OUT_SHARE), _MOST_HELD_OUT))
+        chosen = np.random.default_rng(seed).choice(eligible, size * len(names), replace=False)
         return {int(index): names[rank // size] for rank, index in enumerate(chosen)}
 
     def read_part(name: str) -> Iterator[Record]:

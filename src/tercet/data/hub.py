@@ -30,9 +30,9 @@ def hub_corpus(config: DataConfig, layout: Layout) -> Corpus:
 
     splits: dict[str, Reader] = {split: partial(read, split) for split in tables}
     missing = [split for split in _THEIR_SPLITS if split not in splits]
-    splits |= hold_out(splits["train"], missing, config.split_seed, str(config.path))
+    splits |= hold_out(splits["train"], missing, config.split_seed, layout, str(config.path))
     files = [(split, Path(file["filename"])) for split, table in tables.items() for file in table.cache_files]
-    return Corpus(splits, [f"{split}/{file_digest(path)}" for split, path in files])
+    return Corpus(splits, [f"{split}/{file_digest(path)}" for split, path in files], drawn=missing)
 
 
 def _load(config: DataConfig) -> Any:
@@ -42,7 +42,9 @@ def _load(config: DataConfig) -> Any:
         import datasets
     except ImportError:
         raise InputError(f"data={config.name} needs Hugging Face datasets: pip install datasets") from None
-    folder = local_copy(config.name) or Path(config.path).expanduser()
+    folder = Path(config.path).expanduser()
+    if config.name != "datasets" and not folder.is_dir():
+        folder = local_copy(config.name) or folder
     try:
         if not folder.is_dir():
             return datasets.load_dataset(config.path, config.subset)
@@ -52,5 +54,5 @@ def _load(config: DataConfig) -> Any:
     except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
         raise InputError(
             f"{config.path} cannot be loaded ({' '.join(str(error).split())}). Check data.path and data.subset, or "
-            f"put a copy in $TERCET_DATA/{config.name}/."
+            "give data.path the folder of a copy."
         ) from None

@@ -16,7 +16,8 @@ Hashes = NDArray[np.uint64]
 _VERSION = 1  # Raise it whenever the findings change, to outdate the cached ones.
 _BLOCK_TEXTS = 2**12
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_WINDOW, _FURTHEST_SLIP = 100, 3
+_COMPARED_BLOCKS = 2**11  # Repeats are sought in the first 8 million texts, which keeps memory flat.
+_BLOCK_PAIRS, _WINDOW, _SHIFTS = 100_000, 100, range(-3, 4)
 
 
 def survey(splits: Mapping[str, Split], layout: Layout) -> list[str]:
@@ -36,23 +37,27 @@ def survey(splits: Mapping[str, Split], layout: Layout) -> list[str]:
 def _repeats(stores: Mapping[str, TokenStore], layout: Layout) -> Iterator[str]:
     unit = {"pairs": "source sentences", "passages": "passages", "documents": "sentences"}[layout]
     stride = 2 if layout == "pairs" else 1
-    texts = _hash_texts(stores["train"])
-    whole = texts[::2] * _ODD + texts[1::2] if layout == "pairs" else texts
-    ordered = np.sort(whole)
+    held_out = {name: np.concatenate([*_hashes(store)])[::stride] for name, store in stores.items() if name != "train"}
+    wanted = np.unique(np.concatenate([*held_out.values()]))
+    trained_on, compared = np.zeros(len(wanted), bool), []
+    for number, texts in enumerate(_hashes(stores["train"])):
+        nearest = np.searchsorted(wanted, texts[::stride]).clip(max=len(wanted) - 1)
+        trained_on[nearest[wanted[nearest] == texts[::stride]]] = True
+        if number < _COMPARED_BLOCKS:
+            compared.append(texts[::2] * _ODD + texts[1::2] if layout == "pairs" else texts)
+    ordered = np.sort(np.concatenate(compared))
     if repeats := np.count_nonzero(ordered[1:] == ordered[:-1]):
-        yield f"{_share(repeats, len(whole))} training {'pairs' if stride == 2 else unit} repeat an earlier one."
-    trained = np.sort(texts[::stride])
-    for name in [name for name in stores if name != "train"]:
-        held_out = _hash_texts(stores[name])[::stride]
-        nearest = trained[np.searchsorted(trained, held_out).clip(max=len(trained) - 1)]
-        if leaked := np.count_nonzero(nearest == held_out):
-            yield f"{_share(leaked, len(held_out))} {name} {unit} also occur in training. They are scored all the same."
+        scope = " Later ones were not compared." * (number >= _COMPARED_BLOCKS)
+        examples = "pairs" if layout == "pairs" else unit
+        yield f"{_share(repeats, len(ordered))} training {examples} repeat an earlier one.{scope}"
+    for name, texts in held_out.items():
+        if leaked := np.count_nonzero(np.isin(texts, wanted[trained_on])):
+            yield f"{_share(leaked, len(texts))} {name} {unit} also occur in training. They are scored all the same."
 
 
-def _hash_texts(store: TokenStore) -> Hashes:
-    """64 bits for each text: the sum of its tokens, each scrambled together with its place."""
-    hashes = np.zeros(len(store.text_starts) - 1, np.uint64)
-    for first in range(0, len(hashes), _BLOCK_TEXTS):
+def _hashes(store: TokenStore) -> Iterator[Hashes]:
+    """Block by block, 64 bits for each text: the sum of its tokens, each scrambled together with its place."""
+    for first in range(0, len(store.text_starts) - 1, _BLOCK_TEXTS):
         starts = store.text_starts[first : first + _BLOCK_TEXTS + 1]
         places = np.arange(starts[0], starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
         mixed = ((places << 32) + store.tokens[starts[0] : starts[-1]] + 1).astype(np.uint64)
@@ -60,40 +65,46 @@ def _hash_texts(store: TokenStore) -> Hashes:
             mixed *= _ODD
             mixed ^= mixed >> np.uint64(32)
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
-        hashes[first : first + _BLOCK_TEXTS] = np.diff(sums[starts - starts[0]])
-    return hashes
+        yield np.diff(sums[starts - starts[0]])
 
 
 def _misalignment(split: Split) -> Iterator[str]:
     """A long sentence has a long translation. Where that fails, the lines may have slipped."""
-    lengths = np.diff(split.store.text_starts).astype(np.float32)
-    source, target = lengths[::2], lengths[1::2]
-    usual = (target.sum() + 1) / (source.sum() + 1)
-    longer, shorter = np.maximum(usual * source, target), np.minimum(usual * source, target)
-    if lopsided := np.count_nonzero((longer > 3 * shorter + 10) & (shorter > 0)):
-        yield f"{_share(lopsided, len(source))} {split.name} pairs have one side over three times as long as expected."
+    lopsided, parts, varied = 0, [], False
+    for first in range(0, 2 * len(split.store), 2 * _BLOCK_PAIRS):
+        lengths = np.diff(split.store.text_starts[first : first + 2 * _BLOCK_PAIRS + 1]).astype(np.float32)
+        source, target = lengths[::2], lengths[1::2]
+        expected = source * (target.sum() + 1) / (source.sum() + 1)
+        longer, shorter = np.maximum(expected, target), np.minimum(expected, target)
+        lopsided += int(np.count_nonzero((longer > 3 * shorter + 10) & (shorter > 0)))
+        parts.append(_correlations(source, target))
+        varied = varied or bool(min(source.std(), target.std()) > 1)
+    if lopsided:
+        share = _share(lopsided, len(split.store))
+        yield f"{share} {split.name} pairs have one side over three times as long as expected."
 
-    n_windows = (len(source) - 2 * _FURTHEST_SLIP) // _WINDOW
-    if n_windows < 1:
-        return
-
-    def windows(side: NDArray[np.float32], shift: int) -> NDArray[np.float32]:
-        rows = side[_FURTHEST_SLIP + shift :][: n_windows * _WINDOW].reshape(n_windows, _WINDOW)
-        return (rows - rows.mean(axis=1, keepdims=True)) / (rows.std(axis=1, keepdims=True) + 1e-6)
-
-    shifts = range(-_FURTHEST_SLIP, _FURTHEST_SLIP + 1)
-    sources = windows(source, 0)
-    correlations = np.stack([(sources * windows(target, shift)).mean(axis=1) for shift in shifts])  # (shifts, windows)
-    as_given = correlations[_FURTHEST_SLIP]
+    correlations = np.concatenate(parts, axis=1)
+    as_given = correlations[_SHIFTS.index(0)]
     if len(slipped := np.flatnonzero(correlations.max(axis=0) > np.maximum(as_given + 0.4, 0.6))):
-        shift = shifts[int(correlations[:, slipped[0]].argmax())]
+        shift = _SHIFTS[int(correlations[:, slipped[0]].argmax())]
         yield (
             f"The {split.name} pairs look misaligned from near pair {max(1, slipped[0] * _WINDOW):,}: each source "
             f"matches the target {abs(shift)} {'below' if shift > 0 else 'above'} its own better in length."
         )
-    elif as_given.mean() < 0.2 and min(source.std(), target.std()) > 1:
+    elif len(as_given) and varied and as_given.mean() < 0.2:
         yield f"The {split.name} sources and targets hardly agree in length. Check that they translate each other."
 
 
+def _correlations(source: NDArray[np.float32], target: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of the two sides' lengths, for each shift of the targets and each window of pairs."""
+
+    def standardised(side: NDArray[np.float32]) -> NDArray[np.float32]:
+        rows = side[: len(side) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
+        return (rows - rows.mean(axis=1, keepdims=True)) / (rows.std(axis=1, keepdims=True) + 1e-6)
+
+    sources = standardised(source)
+    return np.stack([(sources * standardised(np.roll(target, -shift))).mean(axis=1) for shift in _SHIFTS])
+
+
 def _share(count: int, total: int) -> str:
-    return f"{count:,} of {total:,} ({count / total:.1%})"
+    return f"{count:,} of {total:,}" + f" ({count / total:.1%})" * (count >= total / 1000)

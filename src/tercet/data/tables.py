@@ -1,29 +1,34 @@
 """Columns of a TSV, CSV or JSONL file."""
 
-import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tercet.config.validation import flatten
-from tercet.data.lines import MAX_LINE_CHARACTERS, read_lines
+from tercet.console import notice
+from tercet.data.delimited import HEAD_ROWS, Row, read_rows
+from tercet.data.lines import read_lines
 from tercet.errors import InputError
+from tercet.text.tokenizer import composed
 
 Columns = Sequence[str | None]
-"""For each text wanted, its column's name or number from 1, or None for the next column that is free."""
-
-Row = tuple[int, list[str]]  # Its line number, and its cells.
+"""For each text wanted, its column's name or number from 1, or None for the next column that holds text."""
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
-_HEAD_ROWS = 50
+_MOST_TITLE_ROWS = 4
+_INDEX_NAME = re.compile(r"|#|id|idx|index|no\.?|번호|unnamed: \d+|\w+[_.]id")
 _HEADER_WORD = re.compile(
-    r"([a-z]{2}|eng|kor|deu|fra|english|korean|german|french|source|target|src|tgt|trg|text|sentence|translation|input"
-    r"|output|question|answer|q|a|id|label|영어|한국어|원문|번역문?|문장)([-_ ]?\d|[-_]\w+| text| sentence)?"
+    r"(en|ko|kr|de|fr|es|pt|nl|ru|ja|jp|zh|cn|vi|ar|tr|eng|kor|deu|fra|english|korean|german|french|spanish|japanese"
+    r"|chinese|source|target|src|tgt|trg|text|sentence|translation|input|output|question|answer|q|a|id|label"
+    r"|영어|한국어|원문|번역문?|문장)([-_ ]?\d|[-_]\w+| text| sentence)?"
 )
+
+_notice_once = cache(notice)  # A file is read several times over.
 
 
 def is_table(path: Path) -> bool:
@@ -31,10 +36,10 @@ def is_table(path: Path) -> bool:
 
 
 def read_columns(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[tuple[str, ...]]:
-    lines = read_lines(path, encoding)
+    read = partial(read_lines, path, encoding)
     if _suffix(path) in _JSON_SUFFIXES:
-        return _read_json(lines, columns, path)
-    return _pick_cells(_rows(lines, path, len(columns)), columns, path)
+        return _read_json(read(), columns, path)
+    return _pick_cells(read_rows(read, path, "," if _suffix(path) == ".csv" else "\t", len(columns)), columns, path)
 
 
 def pick_fields(objects: Iterable[tuple[int, Any]], columns: Columns, place: str) -> Iterator[tuple[str, ...]]:
@@ -47,14 +52,15 @@ def pick_fields(objects: Iterable[tuple[int, Any]], columns: Columns, place: str
         if not keys:
             names = list(fields)
             spellings = [_folded(names), _folded([name.rpartition(".")[2] for name in names])]
-            places = next(filter(None, (_find(spelling, columns) for spelling in spellings)), None)
+            indices = _index_columns(spellings[0], [[str(value) for value in fields.values()]])
+            places = next(filter(None, (_find(spelling, columns, indices) for spelling in spellings)), None)
             if places is None:
                 raise _no_such_columns(f"{place} {number:,},", names, columns)
             keys = [names[index] for index in places]
         for key in keys:
             if not isinstance(fields.get(key), str | int | float) or re.search("[\ud800-\udfff]", str(fields[key])):
                 raise InputError(f'{place} {number:,}, has no text under "{key}". Fill it in, or remove the entry.')
-        yield tuple(str(fields[key]) for key in keys)
+        yield tuple(composed(str(fields[key])) for key in keys)  # Escapes can hide decomposed Hangul.
 
 
 def _suffix(path: Path) -> str:
@@ -86,66 +92,19 @@ def _parse_json(text: str, path: Path, first_line: int) -> Any:
         ) from None
 
 
-def _rows(lines: Iterator[str], path: Path, n_columns: int) -> Iterator[Row]:
-    head = list(islice(lines, _HEAD_ROWS))
-    delimiter = _choose_delimiter(head, "\t,;" if _suffix(path) != ".csv" else "\t;,", n_columns, path)
-    lines = chain(head, lines)
-    # Programs write tab-separated text with bare quote marks, and spreadsheets quote it as they do CSV.
-    if delimiter == "\t" and not _is_quoted(head):
-        rows: Iterator[Row] = ((number, line.split("\t")) for number, line in enumerate(lines, start=1))
-    else:
-        rows = _csv_rows(lines, delimiter, path)
-    return ((number, cells) for number, cells in rows if any(cell.strip() for cell in cells))
-
-
-def _choose_delimiter(head: list[str], candidates: str, n_columns: int, path: Path) -> str:
-    """The one that cuts the most rows into one same number of cells. Sentences hold commas, but not evenly."""
-
-    def regularity(delimiter: str) -> int:
-        quote = None if delimiter == "\t" else '"'
-        rows = csv.reader((line.replace("\r", " ") for line in head), delimiter=delimiter, quotechar=quote)
-        return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
-
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    best = max(candidates, key=regularity)
-    if n_columns == 1 and regularity(best) < 0.9 * sum(map(bool, head)):
-        return "," if _suffix(path) == ".csv" else "\t"
-    return best
-
-
-def _is_quoted(head: list[str]) -> bool:
-    """Whether tab-separated lines quote as CSV does: every cell, or else those with quote marks, which are doubled."""
-    cells = [cell for line in head for cell in line.split("\t") if cell]
-    marked = [cell for cell in cells if '"' in cell]
-    well_formed = all(re.fullmatch(r'"([^"]|"")*"', cell) for cell in marked)
-    return well_formed and (len(marked) == len(cells) or any('""' in cell for cell in marked))
-
-
-def _csv_rows(lines: Iterator[str], delimiter: str, path: Path) -> Iterator[Row]:
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number:,}, is not valid CSV ({error}). "
-            "Put the cell in double quotes, and double the quote marks inside it."
-        ) from None
-
-
 def _pick_cells(rows: Iterator[Row], columns: Columns, path: Path) -> Iterator[tuple[str, ...]]:
-    head = list(islice(rows, _HEAD_ROWS))
+    head = list(islice(rows, HEAD_ROWS))
     if not head:
         return
     header = _find_header(head, columns)
+    if header:
+        _notice_once(f"{path} has its header on line {head[header][0]}. The text above it is not read as data.")
     body = head if header is None else head[header + 1 :]
     width = Counter(len(cells) for _, cells in head).most_common(1)[0][0] if header is None else len(head[header][1])
-    names = head[header or 0][1]
-    places = _find([""] * width if header is None else _folded(names), columns)
+    names = [None] * width if header is None else _folded(head[header][1])
+    places = _find(names, columns, _index_columns(names, [cells for _, cells in body]))
     if places is None:
-        raise _no_such_columns(str(path), names, columns)
+        raise _no_such_columns(str(path), head[header or 0][1], columns)
     for number, cells in chain(body, rows):
         if len(cells) <= max(places) or any(cell.strip() for cell in cells[width:]):
             raise InputError(
@@ -156,32 +115,37 @@ def _pick_cells(rows: Iterator[Row], columns: Columns, path: Path) -> Iterator[t
 
 
 def _find_header(head: list[Row], columns: Columns) -> int | None:
-    """The header holds the names asked for, or words that name columns. Only titles may stand above it."""
+    """The header holds the names asked for, or else different words that usually name columns."""
     wanted = set(_folded([column for column in columns if column and not column.isdecimal()]))
-    for index, (_, cells) in enumerate(head[:10]):
-        names = [name for name in _folded(cells) if name]
-        if wanted and wanted <= set(names):
+    for index, (_, cells) in enumerate(head[: _MOST_TITLE_ROWS + 1]):
+        names = {name for name in _folded(cells) if name}
+        usual = sum(_HEADER_WORD.fullmatch(name) is not None for name in names)
+        if wanted <= names if wanted else len(names) >= len(columns) and usual >= min(2, len(names)):
             return index
-        if not wanted and len(names) >= len(columns) and sum(map(_is_column_name, names)) >= min(2, len(names)):
-            return index
-        if not wanted and len(names) >= len(columns):
-            break
     return None
 
 
-def _is_column_name(name: str) -> bool:
-    return _HEADER_WORD.fullmatch(name) is not None
+def _index_columns(names: Sequence[str | None], rows: list[list[str]]) -> set[int]:
+    """Those that number or label the rows, by their name or by holding only numbers."""
+    return {
+        index
+        for index, name in enumerate(names)
+        if (name is not None and _INDEX_NAME.fullmatch(name))
+        or all(row[index].strip().isdecimal() for row in rows if index < len(row))
+    }
 
 
 def _folded(names: list[str]) -> list[str]:
     return [name.strip().casefold() for name in names]
 
 
-def _find(names: list[str], columns: Columns) -> list[int] | None:
-    known = {str(index + 1): index for index in range(len(names))} | {name: names.index(name) for name in names}
+def _find(names: Sequence[str | None], columns: Columns, indices: Collection[int]) -> list[int] | None:
+    known = {str(index + 1): index for index in range(len(names))} | {name: names.index(name) for name in names if name}
     chosen = [known.get(column.strip().casefold(), -1) if column else None for column in columns]
-    free = (index for index in range(len(names)) if index not in chosen)
-    places = [next(free, -1) if place is None else place for place in chosen]
+    free = [index for index in range(len(names)) if index not in chosen]
+    textual = [index for index in free if index not in indices]
+    defaults = iter(textual if len(textual) >= chosen.count(None) else free)  # Numbers may be the very text to learn.
+    places = [next(defaults, -1) if place is None else place for place in chosen]
     return None if -1 in places else places
 
 

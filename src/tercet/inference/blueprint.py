@@ -31,6 +31,8 @@ class Blueprint:
     pe: Component
     model: ModelConfig
     data: DataConfig
+    data_digest: str = ""
+    """Of the corpus that it was trained on."""
 
     @classmethod
     def of(cls, config: Config) -> Self:

@@ -121,16 +121,24 @@ class Model:
         name = split or offered[0]
         if name not in offered:
             raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")
+        trained_on = self.blueprint.data
+        same_corpus = (config.name, config.path) == (trained_on.name, trained_on.path)
+        if name in dataset.corpus.drawn and same_corpus and dataset.digest != self.blueprint.data_digest:
+            raise InputError(
+                f"The {name} split is drawn from the training text, and the data or its settings have changed since "
+                f"training, so it would hold examples that the model has seen. Pass data=files data.{name}=PATH."
+            )
         held_out = dataset.splits(model.task.tokenizer, [name])[name]
         if dataset.corpus.synthetic:
             notice("The demo corpus is synthetic: its scores say nothing about real text.")
         return Evaluation(model.task, held_out, config.split_seed).scores(self.transformer, config.eval_lengths)
 
     def _with(self, data: Mapping[str, Any] | None = None, task: Mapping[str, Any] | None = None) -> Self:
-        """The same weights under other settings. Naming a corpus drops the files and columns of the old one."""
+        """The same weights, set otherwise. Naming a corpus drops the old files, and naming another its columns."""
         kept = plain(self.blueprint.data)
         if data and "name" in data:
-            kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths")}
+            reading = ("source", "target", "encoding", "path", "subset") if data["name"] == kept["name"] else ()
+            kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths", *reading)}
         blueprint = replace(
             self.blueprint,
             data=validate(DataConfig, {**kept, **(data or {})}, "data"),

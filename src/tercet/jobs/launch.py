@@ -1,11 +1,9 @@
 """Starting a job: alone, or as one of a sweep."""
 
-import os
 import signal
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +12,10 @@ from tercet.data.corpora import open_corpus
 from tercet.errors import InputError
 from tercet.inference.blueprint import Blueprint
 from tercet.inference.model import find_model
-from tercet.jobs import slots
 from tercet.jobs.outcome import Outcome
 from tercet.jobs.placement import own_ranks, uses_gpu
 from tercet.jobs.rank import run_rank
+from tercet.jobs.slots import Crew, Slot, divide, free_slot
 from tercet.jobs.supervisor import supervise
 from tercet.training.signals import StopRequest
 
@@ -52,25 +50,27 @@ def run_alone(config: Config) -> Outcome:
 
 def run_in_sweep(config: Config, number: int, side_by_side: int = 1) -> Outcome:
     """A failure is returned, so that the sweep goes on. A signal to this process ends the sweep."""
-    stop, slot = StopRequest(), None
-    with ExitStack() as held:
-        scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
-        if side_by_side > 1:
-            if config.trainer.devices == "auto":
-                config = replace(config, trainer=replace(config.trainer, devices=1))
-            locks = Path(config.output_dir) / ".slots" / f"{os.uname().nodename}-{os.getppid()}"  # One sweep's workers.
-            gpus_each = int(config.trainer.devices) * uses_gpu(config.trainer)
-            slot = held.enter_context(slots.free_slot(slots.divide(side_by_side, gpus_each), locks))
-        try:
-            worlds = own_ranks(config, number, scratch)
-        except InputError as error:
-            return Outcome("failed", error=str(error))
-        with stop.listening():
-            outcome = supervise(config, worlds, stop, slot)
+    if crew := Crew.joined():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # If an idle worker died of Ctrl-C, joblib would kill the rest.
+        if config.trainer.devices == "auto":
+            config = replace(config, trainer=replace(config.trainer, devices=1))
+        gpus_each = int(config.trainer.devices) * uses_gpu(config.trainer)
+        with free_slot(divide(side_by_side, gpus_each), crew.folder) as slot:
+            return Outcome("unfinished") if crew.requested else _supervised(config, number, crew, slot)
+
+    stop = StopRequest()
+    outcome = _supervised(config, number, stop)
+    for received in stop.received:  # Now that the run is saved, the launcher may act: submitit requeues the job.
+        if callable(handler := signal.getsignal(received)):
+            handler(received, None)
     if stop.received:
-        # Now that the run is saved, the launcher may act on the signal: submitit requeues the job.
-        for received in stop.received:
-            if callable(handler := signal.getsignal(received)):
-                handler(received, None)
         sys.exit(128 + stop.received[0])
     return outcome
+
+
+def _supervised(config: Config, number: int, stop: StopRequest, slot: Slot | None = None) -> Outcome:
+    with tempfile.TemporaryDirectory() as scratch, stop.listening():
+        try:
+            return supervise(config, own_ranks(config, number, Path(scratch)), stop, slot)
+        except InputError as error:
+            return Outcome("failed", error=str(error))

@@ -1,15 +1,19 @@
-"""Giving each of the jobs that run side by side its own cores and GPUs."""
+"""Jobs that run side by side: each has its own cores and GPUs, and all stop together."""
 
 import os
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from types import FrameType
 
 import torch
 from filelock import FileLock, Timeout
+
+from tercet.training.signals import StopRequest
 
 
 @dataclass(frozen=True)
@@ -54,3 +58,38 @@ def free_slot(slots: list[Slot], locks: Path) -> Iterator[Slot]:
         with held:
             yield slots[number]
         return
+
+
+class Crew(StopRequest):
+    """The worker processes of one sweep. They share a folder of slots' locks, and a signal to one stops all."""
+
+    _VARIABLE = "TERCET_CREW"
+
+    def __init__(self, leader: int, folder: Path) -> None:
+        super().__init__()
+        self.leader, self.folder = leader, folder
+
+    @classmethod
+    @contextmanager
+    def led(cls) -> Iterator["Crew"]:
+        """Lead the workers that this process starts from now on, and outlast them when signalled."""
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ[cls._VARIABLE] = f"{os.getpid()} {folder}"
+            crew = cls(os.getpid(), Path(folder))
+            with crew.listening():
+                yield crew
+
+    @classmethod
+    def joined(cls) -> "Crew | None":
+        """The crew that this process works in, if it is a worker."""
+        leader, _, folder = os.environ.get(cls._VARIABLE, "").partition(" ")
+        return cls(int(leader), Path(folder)) if leader and int(leader) != os.getpid() else None
+
+    @property
+    def requested(self) -> bool:
+        return (self.folder / "stop").exists() or self.leader not in (os.getpid(), os.getppid())
+
+    def receive(self, number: int, frame: FrameType | None) -> None:
+        super().receive(number, frame)
+        with suppress(OSError):
+            (self.folder / "stop").touch()

@@ -58,8 +58,8 @@ def supervise(config: Config, worlds: list[World], stop: StopRequest, slot: Slot
     outcome = ranks[0].outcome or Outcome("unfinished")
     if outcome.status == "finished" or failure is None:
         return outcome
-    if stop.received:  # It was stopped outside its training loop, where there is nothing to save.
-        return Outcome("unfinished", outcome.folder, signal=stop.received[0])
+    if stop.requested:  # It was stopped outside its training loop, where there is nothing to save.
+        return Outcome("unfinished", outcome.folder, signal=max(stop.received, default=signal.SIGTERM))
     if outcome.folder and worlds[0].leads:
         folder = RunFolder(outcome.folder)
         with suppress(InputError, OSError), folder.locked():
@@ -74,7 +74,7 @@ def _watch(ranks: list[_Rank], stop: StopRequest) -> str | None:
     running = list(ranks)
     while running and time.monotonic() < deadline:
         wait([rank.process.sentinel for rank in running], timeout=0.1)
-        if stop.received and not passed_on:
+        if stop.requested and not passed_on:
             passed_on = True
             for rank in running:
                 rank.process.terminate()

@@ -51,5 +51,9 @@ class ModelConfig:
         return self.d_v or self.d_model // self.n_heads
 
     @property
+    def embedding_scale(self) -> float:
+        return self.d_model**0.5 if self.scale_embeddings else 1.0
+
+    @property
     def decoder_layers(self) -> int:
         return self.n_decoder_layers or self.n_layers

@@ -1,7 +1,5 @@
 """Embedders bring an input into the shape that a stack reads, (B, T, C)."""
 
-import math
-
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
@@ -12,7 +10,7 @@ class TokenEmbedder(nn.Module):
 
     def __init__(self, config: ModelConfig, vocab_size: int, n_segments: int = 0) -> None:
         super().__init__()
-        self.scale = math.sqrt(config.d_model) if config.scale_embeddings else 1.0
+        self.scale = config.embedding_scale
         self.tokens = nn.Embedding(vocab_size, config.d_model)
         if n_segments:
             self.segments = nn.Embedding(n_segments, config.d_model)

@@ -16,17 +16,16 @@ class Mask(NamedTuple):
     causal: bool = False
 
 
-def build_mask(
-    real: Tensor | None, distances: Tensor | None = None, bias: Tensor | None = None, causal: bool = False
-) -> Mask:
-    """Merge padding (B, S), a position bias (H, T, S) and causality. `distances` (T, S) is query minus key position."""
+def build_mask(real: Tensor | None, bias: Tensor | None = None, causal: tuple[Tensor, Tensor] | None = None) -> Mask:
+    """Merge padding (B, S), a position bias (H, T, S) and causality, given as the positions of queries and keys."""
     merged = None if bias is None else bias[None]  # The fused CPU kernel wants four dimensions.
     if real is not None:
         merged = _forbid(merged, ~real[:, None, None, :])
-    if causal and distances is not None and distances.size(0) > 1:  # A lone query is the latest, and sees every key.
-        if merged is None and distances.size(0) == distances.size(1):
+    if causal is not None and len(causal[0]) > 1:  # A lone query is the latest, and sees every key.
+        queries, keys = causal
+        if merged is None and len(queries) == len(keys):
             return Mask(causal=True)
-        merged = _forbid(merged, distances[None, None] < 0)
+        merged = _forbid(merged, queries[None, None, :, None] < keys)
     return Mask(merged)
 
 

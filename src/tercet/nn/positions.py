@@ -32,8 +32,8 @@ class PositionEncoding(nn.Module):
         """Mark self-attention's queries or keys (B, H, T, K) with their positions (T)."""
         return x
 
-    def bias(self, distances: Tensor) -> Tensor | None:
-        """Return what to add to self-attention's scores (H, T, S), given query minus key positions (T, S)."""
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor | None:
+        """Return what to add to self-attention's scores (H, T, S), given the positions of queries (T) and keys (S)."""
         return None
 
 
@@ -51,15 +51,20 @@ class Sinusoidal(PositionEncoding):
 
 
 class Learned(PositionEncoding):
-    """A trained vector for each position, as in BERT and GPT-2."""
+    """A trained vector for each position, as in BERT and GPT-2.
+
+    It is scaled as the token embeddings are. Left √d_model times smaller, it would learn that much more slowly, and
+    lose every short comparison for that reason alone.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.max_length = config.max_length
+        self.scale = config.embedding_scale
         self.table = nn.Embedding(config.max_length, config.d_model)
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        return x + self.table(positions)
+        return x + self.scale * self.table(positions)
 
 
 class Rotary(PositionEncoding):
@@ -93,8 +98,8 @@ class Alibi(PositionEncoding):
         ranks = torch.cat([torch.arange(whole) + 1.0, torch.arange(config.n_heads - whole) + 0.5])
         self.register_buffer("slopes", 2 ** (-8 * ranks / whole), persistent=False)
 
-    def bias(self, distances: Tensor) -> Tensor:
-        return -self.slopes[:, None, None] * distances.abs()
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return -self.slopes[:, None, None] * (queries[:, None] - keys).abs()
 
 
 def _angles(positions: Tensor, width: int, base: float) -> Tensor:

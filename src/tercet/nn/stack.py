@@ -37,8 +37,8 @@ class Stack(nn.Module):
         self.positions.require(past + x.size(1), "The text")
         key_positions = torch.arange(past + x.size(1), device=x.device)  # (S)
         positions = key_positions[past:]  # (T)
-        distances = positions[:, None] - key_positions  # (T, S)
-        mask = build_mask(real, distances, self.positions.bias(distances), self.causal)
+        bias = self.positions.bias(positions, key_positions)
+        mask = build_mask(real, bias, (positions, key_positions) if self.causal else None)
         rotate = partial(self.positions.rotate, positions=positions)
 
         x = self.dropout(self.input_norm(self.positions.embed(x, positions)))

@@ -12,6 +12,7 @@ from tercet.errors import InputError
 from tercet.text.tokenizer import Tokenizer, composed
 
 _SPACE_MARK = "▁"  # SentencePiece writes a space so, and would decode a literal one as a space.
+_UNKNOWN_MARK = "▅"  # Its trainer skips every line that holds one.
 _LEAST_COVERAGE = 0.98  # SentencePiece takes no less.
 _RESERVED = 256 + 6  # Bytes, special tokens and the newline.
 
@@ -35,7 +36,7 @@ class SentencePiece(Tokenizer):
         """Sentences get a space in front, so that a first word has its usual pieces. Running text stays as it is."""
         model = io.BytesIO()
         SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
+            sentence_iterator=(line.replace(_UNKNOWN_MARK, " ") for line in lines),
             model_writer=model,
             model_type=kind,
             vocab_size=vocab_size,

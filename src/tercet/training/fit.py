@@ -18,9 +18,8 @@ from tercet.training.precision import precision_plugin
 from tercet.training.signals import StopRequest
 from tercet.training.world import World
 
-# Lightning's advice on matters that are settled here: the loader, resuming, and who starts the ranks.
+# Lightning's advice on matters that are settled here: resuming, and who starts the ranks.
 _BESIDE_THE_POINT = (
-    "does not have many workers",
     "resuming from a checkpoint that ended",
     "LeafSpec",
     "GPU available",

@@ -10,7 +10,6 @@ from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor
 from torch.distributed.fsdp import fully_shard
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader, IterableDataset
 
 from tercet.data.batching import Share, share
 from tercet.nn.architectures import Transformer
@@ -81,38 +80,25 @@ class TaskModule(LightningModule):
 
 
 class TaskData(LightningDataModule):
-    """Training is one stream of steps, whatever the epochs, and every rank has a share in each."""
+    """Training is one stream of steps, whatever the epochs, and every rank has a share in each.
+
+    It has no worker processes, which a scheduler's signal would kill before the checkpoint. The host draws a batch
+    while a GPU is still busy with the one before.
+    """
 
     def __init__(self, plan: Plan, world: World, first_step: int) -> None:
         super().__init__()
-        self.shares, self.gpu = _Shares(plan, world, first_step), world.gpu
-
-    def train_dataloader(self) -> DataLoader[Share]:
-        # A GPU is fed by a worker, ahead of time. On a CPU the worker would only take a core from the model.
-        return DataLoader(
-            self.shares,
-            batch_size=None,
-            collate_fn=_unchanged,
-            num_workers=int(self.gpu),
-            pin_memory=self.gpu,
-            multiprocessing_context="fork" if self.gpu else None,
-        )
-
-    def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
-        return share._replace(batch={name: value.to(device, non_blocking=True) for name, value in share.batch.items()})
-
-
-class _Shares(IterableDataset[Share]):
-    def __init__(self, plan: Plan, world: World, first_step: int) -> None:
         self.plan, self.world, self.first_step = plan, world, first_step
 
-    def __iter__(self) -> Iterator[Share]:
+    def train_dataloader(self) -> Iterator[Share]:
         passes = self.plan.passes(self.world.size)
         for step in range(self.first_step, self.plan.steps):
             examples = self.plan.batches.at(step)
             for part in range(self.world.rank * passes, (self.world.rank + 1) * passes):
                 yield share(examples, part, self.world.size * passes)
 
-
-def _unchanged(share: Any) -> Any:
-    return share
+    def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
+        if not self.world.gpu:
+            return share
+        batch = {name: value.pin_memory().to(device, non_blocking=True) for name, value in share.batch.items()}
+        return share._replace(batch=batch)

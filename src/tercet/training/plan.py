@@ -1,7 +1,7 @@
 """What a config comes to once its data is read: the batches, the number of steps, the starting weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -47,6 +47,7 @@ class Plan:
         blueprint = Blueprint.of(config)
         blueprint.check()
         dataset = Dataset(config.data, blueprint.task_class.layout)
+        blueprint = replace(blueprint, data_digest=dataset.digest)
         start = None if config.init is None else _load_start(config.init, blueprint)
         task = blueprint.build_task(
             tokenizer or (start.task.tokenizer if start else dataset.tokenizer(config.tokenizer))
@@ -125,6 +126,12 @@ class Plan:
             if unscored := np.count_nonzero(held_out.sizes(np.arange(len(held_out))) == 0):
                 found.append(
                     f"{unscored:,} of {len(held_out):,} {name} examples {held_out.left_out_because}: left out."
+                )
+            widths = held_out.widths(np.arange(len(held_out)))
+            if overlong := np.count_nonzero(widths > config.data.length):
+                found.append(
+                    f"{overlong:,} of {len(held_out):,} {name} examples are over data.length={config.data.length} "
+                    f"tokens, and are scored all the same. Number {widths.argmax() + 1:,} has {widths.max():,}."
                 )
         if config.trainer.max_steps and config.trainer.max_epochs and self.steps < config.trainer.max_steps:
             found.append(

@@ -12,6 +12,10 @@ class StopRequest:
     def __init__(self) -> None:
         self.received: list[int] = []
 
+    @property
+    def requested(self) -> bool:
+        return bool(self.received)
+
     @contextmanager
     def listening(self) -> Iterator[None]:
         earlier = {number: signal.getsignal(number) for number in SIGNALS}
@@ -24,9 +28,9 @@ class StopRequest:
 
     def listen(self) -> None:
         for number in SIGNALS:
-            signal.signal(number, self._receive)
+            signal.signal(number, self.receive)
 
-    def _receive(self, number: int, frame: FrameType | None) -> None:
+    def receive(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self.received:  # A second Ctrl-C will not wait for a checkpoint.
             raise KeyboardInterrupt
         self.received.append(number)
