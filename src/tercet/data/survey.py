@@ -107,4 +107,4 @@ def _correlations(source: NDArray[np.float32], target: NDArray[np.float32]) -> N
 
 
 def _share(count: int, total: int) -> str:
-    return f"{count:,} of {total:,}" + f" ({count / total:.1%})" * (count >= total / 1000)
+    return f"{count:,} of {total:,}" + f" ({count / total:.1%})" * bool(count >= total / 1000)
