@@ -23,6 +23,8 @@ _PROCESSES.set_forkserver_preload(
         "tercet.training.tracking",
         "tercet.studies.output",
         "torch._dynamo",
+        "torch.distributed.checkpoint.state_dict",
+        "tercet.tasks.overlap",
     ]
 )
 

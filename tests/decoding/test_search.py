@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import toys
-from tercet.decoding.beam import beam_search, length_penalty
+from tercet.decoding.beam import beam_search, length_penalty, top_k
 from tercet.decoding.sampling import Sampling, sample
 from tercet.decoding.steps import CachedStepper
 
@@ -22,6 +22,15 @@ def search(model, sources, limits, beam, alpha=0.6):
 def log_probs(model, source, written):
     states = model.decode(torch.tensor([[START, *written]]), model.encode(source[None]))
     return model.token_head(states[0]).log_softmax(-1)
+
+
+@pytest.mark.parametrize("n_scores", [5, 512, 1000, 4099])
+def test_the_grouped_top_k_is_torchs(n_scores):
+    torch.manual_seed(0)
+    scores = torch.randn(200, n_scores)
+    scores[0, -4:] += 9
+
+    torch.testing.assert_close(top_k(scores, 4), tuple(scores.topk(4)))
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])

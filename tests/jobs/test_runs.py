@@ -18,9 +18,7 @@ class Ramp(PositionEncoding):
 
 
 def test_the_main_job_learns_to_say_i_love_you(tmp_path):
-    printed = Command(
-        "train", "arch=enc_dec", "task=translation", cwd=tmp_path, env={"OMP_NUM_THREADS": "2"}
-    ).succeeded()
+    printed = Command("train", "arch=enc_dec", "task=translation", cwd=tmp_path).succeeded()
     run = only_run(tmp_path / "outputs")
 
     assert Command("translate", run, "I love you").succeeded().stdout == "나는 너를 사랑한다\n"

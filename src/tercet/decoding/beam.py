@@ -8,6 +8,8 @@ from torch import Tensor
 
 from tercet.decoding.steps import Stepper
 
+_GROUP = 64
+
 
 class Hypothesis(NamedTuple):
     tokens: list[int]  # Without the start and end tokens.
@@ -17,6 +19,22 @@ class Hypothesis(NamedTuple):
 def length_penalty(length: int, alpha: float) -> float:
     """What a log-probability is divided by (Wu et al., 2016). Without it, shorter is nearly always likelier."""
     return ((5 + length) / 6) ** alpha
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k best of each row (B, N), and their places. Only the k groups with the best maxima can hold them.
+
+    On a CPU a maximum is many times quicker than `topk`.
+    """
+    n_groups = scores.size(1) // _GROUP
+    if not scores.is_cpu or n_groups < 2 * k:
+        return scores.topk(k)
+    grouped = n_groups * _GROUP  # Group g holds the places g, g + n_groups, and so on.
+    groups = scores[:, :grouped].unflatten(1, (_GROUP, n_groups)).amax(dim=1).topk(k).indices  # (B, k)
+    members = (groups[:, :, None] + torch.arange(0, grouped, n_groups)).flatten(1)
+    places = torch.cat([members, torch.arange(grouped, scores.size(1)).expand(len(scores), -1)], dim=1)
+    best, chosen = scores.gather(1, places).topk(k)
+    return best, places.gather(1, chosen)
 
 
 def beam_search(stepper: Stepper, limits: Tensor, start: int, end: int, beam: int, alpha: float) -> list[Hypothesis]:
@@ -36,7 +54,7 @@ def beam_search(stepper: Stepper, limits: Tensor, start: int, end: int, beam: in
         vocab_size = log_probs.size(-1)
         ending = scores + log_probs[:, :, end]  # (B, hypotheses)
         log_probs[:, :, end] = -math.inf
-        going, choices = log_probs.add_(scores[:, :, None]).flatten(1).topk(min(beam, width * vocab_size))
+        going, choices = top_k(log_probs.add_(scores[:, :, None]).flatten(1), min(beam, width * vocab_size))
 
         # A hypothesis may end if ending is among the `beam` likeliest moves, and must end at the limit.
         at_limit = limits[sources] <= length

@@ -1,6 +1,5 @@
 """All that it takes to build a model, but for its weights and tokenizer: the `config.json` of a model folder."""
 
-import json
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,13 +9,13 @@ import torch
 
 from tercet.config.components import factory
 from tercet.config.schema import Component, Config, DataConfig
-from tercet.config.validation import plain, validate
+from tercet.config.validation import plain
 from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.positions import PositionEncoding
-from tercet.runs.folder import reading, require_format
+from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
@@ -40,13 +39,7 @@ class Blueprint:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        with reading(path) as text:
-            stored = json.loads(text)
-            require_format(stored["format"], FORMAT, path)
-        try:
-            return validate(cls, stored)
-        except InputError as error:
-            raise InputError(f"{path} is damaged: {error}") from None
+        return read_stored(cls, path, FORMAT)
 
     def write(self, path: Path) -> None:
         write_json(path, plain(self))

@@ -48,9 +48,12 @@ def run_rank(config: Config, world: World, on_claim: Callable[[RunFolder], None]
             if claimed.result.fingerprints["tokenizer"] != plan.task.tokenizer.digest:
                 plan = Plan.make(config, load_tokenizer(folder.tokenizer))  # Other code or libraries train another.
             _announce(plan, world, claimed)
+        tracker = None
         # A search learns only from runs, so an agent's trial logs even a result that was there.
-        wanted = world.leads and uses_wandb(config) and (under_agent() or not finished)
-        tracker = held.enter_context(_tracker_class().tracking(config, folder)) if wanted else None
+        if world.leads and uses_wandb(config) and (under_agent() or not finished):
+            from tercet.training.tracking import Tracker  # Here, so that logger=none does not wait for W&B.
+
+            tracker = held.enter_context(Tracker.tracking(config, folder))
         if finished:
             if tracker:
                 tracker.conclude([])
@@ -69,17 +72,12 @@ def uses_wandb(config: Config) -> bool:
     return config.logger.name == "wandb" and mode != "disabled"
 
 
-def _tracker_class() -> "type[Tracker]":
-    from tercet.training.tracking import Tracker  # Here, so that logger=none does not wait for W&B.
-
-    return Tracker
-
-
 def _announce(plan: Plan, world: World, claimed: Claim) -> None:
     config, result = plan.config, claimed.result
     for warning in plan.warnings():
         notice(f"Warning: {warning}")
-    devices = f"{world.size} {'GPU' if world.gpu else 'CPU'}" + (" ranks" if world.size > 1 else "")
+    kind = "GPU" if world.gpu else "CPU"
+    devices = f"{world.size} {kind} ranks" if world.size > 1 else f"the {kind}"
     notice(
         f"Training {config.arch} on {config.task['name']}, data={config.data.name}: {result.parameters:,} parameters, "
         f"{plan.steps:,} steps ({plan.steps / plan.batches.steps_per_epoch:.3g} epochs), "

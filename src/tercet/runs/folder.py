@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from filelock import FileLock, Timeout
@@ -15,6 +15,8 @@ from tercet.config.validation import validate
 from tercet.errors import InputError
 from tercet.files import write_json, write_text
 from tercet.runs.result import FORMAT, Result
+
+T = TypeVar("T")
 
 SET_ASIDE = ".replaced"
 """The folder, beside the runs, into which `existing=rerun` moves the old ones."""
@@ -44,21 +46,14 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         """The config as plain values. Nothing in it is interpolated or imported."""
-        with reading(self.path / "config.yaml") as text:
+        with _reading(self.path / "config.yaml") as text:
             return dict(yaml.load(text, _YAML_LOADER))
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def read_result(self) -> Result:
-        path = self.path / "result.json"
-        with reading(path) as text:
-            stored = json.loads(text)
-            require_format(stored["format"], FORMAT, path)
-        try:
-            return validate(Result, stored)
-        except InputError as error:
-            raise InputError(f"{path} is damaged: {error}") from None
+        return read_stored(Result, self.path / "result.json", FORMAT)
 
     def write_result(self, result: Result) -> None:
         write_json(self.path / "result.json", asdict(result))
@@ -71,7 +66,7 @@ class RunFolder:
         path = self.path / "metrics.jsonl"
         if not path.exists():
             return []
-        with reading(path) as text:
+        with _reading(path) as text:
             return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def append_metrics(self, row: dict[str, Any]) -> None:
@@ -123,13 +118,24 @@ def find_runs(root: Path) -> list[RunFolder]:
     return runs
 
 
+def read_stored(kind: type[T], path: Path, known_format: int) -> T:
+    """Read a JSON file of ours into its dataclass."""
+    with _reading(path) as text:
+        stored = json.loads(text)
+        require_format(stored["format"], known_format, path)
+    try:
+        return validate(kind, stored)
+    except InputError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
 def require_format(stored: int, known: int, path: Path) -> None:
     if stored > known:
         raise InputError(f"{path} has format {stored}, and this Tercet reads up to {known}. Upgrade Tercet.")
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[str]:
+def _reading(path: Path) -> Iterator[str]:
     try:
         text = path.read_text(encoding="utf-8")
     except (OSError, UnicodeError) as error:

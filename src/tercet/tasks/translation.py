@@ -111,7 +111,7 @@ class Translation(Task):
                 outputs[row] = self.tokenizer.decode(tokens)
         return outputs
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[list[int]]:
         tokenizer = self.tokenizer
         tokens, real = (part.to(model.device) for part in pad([[*source, tokenizer.end] for source in sources]))
