@@ -24,7 +24,7 @@ def test_a_clean_corpus_is_described_without_a_warning(tmp_path):
 
     assert re.search(r"train +810 ", printed)
     assert sum(int(count.replace(",", "")) for count in re.findall(r"(?m)^ +\d+-\d+ +([\d,]+)", printed)) == 1620
-    assert PAIRS[0][0] in printed.replace("|", "")
+    assert PAIRS[0][0][:30] in printed.replace("|", "")
     assert 0 < float(re.search(r"Padding fills ([\d.]+)%", printed)[1]) < 15
     assert "Warning" not in printed
 

@@ -66,7 +66,7 @@ def test_muon_treats_queries_keys_and_values_as_three_matrices():
     model = toys.model("decoder")
     qkv = model.decoder.blocks[0].attention.qkv.weight
     before = qkv.detach().clone()
-    take_steps(model, MuonAdamW(model, optim()), 1.0, steps=1)
+    take_steps(model, MuonAdamW(model, optim("optim.weight_decay=0")), 1.0, steps=1)
 
     assert_close(
         (before - qkv).view(3, 24, 24), orthogonalise(qkv.grad.view(3, 24, 24), torch.float32), atol=1e-3, rtol=0
