@@ -38,7 +38,9 @@ def main(run: str, scratch: Path) -> None:
         return outputs
 
     def by_ctranslate2() -> list[str]:
-        found = translator.translate_batch([list(map(str, row)) for row in sources()], None, PEER_BATCH, beam_size=BEAM)
+        found = translator.translate_batch(
+            [list(map(str, row)) for row in sources()], max_batch_size=PEER_BATCH, beam_size=BEAM
+        )
         return [tokenizer.decode(list(map(int, one.hypotheses[0]))) for one in found]
 
     rivals = {
