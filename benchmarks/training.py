@@ -1,7 +1,11 @@
-"""Training on a CPU beside `transformers`, on the same models and batches: `python benchmarks/training.py`."""
+"""Training on a CPU beside `transformers`, on the same models and batches.
+
+`python benchmarks/training.py [memory] [throughput] [utilisation] [framework_cost]`. By default it runs all.
+"""
 
 import multiprocessing
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -95,7 +99,8 @@ def utilisation() -> Iterator[tuple[str, str]]:
 
 def framework_cost() -> Iterator[tuple[str, str]]:
     """Each time that the real run logs, a bare loop takes the same steps on a model of its own."""
-    plan = plan_of("data=multi30k trainer.max_steps=80 trainer.log_every_n_steps=4 trainer.val_every_n_steps=80")
+    # Windows have one shape. With sentences, whichever loop came first would pay for each new shape's kernels.
+    plan = plan_of("task=lm data=wikitext2_small trainer.max_steps=150 trainer.val_every_n_steps=150")
     step, costs, last = our_step(plan, uses_bf16(plan)), [], {"step": 0, "seconds": 0.0}
 
     def race(row: dict[str, float]) -> None:
@@ -104,8 +109,6 @@ def framework_cost() -> Iterator[tuple[str, str]]:
         costs.append((row["seconds"] - last["seconds"]) / bare - 1)
         last.update(row)
 
-    for number in range(plan.steps if uses_bf16(plan) else 0):  # Or the first to meet a shape would pay for its kernel.
-        step(number)
     with tempfile.TemporaryDirectory() as folder:
         claimed = claim(plan, World(), RunFolder(Path(folder)))
         fit(plan, World(), claimed.folder, claimed.result.resolved["precision"], None, race)
@@ -139,6 +142,7 @@ def memory() -> Iterator[tuple[str, str]]:
 if __name__ == "__main__":
     print("| Measure | Result |\n|---|---|")
     for measure in (memory, throughput, utilisation, framework_cost):  # Memory first: it forks a process still unused.
-        for label, figure in measure():
-            print(f"| {label} | {figure} |", flush=True)
+        if measure.__name__ in sys.argv or len(sys.argv) == 1:
+            for label, figure in measure():
+                print(f"| {label} | {figure} |", flush=True)
         keep_memory()  # From here on, for both sides alike.
