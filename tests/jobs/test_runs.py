@@ -127,6 +127,17 @@ def test_activation_checkpointing_changes_no_bit(tmp_path, corpus, trained):
     assert same_bits(only_run(tmp_path), trained("translation"))
 
 
+@pytest.mark.slow
+def test_a_compiled_run_follows_a_plain_one_and_resumes_as_one(tmp_path, corpus):
+    settings = [*corpus["lm"], "model.dropout=0", "trainer.max_steps=4"]
+    train(tmp_path / "plain", *settings).succeeded()
+    train(tmp_path / "compiled", *settings, "trainer.compile=true", "trainer.max_time=0.000001").succeeded()
+    train(tmp_path / "compiled", *settings).succeeded()
+
+    plain, compiled = (result(only_run(tmp_path / name))["metrics"] for name in ("plain", "compiled"))
+    assert compiled == pytest.approx(plain, rel=1e-3)
+
+
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_mixed_precision_follows_the_curve_of_fp32(tmp_path, corpus, precision):
     settings = [*corpus["translation"], "trainer.max_steps=10", "optim=adamw", "optim.clip_norm=0.05", "optim.eps=1e-3"]

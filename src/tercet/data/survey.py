@@ -46,12 +46,12 @@ def _repeats(stores: Mapping[str, TokenStore], layout: Layout) -> Iterator[str]:
         if number < _COMPARED_BLOCKS:
             compared.append(texts[::2] * _ODD + texts[1::2] if layout == "pairs" else texts)
     ordered = np.sort(np.concatenate(compared))
-    if repeats := np.count_nonzero(ordered[1:] == ordered[:-1]):
+    if repeats := int(np.count_nonzero(ordered[1:] == ordered[:-1])):
         scope = " Later ones were not compared." * (number >= _COMPARED_BLOCKS)
         examples = "pairs" if layout == "pairs" else unit
         yield f"{_share(repeats, len(ordered))} training {examples} repeat an earlier one.{scope}"
     for name, texts in held_out.items():
-        if leaked := np.count_nonzero(np.isin(texts, wanted[trained_on])):
+        if leaked := int(np.count_nonzero(np.isin(texts, wanted[trained_on]))):
             yield f"{_share(leaked, len(texts))} {name} {unit} also occur in training. They are scored all the same."
 
 
@@ -107,4 +107,4 @@ def _correlations(source: NDArray[np.float32], target: NDArray[np.float32]) -> N
 
 
 def _share(count: int, total: int) -> str:
-    return f"{count:,} of {total:,}" + f" ({count / total:.1%})" * bool(count >= total / 1000)
+    return f"{count:,} of {total:,}" + f" ({count / total:.1%})" * (count >= total / 1000)

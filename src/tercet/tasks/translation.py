@@ -103,11 +103,10 @@ class Translation(Task):
 
     def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[str]:
         outputs = [""] * len(sources)
-        rows = np.flatnonzero([len(source) for source in sources])
-        for group in by_width(np.array([len(sources[row]) + 1 for row in rows]), _SEARCH_TOKENS // self.beam):
-            for row, tokens in zip(
-                rows[group], self._search(model, [sources[row] for row in rows[group]]), strict=True
-            ):
+        filled = np.flatnonzero([len(source) for source in sources])
+        for group in by_width(np.array([len(sources[row]) + 1 for row in filled]), _SEARCH_TOKENS // self.beam):
+            rows: list[int] = filled[group].tolist()
+            for row, tokens in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
                 outputs[row] = self.tokenizer.decode(tokens)
         return outputs
 
