@@ -104,7 +104,7 @@ class Translation(Task):
     def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[str]:
         outputs = [""] * len(sources)
         filled = np.flatnonzero([len(source) for source in sources])
-        for group in by_width(np.array([len(sources[row]) + 1 for row in filled]), _SEARCH_TOKENS // self.beam):
+        for group in by_width(np.array([len(source) + 1 for source in sources if source]), _SEARCH_TOKENS // self.beam):
             rows: list[int] = filled[group].tolist()
             for row, tokens in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
                 outputs[row] = self.tokenizer.decode(tokens)
