@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from peers import as_transformers, transformers_loss
+from tercet.allocator import keep_memory
 from tercet.data.batching import collate
 from tercet.data.examples import Epoch
 from tercet.jobs.rank import run_rank
 from tercet.runs.folder import RunFolder
-from tercet.training.allocator import keep_memory
 from tercet.training.world import World
 from timing import plan_of, spread
 

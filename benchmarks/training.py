@@ -14,10 +14,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from peers import as_transformers, transformers_loss
+from tercet.allocator import keep_memory
 from tercet.data.batching import share
 from tercet.jobs.claim import claim
 from tercet.runs.folder import RunFolder
-from tercet.training.allocator import keep_memory
 from tercet.training.fit import fit
 from tercet.training.optimiser import MuonAdamW
 from tercet.training.plan import Plan

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tercet
+from tercet.allocator import keep_memory
 
 if TYPE_CHECKING:
     from tercet.inference.model import Model
@@ -22,6 +23,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(arguments: argparse.Namespace) -> Model:
+    keep_memory()  # Here, and not in `load`, since a library has no business changing the allocator.
     return tercet.load(arguments.model, device=arguments.device, trust_code=arguments.trust_code)
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from tercet.nn.cache import Cache, KeysValues
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import FusedLinear, LayerNorm, ResidualLinear
+from tercet.nn.layers import Dropout, FusedLinear, LayerNorm, Linear, ResidualLinear
 from tercet.nn.masks import Mask
 
 
@@ -24,12 +24,13 @@ class Memory:
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Mask) -> Tensor:
     """The written-out softmax(QKᵀ/√d_k), (B, H, T, S), which the fused kernel never holds."""
-    scores = (queries @ keys.mT).float() / math.sqrt(queries.size(-1))
-    if mask.bias is not None:
-        scores = scores + mask.bias
+    scores = (queries / math.sqrt(queries.size(-1))) @ keys.mT
     if mask.causal:
-        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
-    return scores.softmax(dim=-1).nan_to_num()  # A row with nothing to attend to is zero, as in the kernel.
+        scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
+    if mask.bias is None:
+        return scores.softmax(dim=-1)
+    attends = mask.bias.amax(dim=-1, keepdim=True) > -math.inf  # A row that sees nothing is zero, as in the kernel.
+    return (scores + mask.bias.where(attends, 0)).softmax(dim=-1) * attends
 
 
 class Attention(nn.Module):
@@ -38,7 +39,7 @@ class Attention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.n_heads = config.n_heads
-        self.dropout = config.attention_dropout
+        self.dropout = Dropout(config.attention_dropout)
         self.query_norm = LayerNorm(config, config.key_width) if config.qk_norm else nn.Identity()
         self.key_norm = LayerNorm(config, config.key_width) if config.qk_norm else nn.Identity()
         self.output = ResidualLinear(config.n_heads * config.value_width, config.d_model, config.bias)
@@ -50,12 +51,15 @@ class Attention(nn.Module):
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
         if self.observer is not None:
             self.observer(attention_weights(queries, keys, mask))
-        dropout = self.dropout if self.training else 0.0
+        dropout = self.dropout.p if self.training else 0.0
         # The CPU's kernel is several times slower in 16 bits than in 32.
         with torch.autocast("cpu", enabled=False):
             if queries.is_cpu:
                 queries, keys, values = (part.to(self.output.weight.dtype) for part in (queries, keys, values))
-            mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)
+            if queries.is_cpu and dropout:  # It has no dropout either, and torch's fallback draws slowly.
+                mixed = self.dropout(attention_weights(queries, keys, mask)) @ values
+            else:
+                mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)
         return self.output(mixed.transpose(1, 2).flatten(2))  # From (B, H, T, D) to (B, T, C).
 
 
@@ -81,7 +85,7 @@ class CrossAttention(Attention):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         keys, values = config.n_heads * config.key_width, config.n_heads * config.value_width
-        self.query = nn.Linear(config.d_model, keys, config.bias)
+        self.query = Linear(config.d_model, keys, config.bias)
         self.key_value = FusedLinear(config.d_model, [keys, values], config.bias)
 
     def forward(self, x: Tensor, memory: Memory, cache: Cache | None) -> Tensor:

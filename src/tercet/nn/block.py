@@ -7,14 +7,14 @@ from torch import Tensor, nn
 from tercet.nn.attention import CrossAttention, Memory, SelfAttention
 from tercet.nn.cache import Cache
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import Dropout, LayerNorm, ResidualLinear, activation
+from tercet.nn.layers import Dropout, LayerNorm, Linear, ResidualLinear, activation
 from tercet.nn.masks import Mask
 
 
 class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.expand = nn.Linear(config.d_model, config.d_ff, config.bias)
+        self.expand = Linear(config.d_model, config.d_ff, config.bias)
         self.activation = activation(config)
         self.output = ResidualLinear(config.d_ff, config.d_model, config.bias)
 

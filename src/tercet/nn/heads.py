@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import LayerNorm, activation
+from tercet.nn.layers import LayerNorm, Linear, activation
 from tercet.nn.loss import TokenLoss, token_loss
+from tercet.nn.products import linear
 
 
 class TokenHead(nn.Module):
@@ -17,14 +17,14 @@ class TokenHead(nn.Module):
         self.transform: nn.Module = nn.Identity()
         self.bias: nn.Parameter | None = None
         if config.head_transform:
-            dense = nn.Linear(config.d_model, config.d_model, config.bias)
+            dense = Linear(config.d_model, config.d_model, config.bias)
             self.transform = nn.Sequential(dense, activation(config), LayerNorm(config))
             self.bias = nn.Parameter(torch.zeros(embedding.num_embeddings))
         self.table = embedding if config.tie_embeddings else nn.Embedding(embedding.num_embeddings, config.d_model)
 
     def forward(self, states: Tensor) -> Tensor:
         """Map (..., C) to logits (..., V)."""
-        return F.linear(self.transform(states), self.table.weight, self.bias)
+        return linear(self.transform(states), self.table.weight, self.bias)
 
     def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
         """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
@@ -37,8 +37,8 @@ class LabelHead(nn.Module):
 
     def __init__(self, config: ModelConfig, n_labels: int) -> None:
         super().__init__()
-        self.pooler = nn.Linear(config.d_model, config.d_model, config.bias)
-        self.output = nn.Linear(config.d_model, n_labels)
+        self.pooler = Linear(config.d_model, config.d_model, config.bias)
+        self.output = Linear(config.d_model, n_labels)
 
     def forward(self, state: Tensor) -> Tensor:
         """Map (B, C) to fp32 logits (B, labels)."""

@@ -5,9 +5,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tercet.nn.config import ModelConfig
+from tercet.nn.products import linear
 
 
-class FusedLinear(nn.Linear):
+class Linear(nn.Linear):
+    """Takes the quickest way on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class FusedLinear(Linear):
     """Several projections of one input in one matrix product. Initialisation and Muon treat each as its own matrix."""
 
     def __init__(self, d_in: int, widths: list[int], bias: bool) -> None:
@@ -15,7 +23,7 @@ class FusedLinear(nn.Linear):
         self.widths = widths
 
 
-class ResidualLinear(nn.Linear):
+class ResidualLinear(Linear):
     """A projection back onto the residual path. Recipes initialise these apart from the rest."""
 
 

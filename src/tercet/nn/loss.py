@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+
+from tercet.nn.products import linear, rounded
 
 # Logits at a time: on a CPU few enough to stay in its cache, on a GPU enough to keep it busy.
 _CPU_CHUNK, _GPU_CHUNK = 2**20, 2**27
@@ -35,7 +36,7 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float, learn: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         vocab_size = weight.size(0)
-        rows = max(_MIN_ROWS, (_CPU_CHUNK if states.is_cpu else _GPU_CHUNK) // vocab_size)
+        rows = _MIN_ROWS * max(1, (_CPU_CHUNK if states.is_cpu else _GPU_CHUNK) // vocab_size // _MIN_ROWS)
         device = states.device.type
         fast = (
             torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else weight.dtype
@@ -48,7 +49,7 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(targets), rows):
             chunk = slice(start, start + rows)
             answers = targets[chunk, None]
-            logits = F.linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
+            logits = linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
             probabilities, top = logits.softmax(dim=-1), logits.amax(dim=-1)
             least[chunk] = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
             nats[chunk] = least[chunk] + (top - logits.gather(1, answers).squeeze(1))
@@ -58,8 +59,9 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
                 d_states, d_weight, d_bias = ctx.gradients
                 d_logits = probabilities.sub_(smoothing / vocab_size) if smoothing else probabilities
                 d_logits = d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing)).to(fast)
-                d_states[chunk] = d_logits @ table
-                d_weight += d_logits.T @ inputs[chunk]
+                d_rows = rounded(d_logits)
+                d_states[chunk] = (d_rows @ table)[: len(answers)]
+                d_weight += d_rows.T @ rounded(inputs[chunk])
                 if d_bias is not None:
                     d_bias += d_logits.sum(dim=0)
 

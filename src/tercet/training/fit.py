@@ -8,8 +8,8 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
+from tercet.allocator import keep_memory
 from tercet.runs.folder import RunFolder
-from tercet.training.allocator import keep_memory
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.overseer import Overseer, Row

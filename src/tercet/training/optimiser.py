@@ -42,25 +42,24 @@ class MuonAdamW(torch.optim.Optimizer):
         return loss
 
     def _muon(self, parameters: list[Any], lr: float) -> None:
-        beta = self.config.momentum
-        updates, by_shape = [], defaultdict(list)
+        if not parameters:
+            return
         for parameter in parameters:
-            state = self.state[parameter]
-            if not state:
-                state["momentum"] = torch.zeros_like(parameter)
-            state["momentum"].lerp_(parameter.grad, 1 - beta)
-            updates.append(whole(parameter.grad.lerp(state["momentum"], beta)))  # Nesterov.
-            for matrix in updates[-1].split(self._matrices[parameter]):
+            if not self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+        beta, gradients = self.config.momentum, [parameter.grad for parameter in parameters]
+        momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - beta)
+        updates = list(map(whole, torch._foreach_lerp(gradients, momenta, beta)))  # Nesterov.
+        by_shape = defaultdict(list)
+        for parameter, update in zip(parameters, updates, strict=True):
+            for matrix in update.split(self._matrices[parameter]):
                 by_shape[matrix.shape].append(matrix)
         for alike in by_shape.values():
-            for view, result in zip(alike, orthogonalise(torch.stack(alike), self.dtype), strict=True):
-                view.copy_(result)
-        for parameter, update in zip(parameters, updates, strict=True):
-            if isinstance(parameter, DTensor):
-                update = distribute_tensor(update, parameter.device_mesh, parameter.placements, src_data_rank=None)
-            if self.config.weight_decay:
-                parameter.mul_(1 - lr * self.config.weight_decay)
-            parameter.sub_(update, alpha=lr)
+            torch._foreach_copy_(alike, orthogonalise(torch.stack(alike), self.dtype).unbind())
+        shards = [_shard(parameter) for parameter in parameters]
+        torch._foreach_mul_(shards, 1 - lr * self.config.weight_decay)
+        torch._foreach_sub_(shards, list(map(_own_part, updates, parameters)), alpha=lr)
 
     def _adamw(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
         states = [self.state[parameter] for parameter in parameters]
@@ -106,3 +105,10 @@ def whole(tensor: Tensor) -> Tensor:
 
 def _shard(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def _own_part(update: Tensor, parameter: Tensor) -> Tensor:
+    """What this rank holds of a whole update to a parameter."""
+    if not isinstance(parameter, DTensor):
+        return update
+    return distribute_tensor(update, parameter.device_mesh, parameter.placements, src_data_rank=None).to_local()

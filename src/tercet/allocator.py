@@ -1,4 +1,4 @@
-"""A setting of the C allocator that makes training on a CPU faster, and changes no result."""
+"""A setting of the C allocator that makes a CPU quicker, and changes no result."""
 
 import ctypes
 import platform
