@@ -1,63 +1,47 @@
-"""Beam-4 translation of test2016 beside the peers, with the same weights: `python benchmarks/decoding.py RUN`."""
+"""Beam-4 translation of test2016 beside the peers, with the same weights."""
 
-import sys
+import os
+import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-
 import tercet
-from peers import as_ctranslate2, as_transformers
-from tercet.data.examples import pad
+from peers import PEER_BATCH, as_ctranslate2, as_transformers, transformers_translate
+from races import train
+from tercet.allocator import keep_memory
 from tercet.data.prepare import Dataset
 from tercet.tasks.overlap import score_overlap
-from timing import in_turns, speed_up
+from timing import Row, in_turns, plan_of, speed_up
 
-BEAM, PEER_BATCH = 4, 64
+BEAM = 4
 
 
-def main(run: str, scratch: Path) -> None:
-    model = tercet.load(run, device="cpu")
+def beam_search() -> Iterator[Row]:
+    """With the run that $TRANSLATOR names, or else with a new one of `experiment=multi30k_quick`."""
+    keep_memory()
+    run = os.environ.get("TRANSLATOR")
+    model = tercet.load(run, device="cpu") if run else train(plan_of("experiment=multi30k_quick"))[0]
     tokenizer = model.task.tokenizer
     texts, references = zip(*Dataset(model.blueprint.data, "pairs").corpus.splits["test"](), strict=True)
     marian = as_transformers(model.transformer, tokenizer)
-    translator = as_ctranslate2(model.transformer, tokenizer, scratch)
-
-    def sources() -> list[list[int]]:
-        return [[*tokens, tokenizer.end] for tokens in tokenizer.encode(texts)]
-
-    @torch.inference_mode()
-    def by_transformers() -> list[str]:
-        rows, outputs = sources(), [""] * len(texts)
-        order = sorted(range(len(rows)), key=lambda row: len(rows[row]))
-        for group in (order[start : start + PEER_BATCH] for start in range(0, len(order), PEER_BATCH)):
-            tokens, real = pad([rows[row] for row in group])
-            found = marian.generate(tokens, attention_mask=real, num_beams=BEAM, max_length=tokens.size(1) + 50)
-            for row, own in zip(group, found.tolist(), strict=True):
-                outputs[row] = tokenizer.decode(own)
-        return outputs
+    with tempfile.TemporaryDirectory() as folder:
+        translator = as_ctranslate2(model.transformer, tokenizer, Path(folder))
 
     def by_ctranslate2() -> list[str]:
-        found = translator.translate_batch(
-            [list(map(str, row)) for row in sources()], max_batch_size=PEER_BATCH, beam_size=BEAM
-        )
+        rows = [[*map(str, tokens), str(tokenizer.end)] for tokens in tokenizer.encode(texts)]
+        found = translator.translate_batch(rows, max_batch_size=PEER_BATCH, beam_size=BEAM)
         return [tokenizer.decode(list(map(int, one.hypotheses[0]))) for one in found]
 
     rivals = {
         "Tercet": lambda: model.translate(texts, beam=BEAM),
-        "transformers": by_transformers,
+        "`transformers`": lambda: transformers_translate(marian, tokenizer, texts, BEAM),
         "CTranslate2": by_ctranslate2,
     }
     outputs: dict[str, list[str]] = {}
-    timed = {name: lambda _, name=name: outputs.update({name: rivals[name]()}) for name in rivals}
-    seconds = in_turns(timed, rounds=3, warm_up=0)
-    print("| Translator | BLEU | Seconds | Tercet's speed against it |\n|---|---|---|---|")
-    for name, times in seconds.items():
-        bleu = score_overlap(outputs[name], references).metrics["bleu"]
-        ratio = "" if name == "Tercet" else speed_up(seconds["Tercet"], times)
-        print(f"| {name} | {bleu:.1f} | {sorted(times)[1]:.1f} | {ratio} |")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(sys.argv[1], Path(folder))
+    seconds = in_turns({name: lambda _, name=name: outputs.update({name: rivals[name]()}) for name in rivals}, 3, 0)
+    bleu = {name: score_overlap(found, references).metrics["bleu"] for name, found in outputs.items()}
+    yield Row("Beam 4 on test2016: Tercet", f"{statistics.median(seconds['Tercet']):.1f} s, {bleu['Tercet']:.1f} BLEU")
+    for name, target in {"`transformers`": "3×", "CTranslate2": "1×"}.items():
+        ratio = speed_up(seconds["Tercet"], seconds[name])
+        yield Row(f"Beam 4: speed against {name}", f"{ratio}; it has {bleu[name]:.1f} BLEU", target)

@@ -1,5 +1,6 @@
 """Our models as the peers' own classes, with the same weights, so that a comparison is of engineering alone."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,12 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from tercet.data.examples import Batch
+from tercet.data.examples import Batch, pad
 from tercet.nn.architectures import Transformer
 from tercet.text.tokenizer import Tokenizer
 
 IGNORED = -100  # The label that `transformers` leaves out of its loss.
+PEER_BATCH = 64
 
 
 def as_transformers(model: Transformer, tokenizer: Tokenizer) -> Any:
@@ -21,10 +23,26 @@ def as_transformers(model: Transformer, tokenizer: Tokenizer) -> Any:
         return convert(model, tokenizer).train(model.training)
 
 
+def labels_of(batch: Batch) -> Tensor:
+    return torch.full_like(batch["tokens"], IGNORED).put_(batch["places"], batch["targets"])
+
+
+@torch.inference_mode()
+def transformers_translate(peer: Any, tokenizer: Tokenizer, texts: Sequence[str], beam: int) -> list[str]:
+    """In batches of like lengths."""
+    rows, outputs = [[*tokens, tokenizer.end] for tokens in tokenizer.encode(texts)], [""] * len(texts)
+    order = sorted(range(len(rows)), key=lambda row: len(rows[row]))
+    for group in (order[start : start + PEER_BATCH] for start in range(0, len(order), PEER_BATCH)):
+        tokens, real = pad([rows[row] for row in group])
+        found = peer.generate(tokens, attention_mask=real, num_beams=beam, max_length=tokens.size(1) + 50)
+        for row, own in zip(group, found.tolist(), strict=True):
+            outputs[row] = tokenizer.decode(own)
+    return outputs
+
+
 def transformers_loss(peer: Any, batch: Batch) -> Tensor:
     """The loss that it computes for one of our batches, without label smoothing."""
-    tokens = batch["tokens"]
-    labels = torch.full_like(tokens, IGNORED).put_(batch["places"], batch["targets"])
+    tokens, labels = batch["tokens"], labels_of(batch)
     if "context" in batch:
         return peer(batch["context"], batch["context_real"], tokens, labels=labels, use_cache=False).loss
     if "segments" in batch:

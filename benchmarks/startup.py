@@ -1,15 +1,19 @@
-"""Seconds from the end of the imports to the end of a cached run's first step: `python benchmarks/startup.py`."""
+"""How soon a command answers, and a cached run takes its first step."""
 
 import multiprocessing
+import re
+import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import tercet.cli.configured
 import tercet.jobs.launch
 import tercet.training.tracking  # noqa: F401
 from tercet.cli.main import main
-from timing import spread
+from timing import Row, spread
 
 RUN = ["train", "experiment=multi30k_quick", "logger.mode=offline", "trainer.log_every_n_steps=1"]
 
@@ -29,6 +33,15 @@ def first_step() -> float:
     return seconds
 
 
-if __name__ == "__main__":
+def startup() -> Iterator[Row]:
     first_step()  # Fills the cache.
-    print(spread([first_step() for _ in range(5)], "{:.1f} s"))
+    seconds = spread([first_step() for _ in range(3)], "{:.1f} s")
+    yield Row("From the imports to the end of a cached run's first step", seconds, "2 s")
+    for arguments in (["--help"], ["train", "model.n_heads=5"]):
+        command = [sys.executable, "-X", "importtime", "-m", "tercet", *arguments]
+        start = time.perf_counter()
+        imports = subprocess.run(command, capture_output=True, text=True).stderr
+        torch = "with" if re.search(r"(?m)\| +torch$", imports) else "without"
+        yield Row(
+            f"`tercet {' '.join(arguments)}`", f"{time.perf_counter() - start:.1f} s, {torch} torch", "without torch"
+        )

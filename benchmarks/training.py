@@ -1,11 +1,7 @@
-"""Training on a CPU beside `transformers`, on the same models and batches.
-
-`python benchmarks/training.py [memory] [throughput] [utilisation] [framework_cost]`. By default it runs all.
-"""
+"""Training beside `transformers`, on the same models and batches."""
 
 import multiprocessing
 import re
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,7 +19,7 @@ from tercet.training.optimiser import MuonAdamW
 from tercet.training.plan import Plan
 from tercet.training.precision import resolve_precision
 from tercet.training.world import World
-from timing import in_turns, plan_of, speed_up, spread
+from timing import Row, in_turns, plan_of, speed_up, spread
 
 MODELS = {
     "Marian": "task=translation recipe=vaswani data=multi30k task.label_smoothing=0",
@@ -70,21 +66,24 @@ def their_step(plan: Plan, bf16: bool) -> Step:
     return step
 
 
-def throughput() -> Iterator[tuple[str, str]]:
+def throughput() -> Iterator[Row]:
     """Where the CPU has bf16, each side's choice of precision is compared too: ours is automatic, theirs the faster."""
+    keep_memory()  # For both sides alike.
     for name, overrides in MODELS.items():
         plan = plan_of(overrides)
         rivals = {"ours": our_step(plan, False), "theirs": their_step(plan, False)}
         if uses_bf16(plan):
             rivals |= {"ours in bf16": our_step(plan, True), "theirs in bf16": their_step(plan, True)}
-        seconds = in_turns(rivals, rounds=12, warm_up=2)
-        yield f"Tokens/s against {name}, both in fp32", speed_up(seconds["ours"], seconds["theirs"])
+        seconds = in_turns(rivals, rounds=16, warm_up=2)
+        yield Row(f"Tokens/s against {name}, both in fp32", speed_up(seconds["ours"], seconds["theirs"]), "1.3×")
         if uses_bf16(plan):
             best = min(seconds["theirs"], seconds["theirs in bf16"], key=sum)
-            yield f"Tokens/s against {name}, each in its faster precision", speed_up(seconds["ours in bf16"], best)
+            ratio = speed_up(seconds["ours in bf16"], best)
+            yield Row(f"Tokens/s against {name}, each in its faster precision", ratio, "1.3×")
 
 
-def utilisation() -> Iterator[tuple[str, str]]:
+def utilisation() -> Iterator[Row]:
+    keep_memory()
     plan = plan_of(MODELS["Marian"] + " size=base")
     bf16 = uses_bf16(plan)
     step = our_step(plan, bf16)
@@ -94,10 +93,11 @@ def utilisation() -> Iterator[tuple[str, str]]:
     seconds = in_turns({"step": lambda _: step(0), "products": lambda _: [square @ square for _ in range(8)]}, 4)
     work = counter.get_total_flops() / (8 * 2 * 2048**3)
     shares = [work * products / own for own, products in zip(*seconds.values(), strict=True)]
-    yield f"FLOP/s at `size=base`, of the {square.dtype} matmul rate".replace("torch.", ""), spread(shares, "{:.0%}")
+    measure = f"FLOP/s at `size=base`, of the {'bf16' if bf16 else 'fp32'} matmul rate"
+    yield Row(measure, spread(shares, "{:.0%}"), "70%")
 
 
-def framework_cost() -> Iterator[tuple[str, str]]:
+def framework_cost() -> Iterator[Row]:
     """Each time that the real run logs, a bare loop takes the same steps on a model of its own."""
     # Windows have one shape. With sentences, whichever loop came first would pay for each new shape's kernels.
     plan = plan_of("task=lm data=wikitext2_small trainer.max_steps=150 trainer.val_every_n_steps=150")
@@ -112,7 +112,7 @@ def framework_cost() -> Iterator[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         claimed = claim(plan, World(), RunFolder(Path(folder)))
         fit(plan, World(), claimed.folder, claimed.result.resolved["precision"], None, race)
-    yield "A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}")
+    yield Row("A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}"), "under +5%")
 
 
 def peak_growth(make: Callable[[Plan, bool], Step], overrides: str) -> float:
@@ -132,17 +132,10 @@ def peak_growth(make: Callable[[Plan, bool], Step], overrides: str) -> float:
     return status("VmHWM") - before
 
 
-def memory() -> Iterator[tuple[str, str]]:
+def memory() -> Iterator[Row]:
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for name, overrides in MODELS.items():
             ours, theirs = (pool.apply(peak_growth, (make, overrides)) for make in (our_step, their_step))
-            yield f"Peak memory against {name}, in fp32", f"{ours / theirs:.2f}× ({ours / 1e6:.0f} MB)"
-
-
-if __name__ == "__main__":
-    print("| Measure | Result |\n|---|---|")
-    for measure in (memory, throughput, utilisation, framework_cost):  # Memory first: it forks a process still unused.
-        if measure.__name__ in sys.argv or len(sys.argv) == 1:
-            for label, figure in measure():
-                print(f"| {label} | {figure} |", flush=True)
-        keep_memory()  # From here on, for both sides alike.
+            yield Row(
+                f"Peak memory against {name}, in fp32", f"{ours / theirs:.2f}× ({ours / 1e6:.0f} MB)", "at most 1×"
+            )

@@ -12,5 +12,5 @@ log_every_n_steps: 10
 accumulate_grad_batches: 1
 device_batch_tokens: null
 activation_checkpointing: false
-compile: false
+compile: auto
 deterministic: false

@@ -118,7 +118,7 @@ class TrainerConfig:
     accumulate_grad_batches: Count = 1
     device_batch_tokens: Count | None = None
     activation_checkpointing: bool = False
-    compile: bool = False
+    compile: bool | Literal["auto"] = False
     deterministic: bool = False
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from tercet.data.examples import Batch, Epoch, Example, Examples
 from tercet.data.store import Ids
@@ -78,6 +79,13 @@ def share(examples: Sequence[Example], part: int, n_parts: int) -> Share:
 
 def collate(examples: Sequence[Example]) -> Batch:
     return examples[0].collate(examples)
+
+
+def moved(batch: Batch, device: torch.device) -> Batch:
+    """To a GPU it goes through pinned memory, so that the host need not wait."""
+    if device.type == "cuda":
+        return {name: value.pin_memory().to(device, non_blocking=True) for name, value in batch.items()}
+    return {name: value.to(device) for name, value in batch.items()}
 
 
 def held_out_batches(examples: Examples, batch_tokens: int) -> Iterator[Ids]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tercet.data.batching import collate
+from tercet.data.batching import collate, moved
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.attention import Attention, CrossAttention
@@ -25,7 +25,7 @@ class AttentionMaps:
 @torch.no_grad()
 def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionMaps]:
     """One entry for each kind of attention that the model has."""
-    batch = {name: value.to(model.device) for name, value in collate([task.illustrate(model, text)]).items()}
+    batch = moved(collate([task.illustrate(model, text)]), model.device)
     inputs = {"encoder": batch.get("context", batch["tokens"])[0].tolist(), "decoder": batch["tokens"][0].tolist()}
     if (length := max(map(len, inputs.values()))) > MAX_TOKENS:
         raise InputError(f"The text takes {length:,} tokens, and a map shows at most {MAX_TOKENS}. Shorten it.")

@@ -10,6 +10,7 @@ from tercet.jobs import provenance
 from tercet.runs.environment import restarts
 from tercet.runs.folder import RunFolder
 from tercet.runs.result import Result
+from tercet.training.acceleration import resolve_compile
 from tercet.training.capacity import require_memory
 from tercet.training.checkpoints import Checkpoint, latest_checkpoint
 from tercet.training.plan import Plan
@@ -70,6 +71,7 @@ def _first_result(plan: Plan, world: World, code: str) -> Result:
         fingerprints=plan.fingerprints() | {"code": code},
         resolved={
             "precision": resolve_precision(config.trainer.precision, world.gpu, config.model.d_model),
+            "compile": resolve_compile(plan, world),
             "vocab_size": plan.task.tokenizer.size,
             "val_every_n_steps": plan.val_every,
         },

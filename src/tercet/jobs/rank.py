@@ -19,7 +19,7 @@ from tercet.tasks.evaluation import Evaluation
 from tercet.text.kinds import load_tokenizer
 from tercet.training.checkpoints import PREVIOUS
 from tercet.training.fit import fit
-from tercet.training.overseer import Row
+from tercet.training.overseer import OUT_OF_TIME, Row
 from tercet.training.plan import Plan
 from tercet.training.progress import showing_progress
 from tercet.training.world import World
@@ -105,7 +105,8 @@ def _train(plan: Plan, world: World, claimed: Claim, tracker: "Tracker | None") 
     if world.leads:
         model.save(folder.model)
     if overseer.stopped_by:
-        outcome, maps = Outcome("unfinished", folder.path, trained=True, signal=max(0, overseer.stopped_by)), []
+        signal = 0 if overseer.stopped_by == OUT_OF_TIME else overseer.stopped_by
+        outcome, maps = Outcome("unfinished", folder.path, trained=True, signal=signal), []
     else:
         outcome, maps = Outcome("finished", folder.path, trained=True), _evaluate(plan, world, folder, model)
         if world.leads:

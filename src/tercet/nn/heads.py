@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import LayerNorm, Linear, activation
+from tercet.nn.layers import LayerNorm, Linear, activation, linear
 from tercet.nn.loss import TokenLoss, token_loss
-from tercet.nn.products import linear
 
 
 class TokenHead(nn.Module):

@@ -1,11 +1,22 @@
 """Stock layers, each with one change."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.products import linear
+
+_ONEDNN_ROWS = 32 if torch.backends.mkldnn.is_available() else math.inf  # For fewer, MKL's smaller overhead wins.
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`. For fp32 torch prefers MKL, which is a third slower than oneDNN on AMD's processors."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if plain and not torch.is_grad_enabled() and x.numel() >= _ONEDNN_ROWS * x.size(-1):  # It has no gradient.
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
-from tercet.nn.products import linear, rounded
+from torch.nn import functional as F
 
 # Logits at a time: on a CPU few enough to stay in its cache, on a GPU enough to keep it busy.
 _CPU_CHUNK, _GPU_CHUNK = 2**20, 2**27
@@ -49,7 +48,7 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(targets), rows):
             chunk = slice(start, start + rows)
             answers = targets[chunk, None]
-            logits = linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
+            logits = F.linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
             probabilities, top = logits.softmax(dim=-1), logits.amax(dim=-1)
             least[chunk] = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
             nats[chunk] = least[chunk] + (top - logits.gather(1, answers).squeeze(1))
@@ -59,9 +58,8 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
                 d_states, d_weight, d_bias = ctx.gradients
                 d_logits = probabilities.sub_(smoothing / vocab_size) if smoothing else probabilities
                 d_logits = d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing)).to(fast)
-                d_rows = rounded(d_logits)
-                d_states[chunk] = (d_rows @ table)[: len(answers)]
-                d_weight += d_rows.T @ rounded(inputs[chunk])
+                d_states[chunk] = d_logits @ table
+                d_weight += d_logits.T @ inputs[chunk]
                 if d_bias is not None:
                     d_bias += d_logits.sum(dim=0)
 

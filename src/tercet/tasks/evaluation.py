@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torchmetrics import MeanMetric, Metric
 
-from tercet.data.batching import collate, held_out_batches
+from tercet.data.batching import collate, held_out_batches, moved
 from tercet.data.examples import Batch, Epoch
 from tercet.data.prepare import Split
 from tercet.nn.architectures import Transformer
@@ -34,7 +34,7 @@ class Evaluation:
         # By default torchmetrics leaves NaNs out of a mean, which would hide a diverged model.
         metrics: dict[str, Metric] = defaultdict(lambda: MeanMetric("disable").set_dtype(torch.float64))
         for batch, weight in self._own_batches():
-            values = self.task.measure(model, {name: tensor.to(model.device) for name, tensor in batch.items()})
+            values = self.task.measure(model, moved(batch, model.device))
             for name, value in values.items():
                 metrics[name].update(value.cpu().double() if len(value) else 0.0, weight if len(value) else 0)
         means = {name: metric.compute().item() for name, metric in metrics.items()}

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tercet.bounds import Share
-from tercet.data.batching import Counts, collate
+from tercet.data.batching import Counts, collate, moved
 from tercet.data.examples import Batch, Cloze, Epoch, Examples, joined
 from tercet.data.prepare import Split
 from tercet.data.store import Ids
@@ -116,7 +116,7 @@ class MaskedModelling(Task):
     @torch.no_grad()
     def _probabilities(self, model: Transformer, cloze: Cloze) -> Tensor:
         """Of each token at each hole (N, V). Special tokens are never the answer."""
-        batch = {name: value.to(model.device) for name, value in collate([cloze]).items()}
+        batch = moved(collate([cloze]), model.device)
         probabilities = model.token_head(_read(model, batch)[0, batch["places"]]).softmax(dim=-1).cpu()
         probabilities[:, self.tokenizer.specials] = 0
         return probabilities

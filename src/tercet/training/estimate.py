@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from tercet.data.batching import Counts, Share, share
+from tercet.data.batching import Share, moved, share
 from tercet.data.examples import Batch
 from tercet.training.plan import Plan
 
@@ -25,18 +25,20 @@ class Estimate:
     """On each device: what one pass keeps for its backward pass."""
 
 
-def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
-    examples = plan.batches.at(0)
-    n_parts = n_ranks * plan.passes(n_ranks)
-    first = share(examples, 0, n_parts)
+def flops_per_token(plan: Plan) -> float:
+    """Of the matrix products of the forward and backward passes, on the first batch."""
+    batch, whole, _ = share(plan.batches.at(0), 0, 1)
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         model = plan.blueprint.build_transformer(plan.task)
-        batch = {name: value.to("meta") for name, value in first.batch.items()}
-        plan.task.loss(model, batch, first.whole).objective.backward()
+        plan.task.loss(model, moved(batch, model.device), whole).objective.backward()
+    return counter.get_total_flops() / whole.tokens
 
+
+def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
+    first, model = share(plan.batches.at(0), 0, n_ranks * plan.passes(n_ranks)), plan.outline
     parameters = model.count_parameters()
     tokens = plan.batches.n_tokens * plan.steps // plan.batches.steps_per_epoch
-    flops = counter.get_total_flops() * tokens / Counts.of(examples[::n_parts]).tokens
+    flops = flops_per_token(plan) * tokens
     in_blocks = sum(p.numel() for block in model.blocks() for p in block.parameters())
     floats = 4 * parameters - (in_blocks if plan.config.optim.muon else 0)  # Muon keeps one moment, and AdamW two.
     shards = n_ranks if plan.config.trainer.strategy == "fsdp" else 1

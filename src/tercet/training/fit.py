@@ -10,6 +10,7 @@ from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Str
 
 from tercet.allocator import keep_memory
 from tercet.runs.folder import RunFolder
+from tercet.training.acceleration import tensor_cores
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.overseer import Overseer, Row
@@ -36,7 +37,7 @@ def fit(
     keep_memory()
     stop, module = StopRequest(), TaskModule(plan, world)
     overseer = Overseer(module, folder, log, stop)
-    with stop.listening(), warnings.catch_warnings():
+    with stop.listening(), tensor_cores(world), warnings.catch_warnings():
         warnings.filterwarnings("ignore", f".*({'|'.join(_BESIDE_THE_POINT)})")
         trainer = Trainer(
             accelerator=world.device.type,

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.distributed.fsdp import fully_shard
 from torch.utils.checkpoint import checkpoint
 
-from tercet.data.batching import Share, share
+from tercet.data.batching import Share, moved, share
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Loss
+from tercet.training.acceleration import resolve_compile
 from tercet.training.optimiser import MuonAdamW, whole
 from tercet.training.plan import Plan
 from tercet.training.world import World
@@ -25,6 +26,7 @@ class TaskModule(LightningModule):
         self.plan, self.world = plan, world
         self.model = plan.starting_model()
         self.schedule, self.passes = plan.schedule, plan.passes(world.size)
+        self.compiled = resolve_compile(plan, world)
         self.sharded = plan.config.trainer.strategy == "fsdp" and world.size > 1
 
     def configure_model(self) -> None:
@@ -32,7 +34,7 @@ class TaskModule(LightningModule):
         for block in self.model.blocks():
             if config.activation_checkpointing:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
-            if config.compile:
+            if self.compiled:
                 block.compile(dynamic=True)  # In place, so the weights keep their names.
             if self.sharded:
                 fully_shard(block, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
@@ -98,7 +100,4 @@ class TaskData(LightningDataModule):
                 yield share(examples, part, self.world.size * passes)
 
     def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
-        if not self.world.gpu:
-            return share
-        batch = {name: value.pin_memory().to(device, non_blocking=True) for name, value in share.batch.items()}
-        return share._replace(batch=batch)
+        return share._replace(batch=moved(share.batch, device))

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from tercet.data.batching import Share
 from tercet.errors import InputError
 from tercet.runs.folder import RunFolder
 from tercet.tasks.evaluation import Evaluation, finite
+from tercet.training.acceleration import peak_tokens_per_second
 from tercet.training.checkpoints import LAST
 from tercet.training.module import TaskModule
 from tercet.training.optimiser import whole
@@ -23,8 +25,8 @@ from tercet.training.signals import StopRequest
 
 Row = dict[str, float]
 
-OUT_OF_TIME = -1
-"""The reason to stop that is no signal's number."""
+OUT_OF_TIME = 1
+"""As a reason to stop, it ranks below the numbers of the signals that we listen for."""
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Overseer(Callback):
         self.validation = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed, world.rank, world.size)
         self.selection = Selection(plan.config.checkpoint, plan.steps)
         self.tally, self.pending = Tally(), Pending()
+        self.peak = peak_tokens_per_second(plan, world)
         self.stopped_by = 0
         self.weights_at_stop: Weights = {}
         self._nats: Tensor | float = 0.0  # Stays on the device between rows, so that no step waits for it.
@@ -104,9 +107,8 @@ class Overseer(Callback):
 
     def _agree_on_stopping(self) -> int:
         late = time.perf_counter() > self._deadline
-        reasons = max(self.stop.received, default=0.5 * late)  # A signal outranks the clock.
-        agreed = self.world.combine(reasons, ReduceOp.MAX)
-        return int(agreed) or (OUT_OF_TIME if agreed else 0)
+        reason = max(self.stop.received, default=OUT_OF_TIME * late)
+        return int(self.world.combine(reason, ReduceOp.MAX))
 
     def _settle(self) -> None:
         """Wait for the device, and bring the counts up to date."""
@@ -117,7 +119,8 @@ class Overseer(Callback):
 
     def _validate(self) -> Row:
         model = self.module.whole_model()
-        scores = self.validation.means(model.eval())
+        with torch.compiler.set_stance("force_eager") if self.module.compiled else nullcontext():  # No second graph.
+            scores = self.validation.means(model.eval())
         model.train()
         self._require_finite(scores["val/loss"], "validation loss")
         return finite(scores)
@@ -129,6 +132,8 @@ class Overseer(Callback):
             "lr": self.module.schedule(tally.step),
             "perf/tokens_per_second": (tally.tokens - since.tokens) / (tally.seconds - since.seconds),
         }
+        if self.peak:
+            progress["perf/mfu"] = progress["perf/tokens_per_second"] / self.peak
         self.pending = Pending(replace(tally))
         if self.world.leads:
             row = asdict(tally) | progress | scores

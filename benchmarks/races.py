@@ -1,0 +1,154 @@
+"""Time to the same validation score, each side with its own recipe. Only training steps are timed."""
+
+import statistics
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import rivals
+from tercet.allocator import keep_memory
+from tercet.inference.model import Model
+from tercet.jobs.claim import claim
+from tercet.runs.folder import RunFolder
+from tercet.studies.metrics import badness
+from tercet.tasks.evaluation import Evaluation
+from tercet.training.fit import fit
+from tercet.training.plan import Plan
+from tercet.training.world import World
+from timing import Point, Row, plan_of, spread
+
+US = "Tercet"
+# What a peer is given, in multiples of our time: for each pilot, for its first long run, and after a hit or a miss.
+PILOT, FIRST, SHORTER, LONGER = 0.5, 3, 2, 5
+N_SEEDS = 3
+
+TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.75 data.batch_tokens=1000 task.length_penalty=2"
+CHARACTERS = "task=lm data=tinyshakespeare tokenizer=char model.dropout=0"
+CHARACTER_MODEL = (
+    f"{CHARACTERS} pe=rope model.d_model=96 model.n_layers=2 trainer.max_steps=310 "
+    "optim.lr=0.03 optim.adam_lr_share=0.4 optim.momentum=0.9 optim.weight_decay=0"
+)
+NANOGPT = (
+    f"{CHARACTERS} recipe=gpt2 model.n_layers=4 model.d_ff=512 model.max_length=64 data.batch_tokens=768 "
+    "trainer.max_steps=2000 optim.lr=1e-3 optim.warmup=100"
+)
+MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=300 optim.lr=0.024"
+
+Rival = Callable[[float, float], float]
+"""Trains at a learning rate for so many seconds, and returns its score."""
+
+
+def train(plan: Plan) -> tuple[Model, float]:
+    """Our model, and its seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        claimed = claim(plan, World(), RunFolder(Path(folder)))
+        overseer = fit(plan, World(), claimed.folder, claimed.result.resolved["precision"], None, lambda row: None)
+    return Model.build(plan.blueprint, plan.task.tokenizer, overseer.selection.weights), overseer.tally.seconds
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    metric: str
+    goal: float
+    overrides: str
+
+    def point(self, contender: str, seconds: float, score: float, lr: float) -> Point:
+        return Point(self.title, contender, seconds, score, self.goal, lr)
+
+    def reached(self, point: Point) -> bool:
+        return badness(self.metric, point.score) <= badness(self.metric, self.goal)
+
+    def ours(self, seed: int) -> Point:
+        plan = plan_of(f"{self.overrides} seed={seed} trainer.val_every_n_steps=1000000")
+        model, seconds = train(plan)
+        scores = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed).scores(model.transformer)
+        return self.point(US, seconds, scores.metrics[self.metric], plan.schedule.peak)
+
+    def our_row(self, runs: Sequence[Point]) -> Row:
+        scores = sorted(run.score for run in runs)
+        missed = "" if all(map(self.reached, runs)) else f", **missing {self.goal}**"
+        seconds = spread([run.seconds for run in runs], "{:.0f} s")
+        return Row(
+            f"{self.title}: Tercet, {len(runs)} seeds", f"{scores[0]:.4g} to {scores[-1]:.4g} in {seconds}{missed}"
+        )
+
+    def against(self, peers: Mapping[str, tuple[Rival, Sequence[float]]]) -> Iterator[Row | Point]:
+        """Each peer has a pilot at each rate, and a long run at the best. The best peer has a second long run."""
+        ours: list[Point] = []
+        theirs: dict[str, list[Point]] = {name: [] for name in peers}
+
+        def run_ours() -> Iterator[Point]:  # Amid theirs, so that both meet the same machine.
+            if len(ours) < N_SEEDS:
+                ours.append(self.ours(seed=len(ours) + 1))
+                yield ours[-1]
+
+        def run_theirs(name: str, multiple: float, lr: float) -> Iterator[Point]:
+            seconds = multiple * statistics.median(run.seconds for run in ours)
+            theirs[name].append(self.point(name, seconds, peers[name][0](lr, seconds), lr))
+            yield theirs[name][-1]
+
+        def best(runs: Iterable[Point]) -> Point:
+            return min(runs, key=lambda run: badness(self.metric, run.score))
+
+        for name, (_, rates) in peers.items():
+            yield from run_ours()
+            for lr in rates:
+                yield from run_theirs(name, PILOT, lr)
+            yield from run_theirs(name, FIRST, best(theirs[name]).lr)
+        yield from run_ours()
+        leader = best(runs[-1] for runs in theirs.values())
+        yield from run_theirs(leader.contender, SHORTER if self.reached(leader) else LONGER, leader.lr)
+        yield from run_ours()
+        yield self.our_row(ours)
+        for name, runs in theirs.items():
+            yield Row(f"{self.title}: sooner than {name}", self._bounds(runs, ours), f"{LONGER}×")
+
+    def _bounds(self, theirs: Sequence[Point], ours: Sequence[Point]) -> str:
+        """Their longest miss and their shortest hit, as multiples of our median time."""
+        unit = statistics.median(run.seconds for run in ours)
+        miss = max((run for run in theirs if not self.reached(run)), key=lambda run: run.seconds, default=None)
+        hit = min(filter(self.reached, theirs), key=lambda run: run.seconds, default=None)
+        bounds = {"over": miss, "at most": hit}
+        return ", ".join(
+            f"{word} {run.seconds / unit:.1f}× (it has {run.score:.4g} after {run.seconds:.0f} s)"
+            for word, run in bounds.items()
+            if run
+        )
+
+
+def to_bleu() -> Iterator[Row | Point]:
+    keep_memory()
+    plan = plan_of(TRANSLATOR)
+    peers = {
+        "Marian": (partial(rivals.marian, plan), (1e-3, 2e-3, 4e-3)),
+        "JoeyNMT": (partial(rivals.joeynmt, plan, rivals.joeynmt_python()), (2e-3, 4e-3, 8e-3)),
+    }
+    return Race("Multi30k, to 30 BLEU", "val/bleu", 30, TRANSLATOR).against(peers)
+
+
+def to_masked_loss() -> Iterator[Row | Point]:
+    keep_memory()
+    peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert pe=learned"))
+    race = Race("WikiText-2, to an MLM loss of 4.25", "val/loss", 4.25, MASKED_MODEL)
+    return race.against({"BERT": (peer, (1e-3, 3e-3, 9e-3))})
+
+
+def to_character_loss() -> Iterator[Row | Point]:
+    """nanoGPT's recipe has its own rate and length, so it runs once, with ours in its pauses."""
+    keep_memory()
+    race, ours = Race("Shakespeare, to a loss of 1.88", "val/loss", 1.88, CHARACTER_MODEL), []
+    plan = plan_of(NANOGPT)
+    for step, seconds, loss in rivals.nanogpt(plan, scored_steps=[200, 700, 1200, *range(1700, 2001, 100)]):  # noqa: B007
+        if len(ours) < N_SEEDS:
+            ours.append(race.ours(seed=len(ours) + 1))
+            yield ours[-1]
+        yield (theirs := race.point("nanoGPT's recipe", seconds, loss, plan.schedule.peak))
+        if race.reached(theirs):
+            break
+    yield race.our_row(ours)
+    ratio = spread([seconds / run.seconds for run in ours], "{:.1f}×")
+    result = f"{ratio}: it has {loss:.4g} after {seconds:.0f} s, at step {step:,}"
+    yield Row(f"{race.title}: sooner than nanoGPT's recipe", result, "10×")

@@ -1,0 +1,151 @@
+"""The peers' own training: their models, initialisation and optimisers, on our corpus and tokenizer."""
+
+import json
+import os
+import site
+import subprocess
+import tempfile
+import time
+import venv
+from collections.abc import Callable, Collection, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from peers import IGNORED, as_transformers, labels_of, transformers_loss, transformers_translate
+from tercet.data.batching import collate, held_out_batches
+from tercet.data.examples import Batch, Epoch
+from tercet.files import cache_root
+from tercet.tasks.overlap import score_overlap
+from tercet.training.plan import Plan
+from timing import in_turns
+
+WARM_UP = 0.1  # Of a peer's time. Its rate then falls to zero in a straight line.
+BEAM = 4
+
+Loss = Callable[[Any, Batch], Tensor]
+
+
+def marian(plan: Plan, lr: float, seconds: float) -> float:
+    def smoothed(peer: Any, batch: Batch) -> Tensor:
+        logits = peer(batch["context"], batch["context_real"], batch["tokens"], use_cache=False).logits
+        return F.cross_entropy(logits.flatten(0, 1), labels_of(batch).flatten(), label_smoothing=0.1)
+
+    sources, references = zip(*plan.splits["val"].records(), strict=True)
+    outputs = transformers_translate(_trained(plan, smoothed, lr, seconds), plan.task.tokenizer, sources, BEAM)
+    return score_overlap(outputs, references).metrics["bleu"]
+
+
+def bert(plan: Plan, lr: float, seconds: float) -> float:
+    peer = _trained(plan, transformers_loss, lr, seconds)
+    return _held_out_loss(plan, lambda batch: peer(batch["tokens"], batch["real"], batch["segments"]).prediction_logits)
+
+
+def nanogpt(plan: Plan, scored_steps: Collection[int]) -> Iterator[tuple[int, float, float]]:
+    """At each of these steps: its number, the seconds so far, and the loss on the whole validation split."""
+    peer = as_transformers(plan.starting_model(), plan.task.tokenizer)
+    optimiser, seconds = _adamw(peer, 0.1, (0.9, 0.99)), 0.0
+    for step in range(1, plan.steps + 1):
+        start = time.perf_counter()
+        _descend(peer, optimiser, transformers_loss(peer, collate(plan.batches.at(step - 1))), plan.schedule(step))
+        seconds += time.perf_counter() - start
+        if step in scored_steps:
+            yield step, seconds, _held_out_loss(plan, lambda batch: peer(batch["tokens"]).logits)
+
+
+def joeynmt_python() -> Path:
+    """JoeyNMT pins an old protobuf, so it gets an environment of its own, which borrows our PyTorch."""
+    folder = cache_root() / "peers" / "joeynmt"
+    python = folder / "bin/python"
+    if not (folder / "installed").exists():
+        venv.create(folder, clear=True, with_pip=True)
+        [packages] = folder.glob("lib/*/site-packages")
+        (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "--no-warn-conflicts", "joeynmt==2.3.0", "importlib_metadata"],
+            check=True,
+        )
+        (folder / "installed").touch()
+    return python
+
+
+def joeynmt(plan: Plan, python: Path, lr: float, seconds: float) -> float:
+    """It reads our tokens as words."""
+    tokenizer, model = plan.task.tokenizer, plan.config.model
+    settings = {
+        "lr": lr,
+        "seconds": seconds,
+        "warm_up": WARM_UP,
+        "beam": BEAM,
+        "batch_tokens": 2 * plan.config.data.batch_tokens,  # It counts padding, which is half of its batches.
+        "width": model.d_model,
+        "layers": {"encoder": model.n_layers, "decoder": model.decoder_layers},
+        "block": {"num_heads": model.n_heads, "ff_size": model.d_ff, "dropout": model.dropout},
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "vocabulary").write_text("\n".join(map(str, range(tokenizer.size))))
+        for name in ("train", "val"):
+            store = plan.splits[name].store
+            for side, suffix in enumerate(["src", "trg"]):
+                lines = (" ".join(map(str, store.texts(2 * pair + side))) for pair in range(len(store)))
+                (folder / f"{name}.{suffix}").write_text("\n".join(lines) + "\n")
+        command = [python, Path(__file__).with_name("joeynmt_run.py"), json.dumps(settings)]
+        threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+        ran = subprocess.run(command, cwd=folder, env=os.environ | threads, capture_output=True, text=True)
+        if ran.returncode:
+            raise SystemExit(ran.stderr)
+        found = json.loads((folder / "outputs.json").read_text())
+    outputs = [tokenizer.decode([int(word) for word in line.split() if word.isdecimal()]) for line in found]
+    return score_overlap(outputs, [reference for _, reference in plan.splits["val"].records()]).metrics["bleu"]
+
+
+def _trained(plan: Plan, loss: Loss, lr: float, seconds: float) -> Any:
+    """A model of our shape, trained in whichever precision is quicker for it."""
+    shaped = as_transformers(plan.starting_model(), plan.task.tokenizer)
+
+    def forward(peer: Any, step: int, bf16: bool) -> Tensor:
+        with torch.autocast("cpu", enabled=bf16):
+            return loss(peer, collate(plan.batches.at(step)))
+
+    times = in_turns({bf16: lambda step, bf16=bf16: forward(shaped, 0, bf16).backward() for bf16 in (False, True)}, 3)
+    bf16 = min(times, key=lambda precision: sum(times[precision]))
+    torch.manual_seed(plan.config.seed)
+    peer = type(shaped)(shaped.config).train()
+    optimiser, start = _adamw(peer, 0.01, (0.9, 0.98)), time.perf_counter()
+    for step in count():
+        if (spent := (time.perf_counter() - start) / seconds) >= 1:
+            break
+        _descend(peer, optimiser, forward(peer, step, bf16), lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
+    return peer.eval()
+
+
+def _adamw(peer: Any, weight_decay: float, betas: tuple[float, float]) -> torch.optim.AdamW:
+    matrices, vectors = ([one for one in peer.parameters() if (one.ndim > 1) == wanted] for wanted in (True, False))
+    groups = [{"params": matrices, "weight_decay": weight_decay}, {"params": vectors, "weight_decay": 0.0}]
+    return torch.optim.AdamW(groups, betas=betas, fused=True)
+
+
+def _descend(peer: Any, optimiser: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:
+    for group in optimiser.param_groups:
+        group["lr"] = lr
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
+    optimiser.step()
+    optimiser.zero_grad()
+
+
+@torch.no_grad()
+def _held_out_loss(plan: Plan, logits: Callable[[Batch], Tensor]) -> float:
+    """On the very windows and masks on which we are scored."""
+    examples, losses, counts = plan.task.examples(plan.splits["val"]), [], []
+    for indices in held_out_batches(examples, 4096):
+        batch = collate(examples.draw(indices, Epoch(plan.config.data.split_seed, 0)))
+        losses.append(F.cross_entropy(logits(batch).flatten(0, 1), labels_of(batch).flatten(), ignore_index=IGNORED))
+        counts.append(len(batch["targets"]))
+    return float(np.average(losses, weights=counts))
