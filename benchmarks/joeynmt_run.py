@@ -58,7 +58,7 @@ def config(settings: dict[str, Any]) -> dict[str, Any]:
             "batch_size": settings["batch_tokens"],
             **dict.fromkeys(["epochs", "logging_freq", "validation_freq"], NEVER),
         },
-        "testing": {"beam_size": settings["beam"], "beam_alpha": 1.0, "batch_size": 64, "max_output_length": 60},
+        "testing": {"beam_size": settings["beam"], "beam_alpha": 1.0, "batch_size": 16, "max_output_length": 60},
     }
 
 

@@ -36,8 +36,8 @@ NANOGPT = (
 )
 MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=300 optim.lr=0.024"
 
-Rival = Callable[[float, float], float]
-"""Trains at a learning rate for so many seconds, and returns its score."""
+Rival = Callable[[rivals.Trial], float]
+"""Trains, and returns its score."""
 
 
 def train(plan: Plan) -> tuple[Model, float]:
@@ -87,7 +87,8 @@ class Race:
 
         def run_theirs(name: str, multiple: float, lr: float) -> Iterator[Point]:
             seconds = multiple * statistics.median(run.seconds for run in ours)
-            theirs[name].append(self.point(name, seconds, peers[name][0](lr, seconds), lr))
+            trial = rivals.Trial(lr, seconds, beam=1 if multiple == PILOT else 4)
+            theirs[name].append(self.point(name, seconds, peers[name][0](trial), lr))
             yield theirs[name][-1]
 
         def best(runs: Iterable[Point]) -> Point:

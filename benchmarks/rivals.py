@@ -10,7 +10,7 @@ import venv
 from collections.abc import Callable, Collection, Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,23 +26,29 @@ from tercet.training.plan import Plan
 from timing import in_turns
 
 WARM_UP = 0.1  # Of a peer's time. Its rate then falls to zero in a straight line.
-BEAM = 4
 
 Loss = Callable[[Any, Batch], Tensor]
 
 
-def marian(plan: Plan, lr: float, seconds: float) -> float:
+class Trial(NamedTuple):
+    lr: float
+    seconds: float
+    beam: int
+    """Of a translator. JoeyNMT's beam search would take longer than a pilot's training."""
+
+
+def marian(plan: Plan, trial: Trial) -> float:
     def smoothed(peer: Any, batch: Batch) -> Tensor:
         logits = peer(batch["context"], batch["context_real"], batch["tokens"], use_cache=False).logits
         return F.cross_entropy(logits.flatten(0, 1), labels_of(batch).flatten(), label_smoothing=0.1)
 
     sources, references = zip(*plan.splits["val"].records(), strict=True)
-    outputs = transformers_translate(_trained(plan, smoothed, lr, seconds), plan.task.tokenizer, sources, BEAM)
+    outputs = transformers_translate(_trained(plan, smoothed, trial), plan.task.tokenizer, sources, trial.beam)
     return score_overlap(outputs, references).metrics["bleu"]
 
 
-def bert(plan: Plan, lr: float, seconds: float) -> float:
-    peer = _trained(plan, transformers_loss, lr, seconds)
+def bert(plan: Plan, trial: Trial) -> float:
+    peer = _trained(plan, transformers_loss, trial)
     return _held_out_loss(plan, lambda batch: peer(batch["tokens"], batch["real"], batch["segments"]).prediction_logits)
 
 
@@ -74,14 +80,12 @@ def joeynmt_python() -> Path:
     return python
 
 
-def joeynmt(plan: Plan, python: Path, lr: float, seconds: float) -> float:
+def joeynmt(plan: Plan, python: Path, trial: Trial) -> float:
     """It reads our tokens as words."""
     tokenizer, model = plan.task.tokenizer, plan.config.model
     settings = {
-        "lr": lr,
-        "seconds": seconds,
+        **trial._asdict(),
         "warm_up": WARM_UP,
-        "beam": BEAM,
         "batch_tokens": 2 * plan.config.data.batch_tokens,  # It counts padding, which is half of its batches.
         "width": model.d_model,
         "layers": {"encoder": model.n_layers, "decoder": model.decoder_layers},
@@ -105,7 +109,7 @@ def joeynmt(plan: Plan, python: Path, lr: float, seconds: float) -> float:
     return score_overlap(outputs, [reference for _, reference in plan.splits["val"].records()]).metrics["bleu"]
 
 
-def _trained(plan: Plan, loss: Loss, lr: float, seconds: float) -> Any:
+def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
     """A model of our shape, trained in whichever precision is quicker for it."""
     shaped = as_transformers(plan.starting_model(), plan.task.tokenizer)
 
@@ -119,9 +123,11 @@ def _trained(plan: Plan, loss: Loss, lr: float, seconds: float) -> Any:
     peer = type(shaped)(shaped.config).train()
     optimiser, start = _adamw(peer, 0.01, (0.9, 0.98)), time.perf_counter()
     for step in count():
-        if (spent := (time.perf_counter() - start) / seconds) >= 1:
+        if (spent := (time.perf_counter() - start) / trial.seconds) >= 1:
             break
-        _descend(peer, optimiser, forward(peer, step, bf16), lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
+        _descend(
+            peer, optimiser, forward(peer, step, bf16), trial.lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
+        )
     return peer.eval()
 
 
