@@ -24,7 +24,7 @@ US = "Tercet"
 PILOT, FIRST, SHORTER, LONGER = 0.5, 3, 2, 5
 N_SEEDS = 3
 
-TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.75 data.batch_tokens=1000 task.length_penalty=2"
+TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.5 data.batch_tokens=1000"
 CHARACTERS = "task=lm data=tinyshakespeare tokenizer=char model.dropout=0"
 CHARACTER_MODEL = (
     f"{CHARACTERS} pe=rope model.d_model=96 model.n_layers=2 trainer.max_steps=310 "
@@ -122,7 +122,7 @@ class Race:
 
 def to_bleu() -> Iterator[Row | Point]:
     keep_memory()
-    plan = plan_of(TRANSLATOR)
+    plan = plan_of(f"{TRANSLATOR} recipe=vaswani")
     peers = {
         "Marian": (partial(rivals.marian, plan), (1e-3, 2e-3, 4e-3)),
         "JoeyNMT": (partial(rivals.joeynmt, plan, rivals.joeynmt_python()), (2e-3, 4e-3, 8e-3)),

@@ -25,7 +25,7 @@ from tercet.tasks.overlap import score_overlap
 from tercet.training.plan import Plan
 from timing import in_turns
 
-WARM_UP = 0.1  # Of a peer's time. Its rate then falls to zero in a straight line.
+WARM_UP = 0.2  # Of a peer's time. Its rate then falls to zero in a straight line.
 
 Loss = Callable[[Any, Batch], Tensor]
 
@@ -110,23 +110,25 @@ def joeynmt(plan: Plan, python: Path, trial: Trial) -> float:
 
 
 def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
-    """A model of our shape, trained in whichever precision is quicker for it."""
-    shaped = as_transformers(plan.starting_model(), plan.task.tokenizer)
+    """It starts as its paper has it, and trains in whichever precision is quicker for it.
 
-    def forward(peer: Any, step: int, bf16: bool) -> Tensor:
+    For Marian that is Xavier's initialisation. The default of `transformers`, made for wide models, learns far slower.
+    """
+    peer = as_transformers(plan.starting_model(), plan.task.tokenizer)
+
+    def forward(step: int, bf16: bool) -> Tensor:
         with torch.autocast("cpu", enabled=bf16):
             return loss(peer, collate(plan.batches.at(step)))
 
-    times = in_turns({bf16: lambda step, bf16=bf16: forward(shaped, 0, bf16).backward() for bf16 in (False, True)}, 3)
+    times = in_turns({bf16: lambda step, bf16=bf16: forward(0, bf16).backward() for bf16 in (False, True)}, 3)
     bf16 = min(times, key=lambda precision: sum(times[precision]))
-    torch.manual_seed(plan.config.seed)
-    peer = type(shaped)(shaped.config).train()
+    peer.zero_grad()
     optimiser, start = _adamw(peer, 0.01, (0.9, 0.98)), time.perf_counter()
     for step in count():
         if (spent := (time.perf_counter() - start) / trial.seconds) >= 1:
             break
         _descend(
-            peer, optimiser, forward(peer, step, bf16), trial.lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
+            peer, optimiser, forward(step, bf16), trial.lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
         )
     return peer.eval()
 
