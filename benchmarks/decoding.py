@@ -2,9 +2,7 @@
 
 import os
 import statistics
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import tercet
 from peers import PEER_BATCH, as_ctranslate2, as_transformers, transformers_translate
@@ -24,14 +22,14 @@ def beam_search() -> Iterator[Row]:
     model = tercet.load(run, device="cpu") if run else train(plan_of("experiment=multi30k_quick"))[0]
     tokenizer = model.task.tokenizer
     texts, references = zip(*Dataset(model.blueprint.data, "pairs").corpus.splits["test"](), strict=True)
-    marian = as_transformers(model.transformer, tokenizer)
-    with tempfile.TemporaryDirectory() as folder:
-        translator = as_ctranslate2(model.transformer, tokenizer, Path(folder))
+    marian = as_transformers(model)
+    translator, pieces = as_ctranslate2(model), [piece for piece, _ in tokenizer.pieces()]
+    numbers = {piece: token for token, piece in enumerate(pieces)}
 
     def by_ctranslate2() -> list[str]:
-        rows = [[*map(str, tokens), str(tokenizer.end)] for tokens in tokenizer.encode(texts)]
+        rows = [[pieces[token] for token in [*tokens, tokenizer.end]] for tokens in tokenizer.encode(texts)]
         found = translator.translate_batch(rows, max_batch_size=PEER_BATCH, beam_size=BEAM)
-        return [tokenizer.decode(list(map(int, one.hypotheses[0]))) for one in found]
+        return [tokenizer.decode([numbers[piece] for piece in one.hypotheses[0]]) for one in found]
 
     rivals = {
         "Tercet": lambda: model.translate(texts, beam=BEAM),

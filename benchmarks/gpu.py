@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from peers import as_transformers, transformers_loss
-from tercet.data.batching import Counts, collate, moved
-from tercet.data.examples import Batch, Cloze, Continuation, Example
+from peers import transformers_loss, untrained
+from tercet.data.batching import Counts, moved
+from tercet.data.examples import Batch, Exercise, collate
+from tercet.data.posing import Cloze, Continuation, pose
 from tercet.training.acceleration import peak_flops
 from tercet.training.optimiser import MuonAdamW
 from tercet.training.plan import Plan
@@ -27,11 +28,11 @@ MODELS = {  # The overrides, the size of the vocabulary, the length of an exampl
 N_BATCHES, ROUNDS = 4, 8
 
 
-def random_examples(plan: Plan, length: int, rng: np.random.Generator) -> list[Example]:
+def random_examples(plan: Plan, length: int, rng: np.random.Generator) -> list[Exercise]:
     def tokens(count: int) -> np.ndarray:
         return rng.integers(5, plan.task.tokenizer.size, count)
 
-    def example() -> Example:
+    def example() -> Continuation | Cloze:
         if plan.config.arch == "decoder":
             return Continuation(tokens(length + 1))
         own = int(rng.integers(0.9 * length, length + 1))  # As in a batch of like lengths, with some padding.
@@ -40,7 +41,8 @@ def random_examples(plan: Plan, length: int, rng: np.random.Generator) -> list[E
         holes = np.sort(rng.permutation(own)[: max(1, round(0.15 * own))])
         return Cloze(tokens(own), np.zeros(own, np.int64), holes, tokens(len(holes)), 0)
 
-    return [example() for _ in range(max(2, plan.config.data.batch_tokens // length))]
+    count = max(2, plan.config.data.batch_tokens // length)
+    return [pose(example(), plan.config.arch, plan.task.tokenizer, seed=[]) for _ in range(count)]
 
 
 def measure(plan: Plan, length: int, device: torch.device) -> tuple[str, str]:
@@ -49,7 +51,7 @@ def measure(plan: Plan, length: int, device: torch.device) -> tuple[str, str]:
     batches = [random_examples(plan, length - (length // 16) * (number % 2), rng) for number in range(N_BATCHES)]
     shares = [(collate(examples), Counts.of(examples)) for examples in batches]
     model = plan.starting_model()
-    peer = as_transformers(model, plan.task.tokenizer).to(device)
+    peer = untrained(plan).to(device)
     model.to(device)
 
     def our_loss(batch: Batch, whole: Counts) -> Tensor:

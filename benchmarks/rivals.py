@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from peers import IGNORED, as_transformers, labels_of, transformers_loss, transformers_translate
-from tercet.data.batching import collate, held_out_batches
-from tercet.data.examples import Batch, Epoch
+from peers import IGNORED, labels_of, transformers_loss, transformers_translate, untrained
+from tercet.data.batching import held_out_batches
+from tercet.data.examples import Batch, Epoch, collate
 from tercet.files import cache_root
 from tercet.tasks.overlap import score_overlap
 from tercet.training.plan import Plan
@@ -54,7 +54,7 @@ def bert(plan: Plan, trial: Trial) -> float:
 
 def nanogpt(plan: Plan, scored_steps: Collection[int]) -> Iterator[tuple[int, float, float]]:
     """At each of these steps: its number, the seconds so far, and the loss on the whole validation split."""
-    peer = as_transformers(plan.starting_model(), plan.task.tokenizer)
+    peer = untrained(plan)
     optimiser, seconds = _adamw(peer, 0.1, (0.9, 0.99)), 0.0
     for step in range(1, plan.steps + 1):
         start = time.perf_counter()
@@ -114,7 +114,7 @@ def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
 
     For Marian that is Xavier's initialisation. The default of `transformers`, made for wide models, learns far slower.
     """
-    peer = as_transformers(plan.starting_model(), plan.task.tokenizer)
+    peer = untrained(plan)
 
     def forward(step: int, bf16: bool) -> Tensor:
         with torch.autocast("cpu", enabled=bf16):
@@ -127,9 +127,7 @@ def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
     for step in count():
         if (spent := (time.perf_counter() - start) / trial.seconds) >= 1:
             break
-        _descend(
-            peer, optimiser, forward(step, bf16), trial.lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
-        )
+        _descend(peer, optimiser, forward(step, bf16), trial.lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
     return peer.eval()
 
 

@@ -27,7 +27,7 @@ class Point(NamedTuple):
 
 
 def plan_of(overrides: str) -> Plan:
-    return Plan.make(typed(compose_config(overrides.split())))
+    return Plan.make(typed(compose_config(overrides.split()), overrides.split()))
 
 
 def in_turns(rivals: Mapping[str, Callable[[int], object]], rounds: int, warm_up: int = 1) -> dict[str, list[float]]:

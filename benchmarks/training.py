@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from peers import as_transformers, transformers_loss
+from peers import transformers_loss, untrained
 from tercet.allocator import keep_memory
 from tercet.data.batching import share
 from tercet.jobs.claim import claim
@@ -51,7 +51,7 @@ def our_step(plan: Plan, bf16: bool) -> Step:
 
 
 def their_step(plan: Plan, bf16: bool) -> Step:
-    peer = as_transformers(plan.starting_model(), plan.task.tokenizer)
+    peer = untrained(plan)
     optimiser = torch.optim.AdamW(peer.parameters(), fused=True)
 
     def step(number: int) -> None:

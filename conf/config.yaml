@@ -20,6 +20,7 @@ defaults:
 
 seed: 1
 init: null
+pretraining: null
 study: null
 output_dir: outputs
 existing: ask
@@ -46,6 +47,7 @@ data:
   subset: null
   source: null
   target: null
+  pair: null
   split_seed: 0
   encoding: null
 

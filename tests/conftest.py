@@ -3,12 +3,14 @@ import shutil
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Before torch loads: the models are small, and tests run side by side.
 
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import harness
+import samples
 from tercet.cli.composition import compose_config, typed
 from tercet.data import demo
 from tercet.training.plan import Plan
@@ -19,7 +21,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_folders(tmp_path_factory):
-    """Keep the tests away from the user's cache, W&B login and network."""
+    """Keep the tests away from the user's cache, W&B login and W&B server."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_"))]:
@@ -42,30 +44,49 @@ def corpus(tmp_path_factory):
         stories = "\n".join("".join(line["en"] + "\n" for line in story) for story in demo.stories()[split][:count])
         (folder / f"{split}.tsv").write_text(pairs, encoding="utf-8")
         (folder / f"{split}.txt").write_text(stories, encoding="utf-8")
+        for name, write in samples.WRITERS.items():
+            write(folder / f"{split}.{name}", split, count)
+    kinds = {"translation": "tsv", "lm": "txt", "mlm_nsp": "txt"} | {
+        name.partition(".")[0]: name for name in samples.WRITERS
+    }
     return {
         task: [f"task={task}", "data=files", *(f"data.{s}={folder / s}.{suffix}" for s in ("train", "val", "test"))]
-        for task, suffix in {"translation": "tsv", "lm": "txt", "mlm_nsp": "txt"}.items()
+        for task, suffix in kinds.items()
     }
 
 
 @pytest.fixture(scope="session")
 def trained(corpus, tmp_path_factory):
-    """A function from a task to the folder of a short run of it, which tests must not change."""
-    found = {}
+    """A function from a task, and any overrides, to the folder of a short run of it, which tests must not change."""
 
-    def run_of(task):
-        if task not in found:
-            folder = tmp_path_factory.mktemp(task)
-            harness.train(folder, *corpus[task], *harness.BRIEFLY).succeeded()
-            found[task] = harness.only_run(folder)
-        return found[task]
+    @cache
+    def run_of(task, *overrides):
+        folder = tmp_path_factory.mktemp(task)
+        harness.train(folder, *corpus[task], *harness.BRIEFLY, *overrides).succeeded()
+        return harness.only_run(folder)
 
     return run_of
 
 
 @pytest.fixture(scope="session")
+def pretrained():
+    """A function from a model's name on Hugging Face to the same, which skips the test if it cannot be had."""
+
+    def available(name):
+        from huggingface_hub import hf_hub_download
+
+        try:
+            hf_hub_download(name, "config.json")
+        except Exception as error:
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+        return name
+
+    return available
+
+
+@pytest.fixture(scope="session")
 def plan_of():
-    return lambda *overrides: Plan.make(typed(compose_config(list(overrides))))
+    return lambda *overrides: Plan.make(typed(compose_config(list(overrides)), overrides))
 
 
 @pytest.fixture(scope="session")

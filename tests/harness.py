@@ -24,7 +24,7 @@ _PROCESSES.set_forkserver_preload(
         "tercet.studies.output",
         "torch._dynamo",
         "torch.distributed.checkpoint.state_dict",
-        "tercet.tasks.overlap",
+        "sacrebleu",
     ]
 )
 

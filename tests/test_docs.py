@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from harness import ROOT, SMALL, Command, runs
+from harness import ROOT, SMALL, Command, only_run, result, runs
 from tercet.cli.composition import compose_config, typed
 from tercet.cli.overrides import hydra_arguments
 from tercet.config.validation import flatten, plain
@@ -39,7 +39,7 @@ def test_the_reference_marks_the_settings_that_the_hash_leaves_out():
     assert {key for key, marked in listed_settings().items() if marked != left_out[key]} == by_content
 
 
-def test_the_reference_lists_every_choice_and_the_tasks_page_every_task_setting():
+def test_the_reference_lists_every_choice_and_some_page_every_task_setting():
     for folder in [*(ROOT / "conf").glob("[!h]*/"), ROOT / "sweeps"]:
         [row] = re.findall(rf"(?m)^\| `{folder.name.removesuffix('s')}` \|(.*)", REFERENCE.partition("## Settings")[0])
         assert set(re.findall(r"`(\w+)`", row)) == {path.stem for path in folder.glob("*.yaml")} - (
@@ -47,7 +47,7 @@ def test_the_reference_lists_every_choice_and_the_tasks_page_every_task_setting(
         )
     for task in (ROOT / "conf/task").iterdir():
         for key in compose_config([f"task={task.stem}"]).task.keys() - {"name", "_target_"}:
-            assert f"`task.{key}`" in (ROOT / "docs/tasks.md").read_text()
+            assert any(f"`task.{key}`" in page.read_text() for page in PAGES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -59,9 +59,11 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for words in commands(page):
-        if {"train", "train.py", "prepare"} & set(words):
+        if {"train", "train.py", "prepare"} & set(words) and "--config-dir" not in words:
             # Of a swept setting, the first value.
-            overrides = [re.sub(r"^([^\[,]*),.*", r"\1", word) for word in words if re.match(r"[a-z][\w./]*=", word)]
+            overrides = [
+                re.sub(r"^([^\[,]*),.*", r"\1", word) for word in words if re.match(r"(?!init=)[a-z][\w./]*=", word)
+            ]
             assert typed(compose_config(hydra_arguments(overrides))).seed
 
 
@@ -82,3 +84,19 @@ def test_the_tutorial_runs(tmp_path, corpus):
     assert len(runs(tmp_path / "outputs/pe")) == 6
     assert (tmp_path / "attention.html").is_file()
     assert (tmp_path / "outputs/pe/report.html").is_file()
+
+
+def test_the_code_of_the_page_on_extending_runs(tmp_path):
+    page = ROOT / "docs/extending.md"
+    for name, code in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", page.read_text(), re.DOTALL):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"# {name}\n{code}")
+    (tmp_path / "stars.csv").write_text(
+        "review,stars\n" + "".join(f"{'very ' * n}good,{n}\n" for n in range(1, 6)) * 20
+    )
+    for folder, (_, *words) in zip(["pe", "task"], commands(page), strict=True):
+        Command(*words, *SMALL, "trainer.max_steps=60", f"output_dir={folder}", cwd=tmp_path).succeeded()
+
+    encoding, task = result(only_run(tmp_path / "pe")), result(only_run(tmp_path / "task"))
+    assert encoding["metrics"]["test/loss"] < encoding["baselines"]["test/loss"]
+    assert task["metrics"]["test/absolute_loss"] < 0.6  # The mean would be 1.2 off.

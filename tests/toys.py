@@ -5,6 +5,8 @@ import torch
 from tercet.nn import positions
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
+from tercet.nn.embedders import TokenEmbedder
+from tercet.nn.heads import TokenHead
 
 POSITIONS = {
     "sinusoidal": positions.Sinusoidal,
@@ -28,4 +30,10 @@ def randomised(module, seed=0):
 
 
 def model(arch, pe="sinusoidal", vocab_size=17, seed=0, **changes):
-    return randomised(Transformer(arch, config(**changes), POSITIONS[pe], vocab_size), seed)
+    return randomised(built(arch, pe, vocab_size, **changes), seed)
+
+
+def built(arch, pe, vocab_size, **changes):
+    embedder = TokenEmbedder(config(**changes), vocab_size)
+    head = TokenHead(config(**changes), embedder.tokens)
+    return Transformer(arch, config(**changes), POSITIONS[pe], embedder, token_head=head)

@@ -1,5 +1,5 @@
 # @package _global_
-# Synthetic English and Korean from a small grammar: pairs, and short stories in the source language. No download.
+# Synthetic data for every task, with no download. Its text is English and Korean from a small grammar.
 data:
   name: demo
   source: en

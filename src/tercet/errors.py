@@ -1,10 +1,24 @@
 """The errors that users see without a traceback."""
 
+import importlib
 import re
+from typing import Any
 
 
 class InputError(Exception):
     """A file, setting or argument is wrong. The message names the place, the fault and the fix."""
+
+
+def not_started(job: str, error: InputError) -> InputError:
+    return InputError(f"In the job {job}: {error} No job was started.")
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module that only one of our extras brings."""
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError):
+        raise InputError(f"This needs {module}. Install it with: pip install 'tercet[{extra}]'") from None
 
 
 def explain(error: BaseException) -> str | None:

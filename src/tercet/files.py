@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -56,14 +56,21 @@ def digest(value: Any) -> str:
 
 def file_digest(path: Path) -> str:
     """That of a large file is remembered until the file changes, since every job and rank asks for it."""
-    status = path.stat()
-    if status.st_size < _LARGE_BYTES:
-        return _read_digest(path)
-    identity = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-    remembered = cache_root() / "digests" / identity
+    return _read_digest(path) if path.stat().st_size < _LARGE_BYTES else _remembered([path], _read_digest)
+
+
+def files_digest(paths: Sequence[Path]) -> str:
+    """Of many files' contents, in order. It is remembered until one of them changes."""
+    return _remembered(paths, lambda *paths: digest(list(map(_read_digest, paths))))
+
+
+def _remembered(paths: Sequence[Path], compute: Callable[..., str]) -> str:
+    statuses = [(str(path.absolute()), path.stat()) for path in paths]
+    identity = [[name, status.st_size, status.st_mtime_ns, status.st_ctime_ns] for name, status in statuses]
+    remembered = cache_root() / "digests" / digest([compute.__name__, identity])
     with FileLock(f"{remembered}.lock"):
         if not remembered.exists():
-            write_text(remembered, _read_digest(path))
+            write_text(remembered, compute(*paths))
     return remembered.read_text()
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tercet.data import batching
 from tercet.data.batching import Batches, held_out_batches, share
-from tercet.data.examples import Continuation, Examples
+from tercet.data.examples import Examples, Exercise
 
 sizes = st.lists(st.integers(0, 40), min_size=1, max_size=80).filter(any)
 
@@ -23,11 +23,11 @@ class Numbered(Examples):
         return self._sizes[indices]
 
     def draw(self, indices, epoch):
-        return [Continuation(np.full(self._sizes[index] + 1, index)) for index in indices]
+        return [Exercise(row := np.full(self._sizes[index], index), np.arange(len(row)), row) for index in indices]
 
 
 def numbers(batch):
-    return [int(example.target[0]) for example in batch]
+    return [int(example.tokens[0]) for example in batch]
 
 
 @given(sizes, st.integers(1, 200), st.integers(0, 3), st.sampled_from([7, 2**20]))

@@ -94,7 +94,7 @@ def test_a_download_is_kept_only_if_its_checksum_holds(tmp_path):
     (tmp_path / "a.txt").write_bytes(b"text")
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        download = partial(fetch, "served", "a.txt", f"http://127.0.0.1:{server.server_port}/")
+        download = partial(fetch, "served", "a.txt", f"http://127.0.0.1:{server.server_port}/a.txt")
         with pytest.raises(InputError, match="has changed"):
             download("0" * 64)
         path = download(hashlib.sha256(b"text").hexdigest())

@@ -90,7 +90,9 @@ def test_sampling_reshapes_the_distribution(settings, expected):
 @torch.no_grad()
 def test_sampling_goes_on_past_a_learned_table_and_follows_its_seed():
     model = toys.model("decoder", "learned", max_length=8)
-    first, again, other = (sample(model, [2] * 20, 8, [0], Sampling(max_tokens=30, seed=seed)) for seed in (1, 1, 2))
+    first, again, other = (
+        list(sample(model, [2] * 20, 8, [0], Sampling(max_tokens=30, seed=seed))) for seed in (1, 1, 2)
+    )
 
     assert len(first) == 30
     assert 0 not in first

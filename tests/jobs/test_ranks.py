@@ -16,6 +16,31 @@ def assert_agrees(run, expected):
     assert result(run)["metrics"] == pytest.approx(result(expected)["metrics"], rel=2e-4)
 
 
+@pytest.mark.parametrize(
+    ("task", "overrides", "strategy"),
+    [
+        ("translation", ["arch=encoder", "task.beam=1"], "ddp"),
+        ("lm", ["arch=enc_dec"], "fsdp"),
+        ("classification", ["task.freeze=true"], "fsdp"),
+        ("ner", [], "ddp"),
+        ("qa", [], "ddp"),
+        ("chat", [], "ddp"),
+        ("action", ["task.env=CartPole-v1", "task.episodes=3"], "ddp"),
+        ("caption", ["task.beam=1"], "ddp"),
+        ("speech", ["task.beam=1"], "ddp"),
+    ],
+)
+def test_the_other_tasks_come_out_the_same_when_stopped_and_resumed_on_two_ranks(
+    tmp_path, corpus, task, overrides, strategy
+):
+    settings = [*corpus[task], *EXACT, *overrides]
+    train(tmp_path / "one", *settings).succeeded()
+    train(tmp_path / "two", *settings, "trainer.max_time=0.000001").succeeded()
+    train(tmp_path / "two", *settings, f"trainer={strategy}", "trainer.devices=2").succeeded()
+
+    assert_agrees(only_run(tmp_path / "two"), only_run(tmp_path / "one"))
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -10,7 +10,6 @@ import toys
 from tercet.cli.composition import compose_config, typed
 from tercet.errors import InputError
 from tercet.inference.blueprint import Blueprint
-from tercet.nn.architectures import Transformer
 from tercet.nn.cache import Cache
 from tercet.nn.initialisation import initialise
 from tercet.nn.loss import token_loss
@@ -117,7 +116,7 @@ def test_published_models_have_their_number_of_parameters(overrides, vocab_size,
 
 def test_variants_start_alike_wherever_they_are_alike():
     def start(pe, seed, **changes):
-        model = Transformer("enc_dec", toys.config(**changes), toys.POSITIONS[pe], 17)
+        model = toys.built("enc_dec", pe, 17, **changes)
         initialise(model, seed)
         return model.weights()
 

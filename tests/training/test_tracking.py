@@ -124,3 +124,13 @@ def test_the_agent_runs_a_sweep_file_and_learns_from_a_finished_run_too(tmp_path
     loss = result(only_run(tmp_path / "outputs"))["metrics"]["val/loss"]
     assert [run.summary["val/loss"] for run in server.runs.values()] == [loss] * len(server.trials)
     assert all(trial.items() <= run.config.items() for run in server.runs.values())
+
+
+def test_a_classifier_logs_its_confusion_matrix(tmp_path, corpus):
+    train(tmp_path, *corpus["classification"], "trainer.max_steps=12", "logger=wandb").succeeded()
+    run = only_run(tmp_path)
+    [table] = run.glob("wandb/offline-run-*/files/media/table/confusion*.json")
+
+    logged = {(true, predicted): count for true, predicted, count in json.loads(table.read_text())["data"] if count}
+    assert logged == {(true, one): n for true, row in result(run)["confusion"].items() for one, n in row.items()}
+    assert sum(logged.values()) == 11

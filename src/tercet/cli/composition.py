@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import tercet
+from tercet.cli.inheritance import inherit
 from tercet.cli.overrides import quoted
 from tercet.config.schema import Config
 from tercet.config.validation import flatten, plain, validate
@@ -35,17 +36,20 @@ def register() -> None:
     for path in bundled("sweeps").glob("*.yaml"):
         ConfigStore.instance().store(path.stem, OmegaConf.load(path), group="sweep", package="_global_")
     OmegaConf.register_new_resolver("times", lambda a, b: a * b, replace=True)
+    OmegaConf.register_new_resolver("plus", lambda a, b: a + b, replace=True)
+    OmegaConf.register_new_resolver("over", lambda a, b: a / b, replace=True)
     OmegaConf.register_new_resolver("count", lambda devices: 1 if devices == "auto" else devices, replace=True)
     OmegaConf.register_new_resolver("unless_cpu", lambda kind, n: None if kind == "cpu" else n, replace=True)
 
 
-def typed(composed: DictConfig) -> Config:
+def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
+    """`overrides` tell what the user chose from what is a default, which `init` may replace."""
     job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     config = _validated(job)
-    if config.row is None:
-        return config
-    _apply_row(job, config)
-    return _validated(job)
+    if config.row is not None:
+        _apply_row(job, config)
+        config = _validated(job)
+    return config if config.init is None else inherit(config, overrides, bundled("conf"))
 
 
 def _validated(job: DictConfig) -> Config:
@@ -85,7 +89,7 @@ def evaluation_settings(overrides: list[str], own_corpus: str) -> dict[str, dict
             settings["data"]["name"] = own_corpus
         else:
             corpus = compose_config([f"data={override.value()}"]).data
-            settings["data"] = {key: corpus[key] for key in ("name", "path", "subset", "source", "target")}
+            settings["data"] = {key: corpus[key] for key in ("name", "path", "subset", "source", "target", "pair")}
     return settings
 
 
@@ -125,7 +129,7 @@ def _absolute(name: Any) -> Any:
 
 def _apply_row(job: DictConfig, base: Config) -> None:
     """Make the changes that `rows` lists under `row`. A value such as x1/2 is relative, so a row suits any size."""
-    rows: Any = OmegaConf.to_container(job.rows)
+    rows: Any = OmegaConf.to_container(job.rows, resolve=True)
     if base.row not in rows:
         raise InputError(f"There is no row={base.row}. This sweep has {', '.join(rows) or 'no rows'}.")
     current = flatten(plain(base)) | {"model.d_k": base.model.key_width, "model.d_v": base.model.value_width}

@@ -33,7 +33,8 @@ def run_configured(command: str, arguments: list[str]) -> None:
 @clean_exit()  # Here too, since Hydra adds a line of its own to an error that reaches it.
 @clear_errors()
 def train(composed: DictConfig) -> "Outcome | None":
-    config, hydra_config = typed(composed), HydraConfig.get()
+    hydra_config = HydraConfig.get()
+    config = typed(composed, hydra_config.overrides.task)
     if config.dry_run:
         from tercet.cli.dry_run import print_estimate
 
@@ -52,7 +53,7 @@ def train(composed: DictConfig) -> "Outcome | None":
 @clean_exit()
 @clear_errors()
 def prepare(composed: DictConfig) -> None:
-    config = typed(composed)
+    config = typed(composed, HydraConfig.get().overrides.task)
     from tercet.cli.prepare import print_data
 
     print_data(config)

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from tercet.cli.inference import add_model_arguments, load_model
+from tercet.cli.arguments import add_model_arguments, load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

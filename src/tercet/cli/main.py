@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from tercet.cli import evaluate, inference, report
+from tercet.cli import evaluate, export, inference, predicting, report
 from tercet.cli.exits import clean_exit
 from tercet.errors import InputError
 
@@ -44,9 +44,11 @@ def _run(arguments: list[str]) -> None:
     for name, summary, add_arguments, run in [
         ("evaluate", "score a model on its own or other data", evaluate.add_arguments, evaluate.run),
         *inference.COMMANDS,
+        *predicting.COMMANDS,
+        ("export", "write a model as a Hugging Face folder", export.add_arguments, export.run),
         ("report", "compare the runs of a study", report.add_arguments, report.run),
     ]:
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         add_arguments(command)
         command.set_defaults(run=run)
     if arguments and arguments[0] in commands.choices:  # Only on its own can a command mix options and positionals.

@@ -8,8 +8,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-PATH_KEYS = ("data.train", "data.val", "data.test", "data.path", "init", "output_dir")
-_TEXT_KEYS = (*PATH_KEYS, "data.source", "data.target", "study", "logger.project", "logger.entity", "logger.tags")
+_TEXT_KEYS = (
+    *("data.train", "data.val", "data.test", "data.path", "init", "output_dir"),
+    *("data.source", "data.target", "data.pair", "study", "logger.project", "logger.entity", "logger.tags"),
+)
 
 
 def hydra_arguments(arguments: list[str]) -> list[str]:
@@ -34,13 +36,17 @@ def quoted(override: str, sweeping: bool = False) -> str:
     return f"{key}={','.join(map(_quoted_value, choices))}"
 
 
+def in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
 def _quoted_value(value: str) -> str:
     if value.startswith("[") and value.endswith("]") and not _exists(value):
         return f"[{','.join(_quoted_value(item.strip()) for item in _split(value[1:-1]) if item)}]"
     text = os.path.expanduser(value)  # noqa: PTH111 (a Path would also rewrite slashes)
     if _exists(text):
         text = text.replace("${", "\\${")  # Part of a name, not an interpolation.
-    return QuotedString(text, Quote.single).with_quotes()
+    return in_quotes(text)
 
 
 def _split(value: str) -> list[str]:

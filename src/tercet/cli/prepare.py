@@ -4,7 +4,7 @@ import numpy as np
 
 from tercet.cli.printing import print_table
 from tercet.config.schema import Config
-from tercet.data.batching import collate
+from tercet.data.examples import collate
 from tercet.data.prepare import Split
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.plan import Plan
@@ -16,23 +16,31 @@ _TEXTS = {"pairs": "sentences of both sides", "passages": "passages", "documents
 
 def print_data(config: Config) -> None:
     plan = Plan.make(config)
-    tokenizer, layout, train = plan.task.tokenizer, plan.task.layout, plan.splits["train"].store
-    spelt = "in bytes" if tokenizer.lossless else "unknown"
-    print_table([["split", layout, "tokens", spelt], *(_counts(split, tokenizer) for split in plan.splits.values())])
-
-    print(f"\nTokens in the training {_TEXTS[layout]}")
-    _print_histogram(np.diff(train.text_starts))
-
-    print(f"\nThe first {_TEXTS[layout]}, in a {config.tokenizer.name} vocabulary of {tokenizer.size:,}")
-    for text in range(min(_N_EXAMPLES, len(train.text_starts) - 1)):
-        tokens = train.texts(text).tolist()
-        shown = "|".join(map(tokenizer.label, tokens[:_SHOWN_TOKENS])).replace("\n", "\\n")
-        print(f"  {shown}{' …' * (len(tokens) > _SHOWN_TOKENS)}")
-
+    if plan.task.tokenizer.size:
+        _print_tokens(plan)
+    else:
+        print_table(
+            [["split", plan.task.layout], *([name, f"{len(own.store):,}"] for name, own in plan.splits.items())]
+        )
     print(f"\nAn epoch is {plan.batches.steps_per_epoch:,} steps, and the run {plan.steps:,}.", end=" ")
     print(f"Padding fills {_padding(plan):.1%} of the first batches.")
     for warning in plan.warnings():
         print(f"Warning: {warning}")
+
+
+def _print_tokens(plan: Plan) -> None:
+    tokenizer, layout, train = plan.task.tokenizer, plan.task.layout, plan.splits["train"].store
+    spelt, texts = "in bytes" if tokenizer.lossless else "unknown", _TEXTS.get(layout, "texts")
+    print_table([["split", layout, "tokens", spelt], *(_counts(split, tokenizer) for split in plan.splits.values())])
+
+    print(f"\nTokens in the training {texts}")
+    _print_histogram(np.diff(train.text_starts))
+
+    print(f"\nThe first {texts}, in a {plan.config.tokenizer.name} vocabulary of {tokenizer.size:,}")
+    for text in range(min(_N_EXAMPLES, len(train.text_starts) - 1)):
+        tokens = train.texts(text).tolist()
+        shown = "|".join(map(tokenizer.label, tokens[:_SHOWN_TOKENS])).replace("\n", "\\n")
+        print(f"  {shown}{' …' * (len(tokens) > _SHOWN_TOKENS)}")
 
 
 def _counts(split: Split, tokenizer: Tokenizer) -> list[str]:
@@ -52,12 +60,6 @@ def _print_histogram(lengths: np.ndarray) -> None:
 
 
 def _padding(plan: Plan) -> float:
-    real = total = 0
-    for step in range(min(_N_BATCHES, plan.batches.steps_per_epoch)):
-        examples = plan.batches.at(step)
-        batch = collate(examples)
-        real += sum(example.n_tokens for example in examples)
-        total += batch["tokens"].numel()
-        if "context" in batch:
-            real, total = real + int(batch["context_real"].sum()), total + batch["context"].numel()
-    return 1 - real / total
+    batches = (collate(plan.batches.at(step)) for step in range(min(_N_BATCHES, plan.batches.steps_per_epoch)))
+    masks = [batch[name] for batch in batches for name in ("real", "context_real") if name in batch]
+    return 1 - sum(int(real.sum()) for real in masks) / sum(real.numel() for real in masks)

@@ -10,7 +10,9 @@ from pathlib import Path
 from tercet.config.schema import Config
 from tercet.runs.folder import RunFolder
 
-_VERBS = {"translation": "translate", "lm": "generate", "mlm_nsp": "fill-mask"}
+_VERBS = {"translation": "translate", "lm": "generate", "mlm_nsp": "fill-mask", "chat": "chat"} | dict.fromkeys(
+    ["classification", "ner", "qa", "action", "caption", "speech"], "predict"
+)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -43,7 +45,8 @@ def print_run(folder: RunFolder) -> None:
         text = min((sample["input"] for sample in result.samples), key=len).partition(" [SEP]")[0].replace("\n", " ")
         if verb == "fill-mask" and "[MASK]" not in text:
             text += " [MASK]"
-        print(f"Next: {command()} {verb} {run} {shlex.quote(text)}")
+        texts = text.split("\t", 1) if task["name"] in ("classification", "qa") else [text]
+        print(f"Next: {command()} {verb} {run} {shlex.join(texts)}")
     else:
         print(f"Next: {command()} evaluate {run}")
 
@@ -61,4 +64,4 @@ def command() -> str:
 def _figure(name: str, value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:,.2f}" if any(word in name for word in ("bleu", "chrf", "perplexity")) else f"{value:.4f}"
+    return f"{value:,.2f}" if any(word in name for word in ("bleu", "chrf", "perplexity", "return")) else f"{value:.4f}"

@@ -7,15 +7,15 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from tercet.cli.composition import typed
+from tercet.cli.overrides import in_quotes
 from tercet.cli.printing import how_to_resume
 from tercet.config.schema import Config
 from tercet.console import notice
-from tercet.errors import InputError
+from tercet.errors import InputError, not_started
 from tercet.runs.identity import run_name, study_path
 
 if TYPE_CHECKING:
@@ -24,13 +24,16 @@ if TYPE_CHECKING:
 
 def run_study(sweeper: Any, grid: list[list[str]]) -> None:
     """`grid` holds each job's overrides."""
+    grid = [job for overrides in grid for job in _from_each_run(overrides)]
     jobs = _named(grid, sweeper.config)
     configs = []
     for overrides in jobs:
         try:
-            configs.append(typed(sweeper.hydra_context.config_loader.load_sweep_config(sweeper.config, overrides)))
+            configs.append(
+                typed(sweeper.hydra_context.config_loader.load_sweep_config(sweeper.config, overrides), overrides)
+            )
         except InputError as error:
-            raise InputError(f"In the job {' '.join(overrides[: len(grid[0])])}: {error} No job was started.") from None
+            raise not_started(" ".join(overrides[: len(grid[0])]), error) from None
     from tercet.jobs.launch import check_all
     from tercet.jobs.placement import is_first_process
     from tercet.jobs.slots import Crew
@@ -78,12 +81,15 @@ def _named(grid: list[list[str]], composed: Any) -> list[list[str]]:
     """Add to each job's overrides what varies, and the study's name."""
     settings = [dict(_setting(override) for override in overrides) for overrides in grid]
     keys = [key for key in settings[0] if len({job[key] for job in settings}) > 1]
+    keys = [key for key in keys if key != "init" or "pretraining" not in settings[0]]
     keys.sort(key=lambda key: key == "seed")
     # The seed is left out of the name, so that adding seeds adds to the same study.
     by_keys = "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed") or "seed"
     study = composed.hydra.runtime.choices.get("sweep") or by_keys
-    named = [] if composed.study is not None or "study" in keys else [f"study={_text(study)}"]
-    entries = [",".join(f"{re.sub(r'[^A-Za-z0-9_.]', '_', key)}:{_text(job[key])}" for key in keys) for job in settings]
+    named = [] if composed.study is not None or "study" in keys else [f"study={in_quotes(study)}"]
+    entries = [
+        ",".join(f"{re.sub(r'[^A-Za-z0-9_.]', '_', key)}:{in_quotes(job[key])}" for key in keys) for job in settings
+    ]
     return [[*overrides, *named, f"++varied={{{own}}}"] for overrides, own in zip(grid, entries, strict=True)]
 
 
@@ -92,8 +98,25 @@ def _setting(override: str) -> tuple[str, str]:
     return key.lstrip("+~"), value.replace("'", "")
 
 
-def _text(value: str) -> str:
-    return QuotedString(value, Quote.single).with_quotes()
+def _from_each_run(overrides: list[str]) -> list[list[str]]:
+    """An `init` that names a study stands for all its finished runs. Each keeps its seed and its variant's name."""
+    settings = dict(map(_setting, overrides))
+    study = Path(settings.get("init", ""))
+    if "init" not in settings or not any(study.glob("*/result.json")):
+        return [overrides]
+    from tercet.studies.runs import read_runs
+    from tercet.studies.variants import find_variants
+
+    others = [override for override in overrides if _setting(override)[0] != "init"]
+    jobs = [
+        [*others, f"pretraining={in_quotes(variant.name)}", f"init={in_quotes(str(run.folder.path))}"]
+        + [f"seed={seed}"] * ("seed" not in settings)
+        for variant in find_variants(read_runs(study)[0])
+        for seed, run in variant.counted.items()
+    ]
+    if not jobs:
+        raise InputError(f"{study} has no finished run to start from. Finish its sweep first.")
+    return jobs
 
 
 def _conclude(configs: Sequence[Config], outcomes: Sequence["Outcome"]) -> None:

@@ -70,13 +70,14 @@ class DataConfig:
     subset: str | None = None
     source: str | None = None
     target: str | None = None
+    pair: str | None = None
     split_seed: Natural = 0
     encoding: Encoding | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerConfig:
-    name: Literal["bpe", "unigram", "char", "wordpiece"]
+    name: Literal["bpe", "unigram", "char", "wordpiece", "pretrained"]
     vocab_size: Width
     lowercase: bool = False
 
@@ -157,6 +158,7 @@ class Config:
     logger: LoggerConfig
     seed: Natural
     init: str | None = None
+    pretraining: str | None = None
     experiment: str | None = None
     study: Annotated[str, AfterValidator(_folder_name)] | None = None
     row: str | None = None

@@ -2,40 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from tercet.config.schema import DataConfig
-from tercet.data import demo, records
-from tercet.data.corpus import Corpus, Reader, hold_out
-from tercet.data.download import fetch
+from tercet.data import demo, demo_media, demo_tasks, records
+from tercet.data.corpus import Corpus
 from tercet.data.hub import hub_corpus
-from tercet.data.lines import read_lines, require_file
-from tercet.data.records import Layout, Record
-from tercet.data.tables import is_table, read_columns
+from tercet.data.lines import read_lines
+from tercet.data.own_files import corpus_of, read_files
+from tercet.data.published import published
+from tercet.data.records import GROUP, STREAMED, Layout, Record
 from tercet.errors import InputError
 from tercet.files import digest, file_digest
 
-_GITHUB = "https://raw.githubusercontent.com/"
-_URLS = {
-    "multi30k": _GITHUB + "multi30k/dataset/master/data/task1/raw/",
-    "tinyshakespeare": _GITHUB + "karpathy/char-rnn/master/data/tinyshakespeare/",
-    "wikitext2": _GITHUB + "pytorch/examples/main/word_language_model/data/wikitext-2/",
-}
-_SHA256 = {
-    "multi30k/test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
-    "multi30k/test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
-    "multi30k/test_2016_flickr.fr.gz": "6d326e188d259fb1d04ac19eae3af956559b3a0b93d7635e56c90987c40c8b90",
-    "multi30k/train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
-    "multi30k/train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
-    "multi30k/train.fr.gz": "622e75069e9f4c577425c4f277116ce66e63a2401c0a2312d90073cb12379a3c",
-    "multi30k/val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
-    "multi30k/val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
-    "multi30k/val.fr.gz": "ca3106f1a72390591d25f6c45cb4cd39dec4cd3f123e099748a3ce5256c160e9",
-    "tinyshakespeare/input.txt": "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed",
-    "wikitext2/test.txt": "d790b833ef8cf03a90db7bf1271b7520b83c45ce07ba3c1a9699df81e239eca0",
-    "wikitext2/valid.txt": "f0737ed31fc1329026e95cb8b98e19c2a182c39c240ab909dc31abf2f8af58e8",
-}
+Opener = Callable[[DataConfig, Layout], Corpus]
 
 
 def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
@@ -53,38 +36,47 @@ def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
 
 def _files(config: DataConfig, layout: Layout) -> Corpus:
     named = {"train": config.train, "val": config.val, "test": config.test}
-    paths = {
-        split: [require_file(Path(name).expanduser()) for name in names] for split, names in named.items() if names
-    }
-    if not paths:
+    if not any(named.values()):
         raise InputError("data=files needs your text. Pass data.train=PATH, or data.train=[a.en,a.ko] for a pair.")
-    splits: dict[str, Reader] = {split: partial(_read_files, files, config, layout) for split, files in paths.items()}
-    origins = {split: " with ".join(map(str, files)) for split, files in paths.items()}
-    missing = [split for split in named if split not in splits]
-    if "train" in splits:
-        splits |= hold_out(splits["train"], missing, config.split_seed, layout, origins["train"])
-    content = [f"{split}/{is_table(path)}/{file_digest(path)}" for split, files in paths.items() for path in files]
-    return Corpus(splits, content, origins=origins, drawn=missing)
+    paths = {split: [Path(name).expanduser() for name in names] for split, names in named.items() if names}
+    return corpus_of(paths, config, layout)
 
 
-def _read_files(paths: list[Path], config: DataConfig, layout: Layout) -> Iterator[Record]:
-    if layout == "pairs" and len(paths) == 2 and not all(map(is_table, paths)):
-        yield from records.pairs(records.aligned_lines(paths[0], paths[1], config.encoding))
-        return
-    for path in paths:
-        if layout == "pairs" or is_table(path):
-            columns = [config.source, config.target] if layout == "pairs" else [config.source]
-            yield from records.from_rows(read_columns(path, columns, config.encoding), layout)
-        elif layout == "passages":
-            yield from records.passages(read_lines(path, config.encoding))
-        else:
-            yield from records.from_documents(records.paragraphs(read_lines(path, config.encoding)), layout)
+def _as_files(corpus: str, names: dict[str, str], config: DataConfig, layout: Layout) -> Corpus:
+    """One that reads as a user's own files would."""
+    return corpus_of({split: [published(corpus, name)] for split, name in names.items()}, config, layout)
+
+
+def _xquad(config: DataConfig, layout: Layout) -> Corpus:
+    """It is published as one test set of 48 articles. The first 32 train, 6 validate, and 10 test."""
+    path = published("xquad", "xquad.en.json")
+
+    def read(chosen: slice) -> Iterator[Record]:
+        questions = list(read_files([path], config, layout))
+        articles = list(dict.fromkeys(record[GROUP[layout]] for record in questions))[chosen]
+        return (record for record in questions if record[GROUP[layout]] in articles)
+
+    parts = {"train": slice(32), "val": slice(32, 38), "test": slice(38, None)}
+    return Corpus({split: partial(read, chosen) for split, chosen in parts.items()}, [file_digest(path)])
+
+
+def _expert(name: str, env: str, config: DataConfig, layout: Layout) -> Corpus:
+    return corpus_of({"train": [published("imitation", name)]}, config, layout, env)
+
+
+def _digits(config: DataConfig, layout: Layout) -> Corpus:
+    return corpus_of(demo_media.digits(), replace(config, source=None, target=None), layout)
 
 
 def _demo(config: DataConfig, layout: Layout) -> Corpus:
     source, target = _languages(config, ("en", "ko"), layout)
+    if layout in demo_media.FILES:
+        files, env = demo_media.FILES[layout](), demo_media.ENV if layout == "episodes" else ""
+        return replace(corpus_of(files, replace(config, source=None, target=None), layout, env), synthetic=True)
     splits: dict[str, list[Record]]
-    if layout == "pairs":
+    if layout in demo_tasks.RECORDS:
+        splits = demo_tasks.RECORDS[layout](source, target)
+    elif layout == "pairs":
         splits = {split: [(pair[source], pair[target]) for pair in pairs] for split, pairs in demo.pairs().items()}
     else:
         splits = {
@@ -97,14 +89,14 @@ def _demo(config: DataConfig, layout: Layout) -> Corpus:
 def _multi30k(config: DataConfig, layout: Layout) -> Corpus:
     languages = _languages(config, ("en", "de", "fr"), layout)
     stems = {"train": "train", "val": "val", "test": "test_2016_flickr"}
-    paths = {split: [_fetch("multi30k", f"{stem}.{code}.gz") for code in languages] for split, stem in stems.items()}
+    paths = {split: [published("multi30k", f"{stem}.{code}.gz") for code in languages] for split, stem in stems.items()}
     content = [file_digest(path) for pair in paths.values() for path in pair]
-    return Corpus({split: partial(_read_files, pair, config, layout) for split, pair in paths.items()}, content)
+    return Corpus({split: partial(read_files, pair, config, layout) for split, pair in paths.items()}, content)
 
 
 def _tinyshakespeare(config: DataConfig, layout: Layout) -> Corpus:
     """As in nanoGPT, the last tenth of the characters is for validation, and there is no test split."""
-    path = _fetch("tinyshakespeare", "input.txt")
+    path = published("tinyshakespeare", "input.txt")
 
     def read(split: str) -> Iterator[Record]:
         whole = "".join(line + "\n" for line in read_lines(path))
@@ -119,7 +111,7 @@ def _tinyshakespeare(config: DataConfig, layout: Layout) -> Corpus:
 
 def _wikitext2(parts: dict[str, tuple[str, slice]], config: DataConfig, layout: Layout) -> Corpus:
     """`parts` gives each split's file, and which of its articles the split takes."""
-    paths = {name: _fetch("wikitext2", name) for name, _ in parts.values()}
+    paths = {name: published("wikitext2", name) for name, _ in parts.values()}
 
     def read(name: str, chosen: slice) -> Iterator[Record]:
         text = "\n".join(read_lines(paths[name]))
@@ -129,10 +121,6 @@ def _wikitext2(parts: dict[str, tuple[str, slice]], config: DataConfig, layout: 
     return Corpus(
         {split: partial(read, *part) for split, part in parts.items()}, list(map(file_digest, paths.values()))
     )
-
-
-def _fetch(corpus: str, name: str) -> Path:
-    return fetch(corpus, name, _URLS[corpus], _SHA256.get(f"{corpus}/{name}"))
 
 
 def _languages(config: DataConfig, offered: tuple[str, ...], layout: Layout) -> tuple[str, str]:
@@ -148,12 +136,14 @@ def _languages(config: DataConfig, offered: tuple[str, ...], layout: Layout) -> 
 _ALL = slice(None)
 _WIKITEXT2 = {"train": ("train.txt", _ALL), "val": ("valid.txt", _ALL), "test": ("test.txt", _ALL)}
 _WIKITEXT2_SMALL = {"train": ("valid.txt", _ALL), "val": ("test.txt", slice(30)), "test": ("test.txt", slice(30, None))}
+_SST2 = {"train": "stsa.binary.train", "val": "stsa.binary.dev", "test": "stsa.binary.test"}
+_WNUT17 = {"train": "wnut17train.conll", "val": "emerging.dev.conll", "test": "emerging.test.annotated"}
 _PAIRS: set[Layout] = {"pairs"}
 _TEXT: set[Layout] = {"passages", "documents"}
-_CORPORA: dict[str, tuple[Callable[[DataConfig, Layout], Corpus], set[Layout]]] = {
-    "demo": (_demo, _PAIRS | _TEXT),
-    "files": (_files, _PAIRS | _TEXT),
-    "datasets": (hub_corpus, _PAIRS | _TEXT),
+_CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
+    "demo": (_demo, set(get_args(Layout)) - {"labelled images"}),
+    "files": (_files, set(get_args(Layout))),
+    "datasets": (hub_corpus, STREAMED),
     "multi30k": (_multi30k, _PAIRS),
     "wmt14": (hub_corpus, _PAIRS),
     "wikipedia": (hub_corpus, _TEXT),
@@ -161,4 +151,13 @@ _CORPORA: dict[str, tuple[Callable[[DataConfig, Layout], Corpus], set[Layout]]] 
     "tinyshakespeare": (_tinyshakespeare, _TEXT),
     "wikitext2": (partial(_wikitext2, _WIKITEXT2), _TEXT),
     "wikitext2_small": (partial(_wikitext2, _WIKITEXT2_SMALL), _TEXT),
+    "sst2": (partial(_as_files, "sst2", _SST2), {"labelled"}),
+    "banking77": (partial(_as_files, "banking77", {"train": "train.csv", "test": "test.csv"}), {"labelled"}),
+    "digits": (_digits, {"labelled", "labelled images"}),
+    "wnut17": (partial(_as_files, "wnut17", _WNUT17), {"tagged"}),
+    "klue": (partial(_as_files, "klue", {"train": "klue-ner-v1.1_dev.tsv"}), {"tagged"}),
+    "xquad": (_xquad, {"questions"}),
+    "chatbot_ko": (partial(_as_files, "chatbot_ko", {"train": "ChatbotData.csv"}), {"dialogues"}),
+    "cartpole": (partial(_expert, "cartpole.npz", "CartPole-v1"), {"episodes"}),
+    "pendulum": (partial(_expert, "pendulum.npz", "Pendulum-v1"), {"episodes"}),
 }

@@ -6,12 +6,18 @@ from functools import cache, partial
 
 import numpy as np
 
-from tercet.data.records import Layout, Record
+from tercet.data.records import GROUP, Layout, Record
 from tercet.errors import InputError
 
 Reader = Callable[[], Iterable[Record]]
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 2000
+_UNITS = {
+    "documents": "documents of several sentences (a blank line ends a document)",
+    "questions": "articles",
+    "labelled": "examples",
+    "tagged": "sentences",
+}
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,28 @@ class Corpus:
     """Where each split comes from, for messages."""
     drawn: Collection[str] = ()
     """The splits that were drawn from the training text."""
+    layout: Layout | None = None
+    """If it turns out a more particular one than was asked for."""
+    places: str = ""
+    """A hash of the paths in its records. They count for a cache, but not for what a run is."""
 
 
 def hold_out(read: Reader, names: list[str], seed: int, layout: Layout, origin: str) -> dict[str, Reader]:
     """Split records into "train" and a small random part for each of `names`."""
     least = 2 if layout == "documents" else 1  # Sentence pairs need two documents, of two sentences each.
 
+    def keyed() -> Iterator[tuple[int, Record]]:
+        """Each record, with the number of the first of its group."""
+        firsts: dict[str, int] = {}
+        for index, record in enumerate(read()):
+            yield firsts.setdefault(record[GROUP[layout]], index) if layout in GROUP else index, record
+
     @cache
     def held_out() -> dict[int, str]:
-        eligible = np.flatnonzero(np.fromiter((len(record) >= least for record in read()), bool))
+        leads = (key == index and len(record) >= least for index, (key, record) in enumerate(keyed()))
+        eligible = np.flatnonzero(np.fromiter(leads, bool))
         if len(eligible) < least * (len(names) + 1):
-            kind = "documents of several sentences (a blank line ends a document)" if least > 1 else layout
+            kind = _UNITS.get(layout, layout)
             raise InputError(
                 f"{origin} holds {len(eligible)} {kind}: too few to set some aside for {' and '.join(names)}. "
                 f"Add text, or pass {' and '.join(f'data.{name}=PATH' for name in names)}."
@@ -46,6 +63,6 @@ def hold_out(read: Reader, names: list[str], seed: int, layout: Layout, origin: 
 
     def read_part(name: str) -> Iterator[Record]:
         owners = held_out()
-        return (record for index, record in enumerate(read()) if owners.get(index, "train") == name)
+        return (record for key, record in keyed() if owners.get(key, "train") == name)
 
     return {name: partial(read_part, name) for name in ["train", *names]} if names else {"train": read}

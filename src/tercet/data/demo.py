@@ -27,14 +27,14 @@ _PRONOUNS = [
     Noun("we", "us", "우리", singular=False),
     Noun("they", "them", "그들", singular=False),
 ]
-_CHARACTERS = _words(
+CHARACTERS = _words(
     "teacher 선생님, student 학생, doctor 의사, farmer 농부, singer 가수, painter 화가, soldier 군인, king 왕, "
     "queen 여왕, boy 소년, girl 소녀, child 아이, friend 친구, neighbour 이웃, guest 손님, cook 요리사, cat 고양이, "
     "dog 개, bear 곰, rabbit 토끼, fox 여우, tiger 호랑이, deer 사슴, monkey 원숭이"
 )
 _TRAITS = _words("young 젊은, old 늙은, kind 친절한, brave 용감한, happy 행복한, sad 슬픈, clever 영리한, lazy 게으른")
 _QUALITIES = _words("big 큰, small 작은, good 좋은, cheap 싼, expensive 비싼, strange 이상한")
-_PLACES = _words(
+PLACES = _words(
     "park 공원, school 학교, garden 정원, forest 숲, kitchen 부엌, library 도서관, market 시장, village 마을, "
     "city 도시, hospital 병원, room 방, castle 성"
 )
@@ -63,7 +63,7 @@ _ACTIVITIES = [  # Verbs, and the things that they fit.
 ]
 
 
-class _Dice(random.Random):
+class Dice(random.Random):
     """Draws through `random()` alone, whose sequence is the one that Python keeps the same between versions."""
 
     def pick(self, options: Sequence[T]) -> T:
@@ -76,9 +76,9 @@ class _Dice(random.Random):
 @cache
 def pairs() -> dict[str, list[Sentence]]:
     """No sentence is in two splits, with its full stop or without. "I love you" is a test sentence."""
-    dice = _Dice(0)
+    dice = Dice(0)
     love = sentence(Clause(_I, _SOCIAL_VERBS[0], _YOU))
-    drawn = _distinct([love], lambda: _any_sentence(dice), lambda pair: pair["en"].rstrip("."), 10_000)
+    drawn = distinct([love], lambda: _any_sentence(dice), lambda pair: pair["en"].rstrip("."), 10_000)
     # Short sentences run out early. Shuffled, every split has its share of them.
     shuffled = [love, *sorted(drawn[1:], key=lambda _: dice.random())]
     return {"train": shuffled[1000:], "val": shuffled[500:1000], "test": shuffled[:500]}
@@ -86,12 +86,12 @@ def pairs() -> dict[str, list[Sentence]]:
 
 @cache
 def stories() -> dict[str, list[list[Sentence]]]:
-    dice = _Dice(1)
-    drawn: list[list[Sentence]] = _distinct([], lambda: _story(dice), str, 4000)
+    dice = Dice(1)
+    drawn: list[list[Sentence]] = distinct([], lambda: _story(dice), str, 4000)
     return {"train": drawn[1000:], "val": drawn[500:1000], "test": drawn[:500]}
 
 
-def _distinct(first: list[T], draw: Callable[[], T], key: Callable[[T], str], count: int) -> list[T]:
+def distinct(first: list[T], draw: Callable[[], T], key: Callable[[T], str], count: int) -> list[T]:
     found = {key(item): item for item in first}
     while len(found) < count:
         item = draw()
@@ -99,25 +99,25 @@ def _distinct(first: list[T], draw: Callable[[], T], key: Callable[[T], str], co
     return list(found.values())
 
 
-def _any_sentence(dice: _Dice) -> Sentence:
+def _any_sentence(dice: Dice) -> Sentence:
     def clause() -> Clause:
-        return _clause(dice, _someone(dice), _someone(dice), dice.pick(get_args(Tense)), dice.maybe(0.3, _PLACES))
+        return any_clause(dice, someone(dice), someone(dice), dice.pick(get_args(Tense)), dice.maybe(0.3, PLACES))
 
     joint = dice.maybe(0.25, get_args(Joint))
     return sentence(clause(), (joint, clause()) if joint else None, stop=dice.pick(["", "."]))
 
 
-def _story(dice: _Dice) -> list[Sentence]:
+def _story(dice: Dice) -> list[Sentence]:
     """One hero, one companion, one place and one tense."""
-    hero, companion, place, tense = _someone(dice), _someone(dice), dice.pick(_PLACES), dice.pick(get_args(Tense))
-    return [sentence(_clause(dice, hero, companion, tense, dice.maybe(0.7, [place])), stop=".") for _ in range(6)]
+    hero, companion, place, tense = someone(dice), someone(dice), dice.pick(PLACES), dice.pick(get_args(Tense))
+    return [sentence(any_clause(dice, hero, companion, tense, dice.maybe(0.7, [place])), stop=".") for _ in range(6)]
 
 
-def _someone(dice: _Dice) -> Noun:
-    return dice.maybe(0.4, _PRONOUNS) or noun_phrase(dice.pick(_CHARACTERS), dice.maybe(0.4, _TRAITS))
+def someone(dice: Dice) -> Noun:
+    return dice.maybe(0.4, _PRONOUNS) or noun_phrase(dice.pick(CHARACTERS), dice.maybe(0.4, _TRAITS))
 
 
-def _clause(dice: _Dice, subject: Noun, other: Noun, tense: Tense, place: Word | None) -> Clause:
+def any_clause(dice: Dice, subject: Noun, other: Noun, tense: Tense, place: Word | None) -> Clause:
     if other != subject and dice.random() < 0.5:
         verb, target = dice.pick(_SOCIAL_VERBS), other
     else:

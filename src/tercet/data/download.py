@@ -19,11 +19,11 @@ def local_copy(corpus: str, name: str = "") -> Path | None:
     return path if path and path.exists() else None
 
 
-def fetch(corpus: str, name: str, base_url: str, sha256: str | None) -> Path:
+def fetch(corpus: str, name: str, url: str, sha256: str | None) -> Path:
     """A copy under $TERCET_DATA is the user's own, and is taken as it is. A download must match `sha256`."""
     if path := local_copy(corpus, name) or local_copy(corpus, name.removesuffix(".gz")):
         return path
-    path, url = cache_root() / "corpora" / corpus / name, base_url + name
+    path = cache_root() / "corpora" / corpus / name
     advice = f"Put the file at $TERCET_DATA/{corpus}/{name}"
     with FileLock(f"{path}.lock"):
         if not path.exists():

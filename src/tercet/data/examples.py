@@ -1,89 +1,71 @@
-"""The two kinds of example, and their batches."""
+"""What a model is set to do, and a split as a sequence of such examples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.data.store import Ids
+from tercet.data.store import Array, Ids
 
 Batch = dict[str, Tensor]
 
+Example = TypeVar("Example", covariant=True)
 
-class Example(Protocol):
-    @property
-    def n_tokens(self) -> int:
-        """What it counts for in `data.batch_tokens` and in throughput."""
+NO_LABEL = -100  # Cross-entropy passes over it.
 
-    @property
-    def n_targets(self) -> int:
-        """How many of its predictions carry a loss."""
 
-    @classmethod
-    def collate(cls, examples: Sequence[Self]) -> Batch: ...
+def nothing() -> Ids:
+    return np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
-class Continuation:
-    """Predict each token of `target` from those before it, and from `context` if there is one."""
+class Exercise:
+    """Read `tokens`, and predict `targets` from the states at their `places`. Every task comes down to this."""
 
-    target: Ids  # Its first token is given, not predicted.
-    context: Ids | None = None
-
-    @property
-    def n_tokens(self) -> int:
-        return len(self.target) - 1
-
-    @property
-    def n_targets(self) -> int:
-        return self.n_tokens
-
-    @classmethod
-    def collate(cls, examples: Sequence[Self]) -> Batch:
-        tokens, real = pad([example.target[:-1] for example in examples])
-        batch = {
-            "tokens": tokens,  # (B, T)
-            "places": real.flatten().nonzero().squeeze(1),  # (N)
-            "targets": _flat([example.target[1:] for example in examples]),  # (N)
-        }
-        if contexts := [example.context for example in examples if example.context is not None]:
-            batch["context"], batch["context_real"] = pad(contexts)  # (B, S)
-        return batch
-
-
-@dataclass(frozen=True)
-class Cloze:
-    """Predict the `answers` that belong at the `holes` of `tokens`, and a `label` for the whole."""
-
-    tokens: Ids
-    segments: Ids
-    holes: Ids
-    answers: Ids
-    label: int
+    tokens: Array
+    places: Ids = field(default_factory=nothing)
+    targets: Array = field(default_factory=nothing)
+    context: Array | None = None
+    """What the encoder of an encoder-decoder reads."""
+    segments: Ids | None = None
+    """Of the context if there is one, and otherwise of the tokens. So is `label_place`."""
+    label: int | None = None
+    """A further target, for the whole."""
+    label_place: int = 0
+    counted: int | None = None
 
     @property
     def n_tokens(self) -> int:
-        return len(self.tokens)
+        """What it counts for in `data.batch_tokens` and in throughput: `counted`, or else its tokens."""
+        return len(self.tokens) if self.counted is None else self.counted
 
     @property
-    def n_targets(self) -> int:
-        return len(self.holes)
+    def width(self) -> int:
+        return max(len(self.tokens), 0 if self.context is None else len(self.context))
 
-    @classmethod
-    def collate(cls, examples: Sequence[Self]) -> Batch:
-        tokens, real = pad([example.tokens for example in examples])
-        return {
-            "tokens": tokens,  # (B, T)
-            "real": real,  # (B, T)
-            "segments": pad([example.segments for example in examples])[0],  # (B, T)
-            "places": _flat([row * tokens.size(1) + example.holes for row, example in enumerate(examples)]),  # (N)
-            "targets": _flat([example.answers for example in examples]),  # (N)
-            "labels": torch.tensor([example.label for example in examples]),  # (B)
-        }
+
+def collate(exercises: Sequence[Exercise]) -> Batch:
+    """A place counts through the flattened batch."""
+    tokens, real = pad([one.tokens for one in exercises])
+    batch = {
+        "tokens": tokens,  # (B, T, ...)
+        "real": real,  # (B, T)
+        "places": _flat([row * tokens.size(1) + one.places for row, one in enumerate(exercises)]),  # (N)
+        "targets": _flat([one.targets for one in exercises]),  # (N, ...)
+    }
+    if contexts := [one.context for one in exercises if one.context is not None]:
+        batch["context"], batch["context_real"] = pad(contexts)  # (B, S, ...)
+    if segments := [one.segments for one in exercises if one.segments is not None]:
+        batch["segments"] = pad(segments)[0]
+    if labels := [one.label for one in exercises if one.label is not None]:
+        width = batch.get("context", tokens).size(1)
+        batch["labels"] = torch.tensor(labels)  # (B)
+        batch["label_places"] = torch.tensor([row * width + one.label_place for row, one in enumerate(exercises)])
+    return batch
 
 
 class Epoch(NamedTuple):
@@ -93,10 +75,12 @@ class Epoch(NamedTuple):
     number: int
 
 
-class Examples(ABC):
+class Examples(ABC, Generic[Example]):
     """A split as a task reads it. Example i is a pure function of the epoch and i."""
 
     left_out_because = ""
+    notes: Sequence[str] = ()
+    """What else the user should hear of, such as texts that were cut short."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -117,18 +101,45 @@ class Examples(ABC):
     def draw(self, indices: Ids, epoch: Epoch) -> Sequence[Example]: ...
 
 
-def pad(rows: Sequence[Ids | list[int]]) -> tuple[Tensor, Tensor]:
-    """Return the rows filled up on the right (B, T), and where they are real. Nothing reads the filling."""
-    lengths = np.array([len(row) for row in rows])
+@dataclass
+class Listed(Examples[Exercise]):
+    """Exercises that are the same in every epoch."""
+
+    get: Callable[[int], Exercise]
+    all_sizes: Ids
+    notes: Sequence[str] = ()
+    left_out_because: str = ""
+    all_widths: Ids | None = None
+
+    @classmethod
+    def of(cls, exercises: Sequence[Exercise], notes: Sequence[str] = ()) -> Self:
+        return cls(exercises.__getitem__, np.array([one.n_tokens for one in exercises], np.int64), notes)
+
+    def __len__(self) -> int:
+        return len(self.all_sizes)
+
+    def sizes(self, indices: Ids) -> Ids:
+        return self.all_sizes[indices]
+
+    def widths(self, indices: Ids) -> Ids:
+        return (self.all_sizes if self.all_widths is None else self.all_widths)[indices]
+
+    def draw(self, indices: Ids, epoch: Epoch) -> list[Exercise]:
+        return list(map(self.get, indices.tolist()))
+
+
+def pad(rows: Sequence[Array | list[int]]) -> tuple[Tensor, Tensor]:
+    """Return the rows filled up on the right (B, T, ...), and where they are real. Nothing reads the filling."""
+    lengths, values = np.array([len(row) for row in rows]), np.concatenate(rows)
     real = np.arange(lengths.max()) < lengths[:, None]
-    tokens = np.zeros(real.shape, np.int64)
-    tokens[real] = np.concatenate(rows)
-    return torch.from_numpy(tokens), torch.from_numpy(real)
+    padded = np.zeros(real.shape + values.shape[1:], np.float32 if values.ndim > 1 else np.int64)
+    padded[real] = values
+    return torch.from_numpy(padded), torch.from_numpy(real)
 
 
 def joined(*runs: Ids | list[int]) -> Ids:
     return np.concatenate(runs, dtype=np.int64, casting="unsafe")  # An empty list counts as floats.
 
 
-def _flat(rows: Sequence[Ids]) -> Tensor:
-    return torch.from_numpy(joined(*rows))
+def _flat(rows: Sequence[Array]) -> Tensor:
+    return torch.from_numpy(np.concatenate(rows))

@@ -5,6 +5,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -38,12 +39,20 @@ def require_file(path: Path) -> Path:
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield NFC lines without their ends. Only the file's own line end splits: not U+2028, nor a stray CR."""
-    try:
-        with _open(require_file(path)) as file:
-            for block in stream_lines(file, str(path), encoding):
-                yield from block
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}). Check that it is whole and readable.") from None
+    with _open(path) as file:
+        for block in stream_lines(file, str(path), encoding):
+            yield from block
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """All of a file at once, however long its lines, and not yet composed."""
+    with _open(path) as file:
+        content = file.read()
+    encoding = _choose_encoding(content[:_CHUNK_BYTES], encoding)
+    text = content.decode(encoding, "tercet.mark").removeprefix("\ufeff")
+    if bad := _NOT_TEXT.search(text):
+        _require_text(bad[0], str(path), text.count("\n", 0, bad.start()) + 1, encoding)
+    return text
 
 
 def stream_lines(stream: Any, name: str, encoding: str | None = None) -> Iterator[list[str]]:
@@ -79,10 +88,14 @@ def _require_text(line: str, name: str, number: int, encoding: str) -> None:
         )
 
 
-def _open(path: Path) -> BinaryIO:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return cast(BinaryIO, gzip.open(path) if zipped else path.open("rb"))
+@contextmanager
+def _open(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with require_file(path).open("rb") as file:
+            zipped = file.peek(2).startswith(b"\x1f\x8b")
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if zipped else file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read ({error}). Check that it is whole and readable.") from None
 
 
 def _choose_encoding(head: bytes, declared: str | None) -> str:

@@ -1,26 +1,25 @@
 """From a corpus to a tokenizer and token stores, each made once and cached by content."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
-from filelock import FileLock
 from rich.progress import TextColumn, TimeElapsedColumn
 
 from tercet.config.schema import DataConfig, TokenizerConfig
 from tercet.console import notice, progress_bar
 from tercet.data import store
+from tercet.data.cache import cached
 from tercet.data.corpora import open_corpus
-from tercet.data.records import Layout, Record
+from tercet.data.records import STREAMED, TEXTS, Layout, Record
 from tercet.data.store import TokenStore, write_store
 from tercet.errors import InputError
-from tercet.files import atomic, cache_root, digest
+from tercet.files import digest
 from tercet.text.kinds import load_tokenizer, train_tokenizer
+from tercet.text.mute import Mute
 from tercet.text.tokenizer import Tokenizer
-
-_READING = 1  # Raise it whenever the same files come to give other records or another tokenizer, to outdate caches.
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Split:
     folder: Path
 
     def records(self) -> list[Record]:
-        """A held-out split's own text, to score against: a tokenizer may not give it back."""
+        """As they were read, which a tokenizer may not give back. A streamed training split keeps none."""
         return [tuple(record) for record in json.loads((self.folder / "records.json").read_text())]
 
 
@@ -38,16 +37,23 @@ class Dataset:
     """A corpus, and the means to tokenise it."""
 
     def __init__(self, config: DataConfig, layout: Layout) -> None:
-        self.config, self.layout = config, layout
-        self.corpus = open_corpus(config, layout)
-        choices = [config.name, layout, config.source, config.target, config.split_seed, config.encoding]
-        self.digest = digest([self.corpus.content, choices])
+        self.config, self.corpus = config, open_corpus(config, layout)
+        self.layout = self.corpus.layout or layout
+        choices = [config.name, self.layout, config.source, config.target, config.split_seed, config.encoding]
+        self.digest = digest([self.corpus.content, choices + [config.pair] * bool(config.pair)])
+
+    def records(self, split: str) -> list[Record]:
+        return list(self._read(split, f"Reading {split}"))
 
     def tokenizer(self, config: TokenizerConfig) -> Tokenizer:
         """A tokenizer trained on the training split alone."""
+        if self.layout not in TEXTS:
+            return Mute()
+        if config.name == "pretrained":
+            raise InputError("tokenizer=pretrained is that of the model that init names. Pass init=MODEL.")
 
         def train(folder: Path) -> None:
-            texts = chain.from_iterable(self._read("train", "Training the tokenizer"))
+            texts = chain.from_iterable(map(self._texts, self._read("train", "Training the tokenizer")))
             trained = train_tokenizer(
                 texts, config.name, config.vocab_size, config.lowercase, self.layout == "passages"
             )
@@ -67,14 +73,17 @@ class Dataset:
     def _split(self, name: str, tokenizer: Tokenizer) -> Split:
         def tokenise(folder: Path) -> None:
             records: Iterable[Record] = self._read(name, f"Tokenising {name}")
-            if name != "train":
+            if kept := name != "train" or self.layout not in STREAMED:
                 records = list(records)
-            write_store(folder, records, tokenizer)
-            if name != "train":
+            write_store(folder, map(self._texts, records), tokenizer)
+            if kept:
                 (folder / "records.json").write_text(json.dumps(records))
 
-        folder = cached("tokens", [self.digest, name, tokenizer.digest, store.FORMAT], tokenise)
+        folder = cached("tokens", [self.digest + self.corpus.places, name, tokenizer.digest, store.FORMAT], tokenise)
         return Split(name, TokenStore(folder), folder)
+
+    def _texts(self, record: Record) -> Record:
+        return record[TEXTS[self.layout]] if self.layout in TEXTS else ("",)
 
     def _read(self, split: str, purpose: str) -> Iterator[Record]:
         if split not in self.corpus.splits:
@@ -87,14 +96,3 @@ class Dataset:
         if not has_text:
             origin = self.corpus.origins.get(split, f"The {split} split of data={self.config.name}")
             raise InputError(f"{origin} is empty. Give data.{split} a file with text in it.")
-
-
-def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
-    """Jobs that need the same folder at once wait for the first of them to make it."""
-    folder = cache_root() / kind / digest([_READING, key])[:24]
-    if not folder.exists():
-        with FileLock(f"{folder}.lock"):
-            if not folder.exists():
-                with atomic(folder) as draft:
-                    make(draft)
-    return folder

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from tercet.data.records import Record
 from tercet.text.tokenizer import Tokenizer, composed
 
 Ids = NDArray[np.int64]
+Array = NDArray[Any]
+"""Tokens (T) as integers, or vectors (T, width) as floats."""
 
 FORMAT = 1
 

@@ -28,18 +28,26 @@ _HEADER_WORD = re.compile(
     r"|영어|한국어|원문|번역문?|문장)([-_ ]?\d|[-_]\w+| text| sentence)?"
 )
 
-_notice_once = cache(notice)  # A file is read several times over.
+notice_once = cache(notice)  # A file is read several times over.
 
 
 def is_table(path: Path) -> bool:
     return _suffix(path) in {".tsv", ".csv", *_JSON_SUFFIXES}
 
 
+def is_json(path: Path) -> bool:
+    return _suffix(path) in _JSON_SUFFIXES
+
+
 def read_columns(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[tuple[str, ...]]:
-    read = partial(read_lines, path, encoding)
-    if _suffix(path) in _JSON_SUFFIXES:
-        return _read_json(read(), columns, path)
-    return _pick_cells(read_rows(read, path, "," if _suffix(path) == ".csv" else "\t", len(columns)), columns, path)
+    if is_json(path):
+        objects, place = read_objects(path, encoding)
+        return pick_fields(objects, columns, place)
+    return _pick_cells(read_cells(path, len(columns), encoding), columns, path)
+
+
+def read_cells(path: Path, n_columns: int, encoding: str | None) -> Iterator[Row]:
+    return read_rows(partial(read_lines, path, encoding), path, "," if _suffix(path) == ".csv" else "\t", n_columns)
 
 
 def pick_fields(objects: Iterable[tuple[int, Any]], columns: Columns, place: str) -> Iterator[tuple[str, ...]]:
@@ -67,20 +75,17 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _read_json(lines: Iterator[str], columns: Columns, path: Path) -> Iterator[tuple[str, ...]]:
-    """One object on each line or, read whole, one array of objects."""
+def read_objects(path: Path, encoding: str | None) -> tuple[Iterable[tuple[int, Any]], str]:
+    """One object on each line or, read whole, one array of objects. They are numbered as the second value says."""
+    lines = read_lines(path, encoding)
     filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
     head = list(islice(filled, 1))
     if head and head[0][1].lstrip().startswith("["):
-        place = f"{path}, entry"
-        values: Iterable[tuple[int, Any]] = enumerate(_parse_json("\n".join([head[0][1], *lines]), path, head[0][0]), 1)
-    else:
-        place = f"{path}, line"
-        values = ((number, _parse_json(line, path, number)) for number, line in chain(head, filled))
-    return pick_fields(values, columns, place)
+        return enumerate(parse_json("\n".join([head[0][1], *lines]), path, head[0][0]), 1), f"{path}, entry"
+    return ((number, parse_json(line, path, number)) for number, line in chain(head, filled)), f"{path}, line"
 
 
-def _parse_json(text: str, path: Path, first_line: int) -> Any:
+def parse_json(text: str, path: Path, first_line: int) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
@@ -98,7 +103,7 @@ def _pick_cells(rows: Iterator[Row], columns: Columns, path: Path) -> Iterator[t
         return
     header = _find_header(head, columns)
     if header:
-        _notice_once(f"{path} has its header on line {head[header][0]}. The text above it is not read as data.")
+        notice_once(f"{path} has its header on line {head[header][0]}. The text above it is not read as data.")
     body = head if header is None else head[header + 1 :]
     width = Counter(len(cells) for _, cells in head).most_common(1)[0][0] if header is None else len(head[header][1])
     names = [None] * width if header is None else _folded(head[header][1])

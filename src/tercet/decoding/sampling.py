@@ -1,6 +1,7 @@
 """Drawing a continuation token by token."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -28,17 +29,29 @@ class Sampling:
         probs[probs.cumsum(dim=0) - probs >= self.top_p] = 0
         return torch.zeros_like(probs).scatter(0, order, probs / probs.sum())
 
+    def generator(self) -> torch.Generator:
+        generator = torch.Generator()
+        return generator.manual_seed(generator.seed() if self.seed is None else self.seed % 2**64)
 
-def sample(model: Transformer, prompt: list[int], context: int, banned: list[int], settings: Sampling) -> list[int]:
-    """Continue `prompt`, never showing the model more than `context` tokens."""
-    generator = torch.Generator()
-    generator.manual_seed(generator.seed() if settings.seed is None else settings.seed % 2**64)
-    tokens = list(prompt)
-    stepper, unread = CachedStepper(model, banned=banned), tokens[-context:]
+    def draw(self, log_probs: Tensor, generator: torch.Generator) -> int:
+        return int(torch.multinomial(self.probabilities(log_probs.cpu()), 1, generator=generator))
+
+
+@torch.no_grad()
+def sample(model: Transformer, prompt: list[int], window: int, banned: list[int], settings: Sampling) -> Iterator[int]:
+    """Continue `prompt`, never showing a stack more than `window` tokens."""
+    generator, tokens = settings.generator(), list(prompt)
+
+    def start(kept: int) -> tuple[CachedStepper, list[int]]:
+        if model.arch == "decoder":
+            return CachedStepper(model, banned=banned), tokens[-kept:]
+        prefix = torch.tensor([tokens[-window - 1 : -1] or tokens], device=model.device)
+        return CachedStepper(model, model.encode(prefix), banned), tokens[-1:]
+
+    stepper, unread = start(window)
     for _ in range(settings.max_tokens):
-        if stepper.cache.length + len(unread) > context:  # Cached keys hold their positions, so cannot slide.
-            stepper, unread = CachedStepper(model, banned=banned), tokens[-(context // 2) :]
-        log_probs = stepper.advance(torch.tensor([unread], device=model.device))[0].cpu()
-        unread = torch.multinomial(settings.probabilities(log_probs), 1, generator=generator).tolist()
+        if stepper.cache.length + len(unread) > window:  # Cached keys hold their positions, so cannot slide.
+            stepper, unread = start(window // 2)
+        unread = [settings.draw(stepper.advance(torch.tensor([unread], device=model.device))[0], generator)]
         tokens += unread
-    return tokens[len(prompt) :]
+        yield unread[0]

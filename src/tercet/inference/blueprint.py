@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -19,7 +19,9 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-FORMAT = 1
+FORMAT = 2  # Format 1 lacks `imported` and `data.pair`, whose defaults hold for it.
+
+_FREE = ("dropout", "attention_dropout", "initialisation")  # Settings that no weight depends on.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,8 @@ class Blueprint:
     data: DataConfig
     data_digest: str = ""
     """Of the corpus that it was trained on."""
+    imported: bool = False
+    """Whether it is a Hugging Face model, not trained here."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -42,7 +46,7 @@ class Blueprint:
         return read_stored(cls, path, FORMAT)
 
     def write(self, path: Path) -> None:
-        write_json(path, plain(self))
+        write_json(path, plain(self) | {"format": FORMAT})
 
     @property
     def make_task(self) -> partial[Task]:
@@ -61,11 +65,16 @@ class Blueprint:
         if self.arch not in self.task_class.architectures:
             fitting = " or ".join(f"arch={arch}" for arch in self.task_class.architectures)
             raise InputError(f"task={self.task['name']} cannot be learnt by arch={self.arch}. Choose {fitting}.")
-        if self.data.eval_lengths and self.task_class.layout == "pairs":
-            raise InputError("data.eval_lengths cuts running text, and pairs are scored whole. Remove it.")
+        if self.data.eval_lengths and self.task_class.layout not in ("passages", "documents"):
+            raise InputError("data.eval_lengths cuts running text, and this task scores examples whole. Remove it.")
         positions = self.position_limits()
         positions.require(self.data.length, "An example of data.length")
         positions.require(max(self.data.eval_lengths, default=0), "An example of data.eval_lengths")
+
+    def shape(self) -> dict[str, Any]:
+        """The settings that another model must share to take over its weights."""
+        settings = {f"model.{key}": value for key, value in plain(self.model).items() if key not in _FREE}
+        return {"arch": self.arch, "pe": self.pe["name"]} | settings
 
     def position_limits(self) -> PositionEncoding:
         """The position encoding, to ask what it can encode. It has no weights."""
@@ -73,7 +82,7 @@ class Blueprint:
             return self.make_positions(self.model)
 
     def build_task(self, tokenizer: Tokenizer) -> Task:
-        return self.make_task(tokenizer, self.data.length)
+        return self.make_task(tokenizer, self.data.length, arch=self.arch)
 
     def build_transformer(self, task: Task) -> Transformer:
         return task.build_model(self.arch, self.model, self.make_positions)

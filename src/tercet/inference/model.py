@@ -1,11 +1,13 @@
 """A trained model: its folder, and what one can ask of it."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -15,14 +17,19 @@ from tercet.config.components import is_ours
 from tercet.config.schema import DataConfig
 from tercet.config.validation import plain, validate
 from tercet.console import notice
+from tercet.data.dialogues import turns_of
 from tercet.data.prepare import Dataset
+from tercet.data.records import Record
+from tercet.data.store import Array
 from tercet.decoding.sampling import Sampling
 from tercet.errors import InputError
 from tercet.files import atomic
 from tercet.inference.blueprint import Blueprint
+from tercet.inference.embedding import Pooling, embed
 from tercet.nn.architectures import Transformer
 from tercet.runs.folder import RunFolder
-from tercet.tasks.base import Scores, Task
+from tercet.tasks.base import Prediction, Scores, Task
+from tercet.tasks.chat import Chat
 from tercet.tasks.lm import LanguageModelling
 from tercet.tasks.mlm_nsp import Candidate, MaskedModelling
 from tercet.tasks.translation import Translation
@@ -49,7 +56,7 @@ class Model:
 
     @classmethod
     def load(cls, path: str | PathLike[str], device: str | None = None, trust_code: bool = False) -> Self:
-        folder = find_model(Path(path).expanduser())
+        folder = model_folder(Path(path).expanduser())
         blueprint = Blueprint.read(folder / "config.json")
         for component in (blueprint.task, blueprint.pe):
             if not (trust_code or is_ours(component)):
@@ -69,18 +76,14 @@ class Model:
             draft.mkdir()
             self.blueprint.write(draft / "config.json")
             self.task.tokenizer.save(draft)
-            try:
-                save_file(self.transformer.weights(), draft / WEIGHTS)
-            except SafetensorError as error:
-                raise OSError(f"{folder / WEIGHTS} cannot be written ({error})") from None
-            (draft / WEIGHTS).chmod((draft / "config.json").stat().st_mode)  # safetensors keeps it to its owner.
+            save_weights(self.transformer.weights(), draft / WEIGHTS)
 
     def translate(self, texts: Iterable[str], *, beam: int | None = None) -> list[str]:
         """One translation for each text, in order."""
         if isinstance(texts, str):
             raise InputError('translate takes a list of texts, as in translate(["I love you"]).')
         model = self if beam is None else self._with(task={"beam": beam})
-        return model._task_for(Translation, "translate").translate(self.transformer, list(texts))
+        return model._task_for(Translation, "translate").write(self.transformer, list(texts))
 
     def generate(
         self,
@@ -103,6 +106,46 @@ class Model:
             raise InputError(f"top_k={top_k} is not valid: it should be at least 1.")
         return self._task_for(MaskedModelling, "fill masks").fill_mask(self.transformer, text, top_k)
 
+    def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
+        """For each input a dict of what the task finds. An input is a text, a pair of texts, a path or observations."""
+        if isinstance(inputs, str):
+            raise InputError('predict takes a list of inputs, as in predict(["I love you"]).')
+        if not (allowed := self.task.n_inputs):
+            raise InputError(
+                f"This model has no head to predict with: its task is {self.blueprint.task['name']}"
+                f"{' without NSP' * isinstance(self.task, MaskedModelling)}. Fine-tune it, as with task=classification."
+            )
+        records = list(map(_as_record, inputs))
+        if wrong := next((record for record in records if len(record) not in allowed), None):
+            raise InputError(
+                f"This model reads {' or '.join(map(str, allowed))} at a time, and {wrong[0][:40]!r} comes as "
+                f"{len(wrong)}. Give a pair as two arguments, or on one line with a tab between."
+            )
+        return self.task.predict(self.transformer, records)
+
+    def embed(self, texts: Iterable[str], *, pooling: Pooling = "mean", layer: int = -1) -> Array | list[Array]:
+        """A vector for each text (N, C) or, with pooling="none", a list with each text's vectors (T, C)."""
+        if isinstance(texts, str):
+            raise InputError('embed takes a list of texts, as in embed(["I love you"]).')
+        vectors = embed(self.task, self.transformer, list(texts), validate(Pooling, pooling, "pooling"), layer)  # type: ignore[arg-type]
+        return vectors if pooling == "none" else np.array(vectors, np.float32).reshape(-1, self.blueprint.model.d_model)
+
+    def chat(
+        self,
+        messages: str | Iterable[Mapping[str, str]],
+        *,
+        on_text: Callable[[str], object] = lambda text: None,
+        temperature: float = 0.7,
+        **sampling: Any,
+    ) -> str:
+        """The assistant's next message. `on_text` is shown each piece as it comes. The rest is as in `generate`."""
+        turns = turns_of([{"role": "user", "content": messages}] if isinstance(messages, str) else messages, "messages")
+        settings, pieces = validate(Sampling, sampling | {"temperature": temperature}), []
+        for piece in self._task_for(Chat, "chat").reply(self.transformer, turns, settings):
+            on_text(piece)
+            pieces.append(piece)
+        return "".join(pieces)
+
     def evaluate(
         self, split: str | None = None, *, data: Mapping[str, Any] | None = None, task: Mapping[str, Any] | None = None
     ) -> dict[str, float]:
@@ -117,12 +160,14 @@ class Model:
         model = self._with(data=data, task=task)
         config = model.blueprint.data
         dataset = Dataset(config, model.task.layout)
+        if dataset.layout != model.task.layout:
+            raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")
         offered = [name for name in ("test", "val") if name in dataset.corpus.splits]
         name = split or offered[0]
         if name not in offered:
             raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")
         trained_on = self.blueprint.data
-        same_corpus = (config.name, config.path) == (trained_on.name, trained_on.path)
+        same_corpus = (config.name, config.path) == (trained_on.name, trained_on.path) and not self.blueprint.imported
         if name in dataset.corpus.drawn and same_corpus and dataset.digest != self.blueprint.data_digest:
             raise InputError(
                 f"The {name} split is drawn from the training text, and the data or its settings have changed since "
@@ -137,7 +182,7 @@ class Model:
         """The same weights, set otherwise. Naming a corpus drops the old files, and naming another its columns."""
         kept = plain(self.blueprint.data)
         if data and "name" in data:
-            reading = ("source", "target", "encoding", "path", "subset") if data["name"] == kept["name"] else ()
+            reading = ("source", "target", "pair", "encoding", "path", "subset") if data["name"] == kept["name"] else ()
             kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths", *reading)}
         blueprint = replace(
             self.blueprint,
@@ -149,7 +194,9 @@ class Model:
 
     def _task_for(self, kind: type[AnyTask], verb: str) -> AnyTask:
         if not isinstance(self.task, kind):
-            needed = {Translation: "translation", LanguageModelling: "lm", MaskedModelling: "mlm_nsp"}[kind]
+            needed = {Translation: "translation", LanguageModelling: "lm", MaskedModelling: "mlm_nsp", Chat: "chat"}[
+                kind
+            ]
             raise InputError(
                 f"This model learnt task={self.blueprint.task['name']}, so it cannot {verb}. "
                 f"Use one trained with task={needed}."
@@ -157,7 +204,18 @@ class Model:
         return self.task
 
 
-def find_model(path: Path) -> Path:
+def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    own = {name: value.clone(memory_format=torch.contiguous_format) for name, value in weights.items()}  # No views.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(own, path, {"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(f"{path} cannot be written ({error})") from None
+    path.chmod(mode)  # safetensors keeps it to its owner.
+
+
+def model_folder(path: Path) -> Path:
     """The model folder that `path` is or holds."""
     run = RunFolder(path)
     if run.exists():
@@ -170,8 +228,18 @@ def find_model(path: Path) -> Path:
     for folder in (path, run.model):
         if (folder / "config.json").is_file():
             return folder
+    if len(path.parts) > 1 and any(path.glob("*/result.json")):
+        raise InputError(f"{path} is not a run folder, but holds several. Choose one or, to start from each, add -m.")
     fault = "is not a run folder" if path.exists() else "does not exist"
     raise InputError(f"{path} {fault}. Give the folder that training printed, such as outputs/NAME-1a2b3c4d5e.")
+
+
+def _as_record(given: Any) -> Record:
+    if isinstance(given, str | PathLike):
+        return (fspath(given),)
+    if len(given) and all(isinstance(text, str) for text in given):
+        return tuple(given)
+    return (json.dumps(np.asarray(given).tolist()),)
 
 
 def _device(name: str | None) -> torch.device:

@@ -16,6 +16,7 @@ def attention_page(text: str, maps: list[AttentionMaps]) -> str:
             "layers": one.weights.size(0),
             "heads": one.weights.size(1),
             "weights": base64.b64encode((one.weights * 255).round().byte().numpy().tobytes()).decode(),
+            "picture": one.picture and one.picture._asdict() | {"png": base64.b64encode(one.picture.png).decode()},
         }
         for one in maps
     ]

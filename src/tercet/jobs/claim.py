@@ -72,6 +72,7 @@ def _first_result(plan: Plan, world: World, code: str) -> Result:
         resolved={
             "precision": resolve_precision(config.trainer.precision, world.gpu, config.model.d_model),
             "compile": resolve_compile(plan, world),
+            "loss": plan.task.loss_name,
             "vocab_size": plan.task.tokenizer.size,
             "val_every_n_steps": plan.val_every,
         },

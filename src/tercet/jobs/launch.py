@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tercet.config.schema import Config
 from tercet.data.corpora import open_corpus
-from tercet.errors import InputError
+from tercet.errors import InputError, not_started
 from tercet.inference.blueprint import Blueprint
-from tercet.inference.model import find_model
+from tercet.interop.locating import find_model
 from tercet.jobs.outcome import Outcome
 from tercet.jobs.placement import own_ranks, uses_gpu
 from tercet.jobs.rank import run_rank
@@ -28,12 +28,12 @@ def check_all(configs: Iterable[tuple[str, Config]]) -> None:
             blueprint = Blueprint.of(config)
             blueprint.check()
             if config.init is not None:
-                find_model(Path(config.init))
+                find_model(config.init)
             if (corpus := (config.data, blueprint.task_class.layout)) not in opened:
                 open_corpus(*corpus)
                 opened.add(corpus)
         except InputError as error:
-            raise InputError(f"In the job {name}: {error} No job was started.") from None
+            raise not_started(name, error) from None
 
 
 def run_alone(config: Config) -> Outcome:

@@ -20,7 +20,7 @@ from tercet.inference.blueprint import Blueprint
 from tercet.training.world import World
 
 _PACKAGE = Path(tercet.__file__).parent
-_SHAPE_RESULTS = ("nn", "text", "data", "decoding", "tasks", "training")
+_SHAPE_RESULTS = ("nn", "text", "data", "decoding", "interop", "tasks", "training")
 _LIBRARIES = ("tercet", "torch", "pytorch-lightning", "numpy", "sentencepiece", "tokenizers", "sacrebleu")
 
 

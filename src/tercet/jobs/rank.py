@@ -131,12 +131,15 @@ def _evaluate(plan: Plan, world: World, folder: RunFolder, model: Model) -> list
         scores = evaluation.scores(transformer, data.eval_lengths)
         metrics |= scores.metrics
         signatures |= scores.signatures
+        confusion = scores.confusion
         if world.leads:
             baselines |= evaluation.baselines(plan.splits["train"])
     if not world.leads:
         return []
     samples = task.samples(transformer, plan.splits["val"])
-    folder.update_result(metrics=metrics, baselines=baselines, signatures=signatures, samples=samples)
+    folder.update_result(
+        metrics=metrics, baselines=baselines, signatures=signatures, confusion=confusion, samples=samples
+    )
     for sample in samples:
         with suppress(InputError):  # It is too long to draw.
             return attention_maps(task, transformer, sample["input"])

@@ -1,6 +1,7 @@
 """The three architectures: a stack that sees both ways, a causal stack, and one of each joined by cross-attention."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,7 @@ from tercet.nn.attention import Memory
 from tercet.nn.block import Block
 from tercet.nn.cache import Cache
 from tercet.nn.config import Architecture, ModelConfig
-from tercet.nn.embedders import TokenEmbedder
-from tercet.nn.heads import LabelHead, TokenHead
+from tercet.nn.heads import LabelHead, StateHead, TokenHead
 from tercet.nn.masks import build_mask
 from tercet.nn.positions import PositionEncoding
 from tercet.nn.stack import Stack
@@ -18,49 +18,71 @@ from tercet.nn.stack import Stack
 MakePositions = Callable[[ModelConfig], PositionEncoding]
 
 
+class States(NamedTuple):
+    """Of a model's first and last stack. They differ only in an encoder-decoder."""
+
+    first: Tensor  # (B, S, C)
+    last: Tensor  # (B, T, C)
+
+
 class Transformer(nn.Module):
-    """An embedder, the architecture's stacks and the heads. It has only the parts that its task uses."""
+    """An embedder, the architecture's stacks and the heads. It has only the parts that its task gives it."""
 
     encoder: Stack
     decoder: Stack
+    token_head: TokenHead
     label_head: LabelHead
+    state_head: StateHead
 
     def __init__(
         self,
         arch: Architecture,
         config: ModelConfig,
         positions: MakePositions,
-        vocab_size: int,
-        n_segments: int = 0,
-        n_labels: int = 0,
+        embedder: nn.Module,
+        context_embedder: nn.Module | None = None,
+        **heads: nn.Module,
     ) -> None:
+        """`context_embedder` serves an encoder whose input is of another kind than the decoder's."""
         super().__init__()
-        self.config = config
-        self.embedder = TokenEmbedder(config, vocab_size, n_segments)
+        self.arch, self.config = arch, config
+        self.embedder, self.context_embedder = embedder, context_embedder
         if arch != "decoder":
             self.encoder = Stack(config, positions(config), config.n_layers, causal=False)
         if arch != "encoder":
             self.decoder = Stack(config, positions(config), config.decoder_layers, causal=True, cross=arch == "enc_dec")
-        self.token_head = TokenHead(config, self.embedder.tokens)
-        if n_labels:
-            self.label_head = LabelHead(config, n_labels)
+        for name, head in heads.items():
+            self.add_module(name, head)
 
-    def encode(self, tokens: Tensor, real: Tensor | None = None, segments: Tensor | None = None) -> Memory:
-        """Read tokens (B, S) both ways. `real` (B, S) is False at padding."""
-        return Memory(self.encoder(self.embedder(tokens, segments), real), build_mask(real))
+    def encode(self, inputs: Tensor, real: Tensor | None = None, segments: Tensor | None = None) -> Memory:
+        """Read inputs (B, S, ...) both ways. `real` (B, S) is False at padding."""
+        return Memory(self.encoder((self.context_embedder or self.embedder)(inputs, segments), real), build_mask(real))
 
-    def decode(self, tokens: Tensor, memory: Memory | None = None, cache: Cache | None = None) -> Tensor:
-        """Read tokens (B, T) left to right, into the states (B, T, C) that predict each next token."""
-        return self.decoder(self.embedder(tokens), memory=memory, cache=cache)
+    def decode(self, inputs: Tensor, memory: Memory | None = None, cache: Cache | None = None) -> Tensor:
+        """Read inputs (B, T, ...) left to right, into the states (B, T, C) that predict what comes next."""
+        return self.decoder(self.embedder(inputs, None), memory=memory, cache=cache)
+
+    def read(self, batch: Mapping[str, Tensor]) -> States:
+        """Run a batch of exercises through whichever stacks there are."""
+        tokens, segments = batch["tokens"], batch.get("segments")
+        if self.arch == "enc_dec":
+            memory = self.encode(batch["context"], batch["context_real"], segments)
+            return States(memory.states, self.decode(tokens, memory))
+        states = self.first_stack(self.embedder(tokens, segments), batch["real"] if self.arch == "encoder" else None)
+        return States(states, states)
+
+    @property
+    def first_stack(self) -> Stack:
+        return self.decoder if self.arch == "decoder" else self.encoder
 
     @property
     def max_length(self) -> int | None:
         """The longest sequence that it can read, if the position encoding sets a limit."""
-        return next(stack for stack in self.children() if isinstance(stack, Stack)).positions.max_length
+        return self.first_stack.positions.max_length
 
     @property
     def device(self) -> torch.device:
-        return self.embedder.tokens.weight.device
+        return next(self.parameters()).device
 
     def blocks(self) -> list[Block]:
         return [module for module in self.modules() if isinstance(module, Block)]

@@ -3,18 +3,29 @@
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
+from tercet.nn.layers import Linear
 
 
 class TokenEmbedder(nn.Module):
-    """A vector for each token, plus one for its segment if there are segments."""
+    """A vector for each token, plus one for its segment if it has a table of segments."""
 
     def __init__(self, config: ModelConfig, vocab_size: int, n_segments: int = 0) -> None:
         super().__init__()
         self.scale = config.embedding_scale
         self.tokens = nn.Embedding(vocab_size, config.d_model)
-        if n_segments:
-            self.segments = nn.Embedding(n_segments, config.d_model)
+        self.segments = nn.Embedding(n_segments, config.d_model) if n_segments else None
 
-    def forward(self, tokens: Tensor, segments: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, segments: Tensor | None) -> Tensor:
         x = self.tokens(tokens)
-        return self.scale * (x if segments is None else x + self.segments(segments))
+        return self.scale * (x if segments is None or self.segments is None else x + self.segments(segments))
+
+
+class VectorEmbedder(nn.Module):
+    """A projection of anything that is T vectors already: image patches, audio frames, observations."""
+
+    def __init__(self, config: ModelConfig, width: int) -> None:
+        super().__init__()
+        self.projection = Linear(width, config.d_model)
+
+    def forward(self, vectors: Tensor, segments: Tensor | None) -> Tensor:
+        return self.projection(vectors).float()  # The residual path stays in fp32, as it does from a table.

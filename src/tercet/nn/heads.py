@@ -27,18 +27,34 @@ class TokenHead(nn.Module):
 
     def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
         """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
-        picked = states.flatten(0, 1).index_select(0, places)  # (N, C)
-        return token_loss(self.transform(picked), self.table.weight, self.bias, targets, smoothing)
+        return token_loss(self.transform(picked(states, places)), self.table.weight, self.bias, targets, smoothing)
 
 
 class LabelHead(nn.Module):
-    """Labels a sequence from one of its states, through BERT's tanh pooler."""
+    """Labels a sequence from one of its states: through BERT's tanh pooler, or else directly, as GPT-2 does."""
 
-    def __init__(self, config: ModelConfig, n_labels: int) -> None:
+    def __init__(self, config: ModelConfig, n_labels: int, pooled: bool = True) -> None:
         super().__init__()
-        self.pooler = Linear(config.d_model, config.d_model, config.bias)
-        self.output = Linear(config.d_model, n_labels)
+        self.pooler = Linear(config.d_model, config.d_model, config.bias) if pooled else None
+        self.output = Linear(config.d_model, n_labels, bias=pooled)
 
     def forward(self, state: Tensor) -> Tensor:
         """Map (B, C) to fp32 logits (B, labels)."""
-        return self.output(self.pooler(state).tanh()).float()
+        return self.output(state if self.pooler is None else self.pooler(state).tanh()).float()
+
+
+class StateHead(nn.Module):
+    """Reads a few numbers out of any state: the scores of tags, of a span's two ends or of actions, or an action."""
+
+    def __init__(self, config: ModelConfig, n_outputs: int) -> None:
+        super().__init__()
+        self.output = Linear(config.d_model, n_outputs)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Map (..., C) to fp32 (..., outputs)."""
+        return self.output(states).float()
+
+
+def picked(states: Tensor, places: Tensor) -> Tensor:
+    """The states (N, C) at `places` (N) of the flattened `states` (B, T, C)."""
+    return states.flatten(0, 1).index_select(0, places)

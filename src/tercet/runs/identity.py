@@ -37,7 +37,14 @@ PLACE_AND_SPEED = (
 )
 """Settings and sections that cannot change a result. Files count by their content instead."""
 
-_LABELS = ("size", "recipe", "experiment", "row", "optim.name")  # They act only through the settings that they bring.
+_LABELS = (
+    "size",
+    "recipe",
+    "experiment",
+    "row",
+    "pretraining",
+    "optim.name",
+)  # They act only through the settings that they bring.
 
 
 def run_hash(config: Config, contents: dict[str, Any]) -> str:

@@ -23,6 +23,8 @@ class Result:
     """What a trivial model scores, under the names in `metrics`."""
     signatures: dict[str, str] = field(default_factory=dict)
     """How sacreBLEU computed each of its metrics."""
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Of a classifier on the last split: for each true label, how often each label was predicted."""
     samples: list[dict[str, str]] = field(default_factory=list)
     """Outputs on validation examples: "input", "output" and, where there is one, "reference"."""
     synthetic: bool = False

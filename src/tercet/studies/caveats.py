@@ -31,6 +31,8 @@ def find_notes(variants: Sequence[Variant]) -> list[str]:
     notes = []
     if any(run.result.synthetic for run in runs):
         notes.append("This study is only a demonstration on synthetic data. It says nothing about real text.")
+    if apart := sorted({run.loss_name for run in runs} - {"loss"}):
+        notes.append(f"Some losses measure another thing. They are named {_some(apart)} here, and have no curves.")
     if unnamed := _unnamed_differences([variant for variant in variants if variant.counted]):
         notes.append(f"The variants also differ in {_some(unnamed)}.")
     if any(run.result.hardware != runs[0].result.hardware for run in runs):
@@ -49,7 +51,9 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
     per_token = "Losses per token are not comparable across tokenizers: use bits_per_byte, bleu or chrf as --metric."
     consequences = {
         "data": "Their scores may not be comparable.",
-        "tokenizer": per_token if _is_per_token(metric) else "Equal numbers of tokens are unequal amounts of text.",
+        "tokenizer": per_token
+        if _is_per_token(metric, variants)
+        else "Equal numbers of tokens are unequal amounts of text.",
         "code": "A difference may come from the change of code: train the older runs again with existing=rerun.",
     }
     for kind, consequence in consequences.items():
@@ -63,9 +67,9 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
 
 
 def _unlike_losses(variants: Sequence[Variant], metric: str) -> Iterator[str]:
-    objective = {"task", "arch", "task.eval_mask_rate"}
+    objective = {"task", "task.eval_mask_rate"}
     differing = [key for key in varying_keys([variant.settings for variant in variants]) if key in objective]
-    if differing and (_is_per_token(metric) or quantity(metric) == "bits_per_byte"):
+    if differing and (_is_per_token(metric, variants) or quantity(metric) == "bits_per_byte"):
         yield f"What a model has to predict depends on {_some(differing)}, so {metric} may not compare like with like."
 
 
@@ -116,8 +120,10 @@ def _unnamed_differences(variants: Sequence[Variant]) -> list[str]:
     return [key for key in keys if key not in named and key.partition(".")[0] not in named]
 
 
-def _is_per_token(metric: str) -> bool:
-    return quantity(metric) in ("loss", "mask_loss", "perplexity", "accuracy", "mlm_accuracy")
+def _is_per_token(metric: str, variants: Sequence[Variant]) -> bool:
+    per_example = all(variant.settings.get("task") in ("classification", "action") for variant in variants)
+    words = set(quantity(metric).split("_"))
+    return not per_example and "nsp" not in words and bool(words & {"loss", "perplexity", "accuracy"})
 
 
 def _some(names: Iterable[str], limit: int = 6) -> str:

@@ -33,7 +33,7 @@ def read_curves(variants: Sequence[Variant]) -> tuple[list[Curve], list[str]]:
     logs: dict[Variant, list[Log]] = {variant: [] for variant in variants}
     faults = []
     for variant in variants:
-        for run in variant.counted.values():
+        for run in (run for run in variant.counted.values() if run.loss_name == "loss"):
             try:
                 logs[variant].append(run.folder.read_metrics())
             except InputError as error:

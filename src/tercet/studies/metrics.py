@@ -45,7 +45,7 @@ def choose_metric(runs: Sequence[Run], wanted: str | None) -> str:
 
 def metrics_by_length(runs: Sequence[Run], metric: str) -> list[str]:
     """The scores at other lengths, shortest first: those of `metric`, or else of its nearest relative."""
-    lengths = {name: length for run in runs for name in run.result.metrics if (length := length_of(name))}
+    lengths = {name: length for run in runs for name in run.scores if (length := length_of(name))}
     stems = sorted({stem_of(name) for name in lengths})
     nearest = max(
         stems,
@@ -63,4 +63,6 @@ def stem_of(metric: str) -> str:
 def _usual_quantities(runs: Sequence[Run]) -> list[str]:
     # Where words are not told apart by spaces, as in Korean, BLEU counts characters, and chrF does that better.
     by_character = any("tok:char" in signature for run in runs for signature in run.result.signatures.values())
-    return ["chrf" if by_character else "bleu", "loss"]
+    labels = ["accuracy"] * any(run.result.confusion for run in runs)  # Elsewhere it is that of single tokens.
+    outputs = ["chrf" if by_character else "bleu", "word_error_rate", "return", *labels, "f1"]
+    return [*outputs, "loss", "next_token_loss", "nsp_accuracy"]  # The last two are alike for all architectures.

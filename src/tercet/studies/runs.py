@@ -1,7 +1,7 @@
 """Reading the run folders of a study."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ class Run:
     """Flat, as in {"model.n_heads": 4}."""
     seed: int
     result: Result
+    loss_name: str = "loss"
+    """Another, if the study's losses measure unlike things, so that no table can mix them."""
 
     @property
     def finished(self) -> bool:
@@ -32,7 +34,8 @@ class Run:
         result = self.result
         costs = {"parameters": result.parameters, "train_tokens": result.train_tokens}
         speed = {"tokens_per_second": result.train_tokens / result.train_seconds} if result.train_seconds else {}
-        return {**result.metrics, **costs, "train_seconds": result.train_seconds, **speed}
+        metrics = {name.replace("/loss", f"/{self.loss_name}"): value for name, value in result.metrics.items()}
+        return {**metrics, **costs, "train_seconds": result.train_seconds, **speed}
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ def read_runs(directory: Path) -> tuple[list[Run], list[LeftOut]]:
             runs.append(_read_run(name, folder))
         except InputError as error:
             damaged.append(LeftOut(name, "damaged", str(error)))
+    names = [run.result.resolved.get("loss", "loss") for run in runs]
+    if len(set(names)) > 1:
+        runs = [replace(run, loss_name=name) for run, name in zip(runs, names, strict=True)]
     return runs, damaged
 
 

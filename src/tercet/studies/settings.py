@@ -21,7 +21,8 @@ def settings_of(runs: Sequence[Run]) -> list[Settings]:
     settings = [
         {key.removesuffix(".name"): spell(value) for key, value in run.config.items() if _can_vary(key)} for run in runs
     ]
-    for kind in _PATHS:
+    by_pretraining = all(run.config.get("pretraining") for run in runs)  # Then each seed has an `init` of its own.
+    for kind in ["data"] if by_pretraining else _PATHS:
         if any(kind in run.result.fingerprints for run in runs):
             for own, content in zip(settings, _contents(runs, settings, kind), strict=True):
                 own |= content

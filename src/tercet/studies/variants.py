@@ -11,12 +11,19 @@ from tercet.errors import InputError
 from tercet.studies.runs import Run
 from tercet.studies.settings import Settings, natural_order, settings_of
 
-PRESETS = ("row", "experiment", "recipe", "size")
+PRESETS = ("pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
 GROUPS = ("task", "arch", "pe", "data", "tokenizer", "optim")
 
-CONVENTIONAL = {"row": "base", "pe": "sinusoidal", "model.norm": "post", "task.nsp": "true", "task.mask_rate": "0.15"}
+CONVENTIONAL = {
+    "pretraining": "task.nsp=true",
+    "row": "base",
+    "pe": "sinusoidal",
+    "model.norm": "post",
+    "task.nsp": "true",
+    "task.mask_rate": "0.15",
+}
 """What the papers chose, and so what the rest is compared with."""
 
 

@@ -1,43 +1,56 @@
 """What every task offers. Training, evaluation and the commands know a task through this class alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.data.batching import Counts
-from tercet.data.examples import Batch, Example, Examples
-from tercet.data.prepare import Split
-from tercet.data.records import Layout
+from tercet.data.batching import Counts, by_width, moved
+from tercet.data.examples import Batch, Examples, Exercise, collate
+from tercet.data.images import Picture
+from tercet.data.prepare import Dataset, Split
+from tercet.data.records import Layout, Record
+from tercet.errors import InputError
 from tercet.nn.architectures import MakePositions, Transformer
 from tercet.nn.config import Architecture, ModelConfig
+from tercet.nn.embedders import TokenEmbedder
+from tercet.nn.heads import TokenHead
+from tercet.tasks.framing import Framing
 from tercet.text.tokenizer import Tokenizer
+
+T = TypeVar("T")
 
 Sample = dict[str, str]
 """An "input", the model's "output" and, where there is one, the "reference"."""
+Prediction = dict[str, Any]
+Settings = Mapping[str, Any]
 
 N_SAMPLES = 8
+BATCH_TOKENS = 4096  # Outside training. A constant, so that a score does not depend on the batches of training.
 
 
 class Loss(NamedTuple):
     objective: Tensor
     """What to descend: this batch's part of the step's mean."""
     nats: Tensor
-    """The summed loss of its tokens, without smoothing or further terms, to report."""
+    """The summed loss of its targets, without smoothing or further terms, to report."""
 
 
 @dataclass
 class Scores:
     metrics: dict[str, float] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each true label, how often each label was predicted."""
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A subclass's further fields are its `task.` settings."""
+    """A subclass's further fields are its `task.` settings. It needs only `examples` and `measure`."""
 
     layout: ClassVar[Layout]
     architectures: ClassVar[tuple[Architecture, ...]]
@@ -45,45 +58,101 @@ class Task(ABC):
     tokenizer: Tokenizer
     length: int
     """The most tokens that a training example holds."""
+    arch: Architecture = field(kw_only=True)
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        """Further settings that follow from the data, such as its labels. The model folder keeps them.
+
+        `chosen` are those of the config, and `inherited` those of the same task in the model that `init` names.
+        """
+        return {}
 
     def build_model(self, arch: Architecture, config: ModelConfig, positions: MakePositions) -> Transformer:
-        return Transformer(arch, config, positions, self.tokenizer.size)
+        embedder = TokenEmbedder(config, self.tokenizer.size)
+        return Transformer(arch, config, positions, embedder, token_head=TokenHead(config, embedder.tokens))
+
+    @property
+    def framing(self) -> Framing:
+        """How its first stack is used to seeing a text."""
+        return Framing(self.tokenizer, self.length)
+
+    @property
+    def widest(self) -> int:
+        """The greatest width of a training example."""
+        return self.length
+
+    def span(self, width: int) -> int:
+        """The most positions that an example of this width takes in one stack."""
+        return width
+
+    @property
+    def loss_name(self) -> str:
+        """What a report calls the loss beside one that measures something else."""
+        return "loss"
 
     @abstractmethod
-    def examples(self, split: Split) -> Examples: ...
-
-    @abstractmethod
-    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
-        """`batch` is a part of a step's batch, and `whole` counts all of it."""
+    def examples(self, split: Split) -> Examples[Exercise]: ...
 
     @abstractmethod
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        """A value for each token or example, by metric. A metric is their mean over the split. "loss" is required."""
+        """A value for each target or example, by metric. A metric is their mean over the split. "loss" is required."""
+
+    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
+        """`batch` is a part of a step's batch, and `whole` counts all of it."""
+        total = self.measure(model, batch)["loss"].sum()
+        return Loss(total / max(1, whole.targets), total)
 
     def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
         """Metrics that follow from the means."""
         return {}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
-        """Metrics of decoded text, which are too slow for every validation. This rank takes `part` of the split."""
+        """Metrics that are no means, or too slow for every validation. This rank takes `part` of the split."""
         return Scores()
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """What a trivial model scores on `split`, whose `batches` are given."""
         return {}
 
-    @abstractmethod
-    def samples(self, model: Transformer, split: Split) -> list[Sample]: ...
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        return []
 
-    @abstractmethod
-    def illustrate(self, model: Transformer, text: str) -> Example:
-        """The example on which to show what the model attends to in `text`."""
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        """How many texts one input of `predict` may have. None at all if it cannot predict."""
+        return ()
+
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        raise NotImplementedError
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        """The exercise on which to show what the model attends to in `text`."""
+        raise InputError("This model's task has no way to show its attention.")
+
+    def picture(self, text: str) -> Picture | None:
+        """The image that `text` names, if the model reads images."""
+        return None
 
     def unigram_nats(self, train: Split) -> Tensor:
-        """Each token's loss (V) under the training split's frequencies, with one added to each count."""
-        counts = torch.from_numpy(train.store.token_counts(self.tokenizer.size)) + 1.0
-        return -(counts / counts.sum()).log()
+        """Each token's loss (V) under the training split's frequencies."""
+        return prior_nats(torch.from_numpy(train.store.token_counts(self.tokenizer.size)))
+
+
+def prior_nats(counts: Tensor) -> Tensor:
+    """The loss of each class under their frequencies, with one added to each count."""
+    return -((counts + 1.0) / (counts + 1.0).sum()).log()
 
 
 def perplexity(loss: float) -> float:
     return torch.tensor(loss, dtype=torch.float64).exp().item()  # Overflows to infinity, where math.exp raises.
+
+
+@torch.no_grad()
+def in_batches(model: Transformer, exercises: Sequence[Exercise], answer: Callable[[Batch], Iterable[T]]) -> list[T]:
+    """One answer for each exercise, in their order, from batches of like widths."""
+    answers: dict[int, T] = {}
+    for group in by_width(np.array([one.width for one in exercises], np.int64), BATCH_TOKENS):
+        batch = moved(collate([exercises[index] for index in group]), model.device)
+        answers.update(zip(group.tolist(), answer(batch), strict=True))
+    return [answers[index] for index in range(len(exercises))]

@@ -4,17 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torchmetrics import MeanMetric, Metric
 
-from tercet.data.batching import collate, held_out_batches, moved
-from tercet.data.examples import Batch, Epoch
+from tercet.data.batching import held_out_batches, moved
+from tercet.data.examples import Batch, Epoch, Examples, Exercise, collate
 from tercet.data.prepare import Split
+from tercet.data.store import Ids
 from tercet.nn.architectures import Transformer
-from tercet.tasks.base import Scores, Task
-
-_BATCH_TOKENS = 4096  # A constant, so that a score does not depend on the batches of training.
+from tercet.tasks.base import BATCH_TOKENS, Scores, Task
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Evaluation:
     """Of the masks and pairs. It is `data.split_seed`, so that all runs of a study sit the same test."""
     rank: int = 0
     n_ranks: int = 1
+
+    @cached_property
+    def examples(self) -> Examples[Exercise]:
+        return self.task.examples(self.split)
 
     @torch.no_grad()
     def means(self, model: Transformer) -> dict[str, float]:
@@ -47,19 +51,21 @@ class Evaluation:
         for length in other_lengths:
             means = replace(self, task=replace(self.task, length=length)).means(model)
             metrics |= {f"{name}@{length}": value for name, value in means.items()}
-        return Scores(finite(metrics), outputs.signatures)
+        return replace(outputs, metrics=finite(metrics))
 
     def baselines(self, train: Split) -> dict[str, float]:
-        batches = (batch for batch, _ in replace(self, rank=0, n_ranks=1)._own_batches())
+        batches = map(self._batch, held_out_batches(self.examples, BATCH_TOKENS))
         return finite(self._named(self.task.baselines(train, self.split, batches)))
 
     def _own_batches(self) -> Iterator[tuple[Batch, int]]:
         """With their weights. A rank left without one takes the first at weight 0, to learn the metrics' names."""
-        examples = self.task.examples(self.split)
-        batches = list(held_out_batches(examples, _BATCH_TOKENS))
+        batches = list(held_out_batches(self.examples, BATCH_TOKENS))
         own = batches[self.rank :: self.n_ranks]
         for indices in own or batches[:1]:
-            yield collate(examples.draw(indices, Epoch(self.seed, 0))), 1 if own else 0
+            yield self._batch(indices), 1 if own else 0
+
+    def _batch(self, indices: Ids) -> Batch:
+        return collate(self.examples.draw(indices, Epoch(self.seed, 0)))
 
     def _named(self, metrics: dict[str, float]) -> dict[str, float]:
         return {f"{self.split.name}/{name}": value for name, value in metrics.items()}

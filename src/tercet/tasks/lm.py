@@ -1,4 +1,4 @@
-"""Language modelling: predict each token of running text from those before it."""
+"""Language modelling: predict running text."""
 
 import math
 from collections.abc import Iterable
@@ -8,45 +8,63 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.bounds import Rate
-from tercet.data.batching import Counts
-from tercet.data.examples import Batch, Continuation, Epoch, Examples, joined
+from tercet.data.examples import Batch, Epoch, Examples, Exercise, joined
+from tercet.data.posing import Continuation, Posed, pose
 from tercet.data.prepare import Split
 from tercet.data.store import Ids
+from tercet.decoding.refinement import diffuse
 from tercet.decoding.sampling import Sampling, sample
 from tercet.nn.architectures import Transformer
-from tercet.nn.loss import TokenLoss
-from tercet.tasks.base import Loss, Sample, Task, perplexity
+from tercet.tasks.base import Sample, Scores, in_batches, perplexity
+from tercet.tasks.gathering import gather
+from tercet.tasks.tokens import TokenTask
 
 _N_SAMPLES, _PROMPT_CHARACTERS, _SAMPLE_TOKENS = 4, 40, 48
+_PROBE_SPACING, _PROBE_TOKENS = 16, 2**17  # The least distance between two probes, and the most that all may read.
+
+# Only a decoder's figures are the usual ones. An encoder-decoder sees a window more, and an encoder's are upper bounds.
+_NAMES = {"decoder": "{}", "enc_dec": "prefix_{}", "encoder": "{}_bound"}
 
 
 @dataclass(frozen=True)
-class LanguageModelling(Task):
+class LanguageModelling(TokenTask):
     layout = "passages"
-    architectures = ("decoder",)
+    architectures = ("decoder", "enc_dec", "encoder")
 
-    label_smoothing: Rate = 0.0
+    @property
+    def loss_name(self) -> str:
+        return _NAMES[self.arch].format("loss")
 
-    def examples(self, split: Split) -> Examples:
-        return Windows(split.store.tokens, self.tokenizer.start, self.length, shifted=split.name == "train")
-
-    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
-        scored = _score(model, batch, self.label_smoothing)
-        return Loss(scored.objective / whole.targets, scored.nats.sum())
+    def examples(self, split: Split) -> Examples[Exercise]:
+        training, prefixed = split.name == "train", self.arch == "enc_dec"
+        windows = Windows(split.store.tokens, self.tokenizer.start, self.length, training, prefixed)
+        return Posed(windows, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": _score(model, batch).nats}
+        nats = self.score(model, batch)[0].nats
+        if self.arch != "encoder":
+            return {"loss": nats}
+        # A window's mean loss at its holes, counted once for each of its tokens, estimates the diffusion's bound.
+        rows, real = batch["places"] // batch["tokens"].size(1), batch["real"]
+        means = nats.new_zeros(len(real)).scatter_reduce(0, rows, nats, "mean", include_self=False)
+        return {"loss": means.repeat_interleave(real.sum(dim=1))}
 
     def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
         bits = means["loss"] * len(split.store.tokens) / math.log(2)
-        return {"perplexity": perplexity(means["loss"]), "bits_per_byte": bits / split.store.n_bytes}
+        derived = {"perplexity": perplexity(means["loss"]), "bits_per_byte": bits / split.store.n_bytes}
+        return {_NAMES[self.arch].format(name): value for name, value in derived.items()}
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        """The one test that all architectures sit alike: the same tokens, each after the same text."""
+        probes = [self._probe(split.store.tokens, place) for place in self._probed(split)[part].tolist()]
+        nats = gather(in_batches(model, probes, lambda batch: self.score(model, batch)[0].nats.tolist()))
+        return Scores({"next_token_loss": float(np.mean(nats))} if nats else {})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model."""
-        nats = self.unigram_nats(train)
-        means = {"loss": torch.cat([nats[batch["targets"]] for batch in batches]).mean().item()}
-        return means | self.derive(means, split)
+        nats = self.unigram_nats(train)[split.store.tokens.astype(np.int64)]
+        means = {"loss": nats.mean().item()}
+        return means | self.derive(means, split) | {"next_token_loss": nats[self._probed(split)].mean().item()}
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         prompts = [
@@ -55,30 +73,49 @@ class LanguageModelling(Task):
         settings = Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0.8, seed=0)
         return [{"input": prompt, "output": self.generate(model, prompt, settings)} for prompt in prompts]
 
-    def illustrate(self, model: Transformer, text: str) -> Continuation:
-        return Continuation(joined(self._prompt(text), [self.tokenizer.end]))
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        tokens = joined(self._prompt(text))
+        if self.arch != "enc_dec":
+            return Exercise(tokens)
+        return Exercise(tokens[len(tokens) // 2 :], context=tokens[: max(1, len(tokens) // 2)])
 
     @torch.no_grad()
     def generate(self, model: Transformer, prompt: str, settings: Sampling) -> str:
         """The prompt and what follows it."""
-        tokens = self._prompt(prompt)
-        following = sample(model, tokens, self.length, self.tokenizer.specials, settings)
+        tokens, tokenizer = self._prompt(prompt), self.tokenizer
+        if self.arch == "encoder":
+            following = diffuse(model, tokens, self.length, tokenizer.mask, tokenizer.specials, settings)
+        else:
+            following = list(sample(model, tokens, self.length, tokenizer.specials, settings))
         # Decoded together, since a token's spacing depends on the one before it.
-        return prompt + self.tokenizer.decode(tokens + following)[len(self.tokenizer.decode(tokens)) :]
+        return prompt + tokenizer.decode(tokens + following)[len(tokenizer.decode(tokens)) :]
 
     def _prompt(self, text: str) -> list[int]:
         """Windows start anywhere, so a model has seen many a newline first, but its start token hardly ever."""
         return self.tokenizer.encode([text or "\n"])[0] or [self.tokenizer.start]
 
+    def _probed(self, split: Split) -> Ids:
+        n_tokens = len(split.store.tokens)
+        return np.arange(n_tokens - 1, 1, -max(_PROBE_SPACING, n_tokens * self.length // _PROBE_TOKENS))
 
-class Windows(Examples):
+    def _probe(self, tokens: Ids, place: int) -> Exercise:
+        """Predict the token at `place` as the last of a window."""
+        window = joined(tokens[max(0, place + 1 - self.length) : place + 1])
+        if self.arch == "encoder":
+            return Exercise(joined(window[:-1], [self.tokenizer.mask]), np.array([len(window) - 1]), window[-1:])
+        return pose(Continuation(window[-2:], window[:-2]), self.arch, self.tokenizer, seed=[])
+
+
+class Windows(Examples[Continuation]):
     """The text, packed into windows in which each token is a target once.
 
-    Each epoch of training cuts the text at other places, and fills its last window from the beginning.
+    Each epoch of training cuts the text at other places, and fills its last window from the beginning. If `prefixed`,
+    the window before is the context. Training shortens half of those, as a prompt may be short.
     """
 
-    def __init__(self, tokens: Ids, start: int, length: int, shifted: bool) -> None:
-        self.tokens, self.start, self.length, self.shifted = tokens, start, min(length, len(tokens)), shifted
+    def __init__(self, tokens: Ids, start: int, length: int, shifted: bool, prefixed: bool = False) -> None:
+        self.tokens, self.start, self.length = tokens, start, min(length, len(tokens))
+        self.shifted, self.prefixed = shifted, prefixed
 
     def __len__(self) -> int:
         return math.ceil(len(self.tokens) / self.length)
@@ -90,10 +127,19 @@ class Windows(Examples):
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
         shift = np.random.default_rng(epoch).integers(len(self.tokens)) if self.shifted else 0
-        places = shift + indices[:, None] * self.length + np.arange(-1, self.length)  # (B, 1 + length)
-        windows = np.where(places < 0, self.start, self.tokens[places % len(self.tokens)].astype(np.int64))
-        return [Continuation(window[: size + 1]) for window, size in zip(windows, self.sizes(indices), strict=True)]
+        before = self.length * self.prefixed
+        places = (
+            shift + indices[:, None] * self.length + np.arange(-1 - before, self.length)
+        )  # (B, before + 1 + length)
+        rows = np.where(places < 0, self.start, self.tokens[places % len(self.tokens)].astype(np.int64))
+        return [
+            Continuation(row[before : before + size + 1], self._prefix(row[:before], index, epoch))
+            for row, size, index in zip(rows, self.sizes(indices), indices.tolist(), strict=True)
+        ]
 
-
-def _score(model: Transformer, batch: Batch, smoothing: float = 0.0) -> TokenLoss:
-    return model.token_head.loss(model.decode(batch["tokens"]), batch["places"], batch["targets"], smoothing)
+    def _prefix(self, whole: Ids, index: int, epoch: Epoch) -> Ids | None:
+        if not self.prefixed:
+            return None
+        return (
+            whole[-np.random.default_rng([*epoch, index, 1]).integers(1, 2 * len(whole)) :] if self.shifted else whole
+        )

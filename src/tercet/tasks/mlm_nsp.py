@@ -1,25 +1,29 @@
 """BERT's pre-training: fill in hidden tokens, and tell whether one text follows another."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tercet.bounds import Share
-from tercet.data.batching import Counts, collate, moved
-from tercet.data.examples import Batch, Cloze, Epoch, Examples, joined
+from tercet.data.batching import moved
+from tercet.data.examples import Batch, Epoch, Examples, Exercise, collate, joined
+from tercet.data.posing import Cloze, Posed, pose
 from tercet.data.prepare import Split
+from tercet.data.records import Record
 from tercet.data.store import Ids
 from tercet.errors import InputError
-from tercet.nn.architectures import MakePositions, Transformer
-from tercet.nn.config import Architecture, ModelConfig
-from tercet.tasks.base import N_SAMPLES, Loss, Sample, Task
+from tercet.nn.architectures import Transformer
+from tercet.nn.heads import picked
+from tercet.tasks.base import N_SAMPLES, Prediction, Sample, in_batches
+from tercet.tasks.framing import Framing
 from tercet.tasks.sentence_pairs import IS_NEXT, SentencePairs
+from tercet.tasks.tokens import TokenTask, label_measures
 
+NSP_LABELS = ("IsNext", "NotNext")
 MASK = "[MASK]"
 
 
@@ -29,18 +33,39 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MaskedModelling(Task):
+class MaskedModelling(TokenTask):
     layout = "documents"
-    architectures = ("encoder",)
+    architectures = ("encoder", "enc_dec", "decoder")
 
     mask_rate: Share = 0.15
     eval_mask_rate: Share = 0.15  # Its own setting, so that models trained at different rates sit the same test.
     nsp: bool = True
 
-    def build_model(self, arch: Architecture, config: ModelConfig, positions: MakePositions) -> Transformer:
-        return Transformer(arch, config, positions, self.tokenizer.size, n_segments=2, n_labels=2 * self.nsp)
+    @property
+    def n_segments(self) -> int:
+        return 2
 
-    def examples(self, split: Split) -> Examples:
+    @property
+    def n_labels(self) -> int:
+        return 2 * self.nsp
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (2,) if self.nsp else ()
+
+    @property
+    def loss_name(self) -> str:
+        """A decoder knows the answers at the earlier holes, and an encoder does not."""
+        return "loss" if self.arch == "encoder" else "infill_loss"
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.tokenizer, self.length, opened=True, closed=True)
+
+    def span(self, width: int) -> int:
+        return width + round(max(self.mask_rate, self.eval_mask_rate) * width + 1) * (self.arch == "decoder")
+
+    def examples(self, split: Split) -> Examples[Exercise]:
         rate = self.mask_rate if split.name == "train" else self.eval_mask_rate
         pairs = SentencePairs(split.store, self.tokenizer, self.length, rate)
         if pairs.n_usable_documents < 2:
@@ -49,37 +74,27 @@ class MaskedModelling(Task):
                 f"{len(split.store):,}, and sentence pairs need at least 2. Put a blank line between documents, and "
                 "none inside one."
             )
-        return pairs
-
-    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
-        states = _read(model, batch)
-        scored = model.token_head.loss(states, batch["places"], batch["targets"])
-        objective = scored.objective / max(1, whole.targets)
-        if self.nsp:
-            logits = model.label_head(states[:, 0])
-            objective = objective + F.cross_entropy(logits, batch["labels"], reduction="sum") / whole.examples
-        return Loss(objective, scored.nats.sum())
+        return Posed(pairs, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        states = _read(model, batch)
-        scored = model.token_head.loss(states, batch["places"], batch["targets"])
-        masked = _shown(batch) == self.tokenizer.mask  # At the other places the model sees a token, often the answer.
-        values = {"loss": scored.nats, "mask_loss": scored.nats[masked], "mlm_accuracy": scored.correct}
-        if self.nsp:
-            logits = model.label_head(states[:, 0])
-            values["nsp_loss"] = F.cross_entropy(logits, batch["labels"], reduction="none")
-            values["nsp_accuracy"] = logits.argmax(dim=-1) == batch["labels"]
-        return values
+        scored, logits = self.score(model, batch)
+        if self.arch == "encoder":
+            masked = _shown(batch) == self.tokenizer.mask  # Elsewhere the model sees a token, often the answer.
+            values = {"mask_loss": scored.nats[masked], "mlm_accuracy": scored.correct}
+        else:
+            values = {"infill_accuracy": scored.correct}
+        return {"loss": scored.nats} | values | label_measures("nsp", logits, batch)
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model at a [MASK], the token shown elsewhere, and the commoner label."""
         columns = zip(*((_shown(batch), batch["targets"], batch["labels"]) for batch in batches), strict=True)
         shown, targets, labels = map(torch.cat, columns)
-        nats, masked = self.unigram_nats(train), shown == self.tokenizer.mask
-        true_pairs = (labels == IS_NEXT).double().mean().item()
+        nats, true_pairs = self.unigram_nats(train), (labels == IS_NEXT).double().mean().item()
+        masked = (shown == self.tokenizer.mask) | (self.arch != "encoder")
+        loss, accuracy = ("mask_loss", "mlm_accuracy") if self.arch == "encoder" else ("loss", "infill_accuracy")
         return {
-            "mask_loss": nats[targets[masked]].mean().item(),
-            "mlm_accuracy": (torch.where(masked, nats.argmin(), shown) == targets).double().mean().item(),
+            loss: nats[targets[masked]].mean().item(),
+            accuracy: (torch.where(masked, nats.argmin(), shown) == targets).double().mean().item(),
         } | ({"nsp_accuracy": max(true_pairs, 1 - true_pairs)} if self.nsp else {})
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
@@ -93,7 +108,29 @@ class MaskedModelling(Task):
             samples.append({name: self._spell(tokens) for name, tokens in texts.items()})
         return samples
 
-    def illustrate(self, model: Transformer, text: str) -> Cloze:
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        """Whether the second text follows the first."""
+        framed = self.framing.announced(inputs)
+        clozes = [Cloze(one.tokens, one.segments, one.tokens[:0], one.tokens[:0], IS_NEXT) for one in framed]
+
+        def chances(batch: Batch) -> Tensor:
+            return model.label_head(picked(model.read(batch).first, batch["label_places"])).softmax(dim=-1).cpu()
+
+        found = in_batches(model, list(map(self._pose, clozes)), chances)
+        return [{"label": NSP_LABELS[int(row.argmax())], "probability": row.max().item()} for row in found]
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        cloze = self._cloze(text)
+        if len(cloze.holes):
+            cloze = replace(cloze, answers=self._probabilities(model, cloze).argmax(dim=-1).numpy())
+        return self._pose(cloze)
+
+    def _pose(self, cloze: Cloze) -> Exercise:
+        if self.arch != "encoder" and not len(cloze.holes):  # A decoder needs something to predict.
+            cloze = replace(cloze, answers=cloze.tokens[-1:])
+        return pose(cloze, self.arch, self.tokenizer, seed=[])
+
+    def _cloze(self, text: str) -> Cloze:
         """A sentence as segment A. Here, and nowhere in a corpus, the text [MASK] is the mask token."""
         first, *others = text.split(MASK)
         parts = [self.tokenizer.encode([first.strip()])[0]]  # A hidden token holds the space before it.
@@ -106,7 +143,7 @@ class MaskedModelling(Task):
     def fill_mask(self, model: Transformer, text: str, top_k: int) -> list[list[Candidate]]:
         if MASK not in text:
             raise InputError(f'The text has no {MASK}. Write it for each token to fill in: "I {MASK} you."')
-        probabilities = self._probabilities(model, self.illustrate(model, text))
+        probabilities = self._probabilities(model, self._cloze(text))
         best = probabilities.topk(min(top_k, self.tokenizer.size - len(self.tokenizer.specials)))
         return [
             [Candidate(self.tokenizer.label(token).strip(), p) for token, p in zip(tokens, row, strict=True)]
@@ -115,11 +152,17 @@ class MaskedModelling(Task):
 
     @torch.no_grad()
     def _probabilities(self, model: Transformer, cloze: Cloze) -> Tensor:
-        """Of each token at each hole (N, V). Special tokens are never the answer."""
-        batch = moved(collate([cloze]), model.device)
-        probabilities = model.token_head(_read(model, batch)[0, batch["places"]]).softmax(dim=-1).cpu()
-        probabilities[:, self.tokenizer.specials] = 0
-        return probabilities
+        """Of each token at each hole (N, V). A decoder goes on from its likeliest. No special token is an answer."""
+        answers, rows = cloze.answers.copy(), list[Tensor]()
+        while len(rows) < len(answers):
+            batch = moved(collate([self._pose(replace(cloze, answers=answers))]), model.device)
+            probabilities = model.token_head(picked(model.read(batch).last, batch["places"])).softmax(dim=-1).cpu()
+            probabilities[:, self.tokenizer.specials] = 0
+            if self.arch == "encoder":
+                return probabilities
+            rows.append(probabilities[len(rows)])
+            answers[len(rows) - 1] = rows[-1].argmax()
+        return torch.stack(rows)
 
     def _spell(self, tokens: Ids) -> str:
         """Decode, with the masks and the separator written out."""
@@ -128,10 +171,6 @@ class MaskedModelling(Task):
         runs = np.split(inner, np.flatnonzero(np.isin(inner, list(marks))))
         words = (word for run in runs if len(run) for word in (marks.get(run[0]), self.tokenizer.decode(run.tolist())))
         return " ".join(filter(None, words))
-
-
-def _read(model: Transformer, batch: Batch) -> Tensor:
-    return model.encode(batch["tokens"], batch["real"], batch["segments"]).states  # (B, T, C)
 
 
 def _shown(batch: Batch) -> Tensor:

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from tercet.data.examples import Cloze, Epoch, Examples, joined
+from tercet.data.examples import Epoch, Examples, joined
+from tercet.data.posing import Cloze
 from tercet.data.store import Ids, TokenStore
 from tercet.text.tokenizer import Tokenizer
 
@@ -14,7 +15,7 @@ _SHORT_SHARE = 0.1  # Of the examples are cut to a random length, since later ta
 _BLOCK_DOCUMENTS = 2**16
 
 
-class SentencePairs(Examples):
+class SentencePairs(Examples[Cloze]):
     """One example for each chunk: those sentences of a document that begin within one example's length."""
 
     left_out_because = "are documents of one sentence, which has no next"

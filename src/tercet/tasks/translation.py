@@ -1,92 +1,95 @@
 """Translation: read a source sentence, and write its target."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Annotated
 
 import numpy as np
-import torch
-from annotated_types import Ge, Le
 from torch import Tensor
 
-from tercet.bounds import NonNegative, Rate
 from tercet.console import notice
-from tercet.data.batching import Counts, by_width
-from tercet.data.examples import Batch, Continuation, Epoch, Examples, joined, pad
+from tercet.data.batching import by_width
+from tercet.data.examples import Batch, Epoch, Examples, Exercise, joined
+from tercet.data.posing import Continuation, Posed, pose
 from tercet.data.prepare import Split
 from tercet.data.records import sentences
 from tercet.data.store import Ids, TokenStore
-from tercet.decoding.beam import beam_search
-from tercet.decoding.steps import CachedStepper
 from tercet.nn.architectures import Transformer
-from tercet.nn.loss import TokenLoss
-from tercet.tasks.base import N_SAMPLES, Loss, Sample, Scores, Task, perplexity
+from tercet.tasks import mask_predict
+from tercet.tasks.base import Scores
+from tercet.tasks.framing import Framing
+from tercet.tasks.overlap import score_overlap
+from tercet.tasks.tokens import label_measures
+from tercet.tasks.writing import SEARCH_TOKENS, Writing
 from tercet.text.tokenizer import Tokenizer
 
 _EXTRA_TOKENS = 50  # How much longer than its source a translation may grow (Vaswani et al.).
 _LONGEST_SOURCE = 1024  # A longer text is translated in parts.
-_SEARCH_TOKENS = 8192  # Source tokens times beams, searched at a time.
 
 
 @dataclass(frozen=True)
-class Translation(Task):
+class Translation(Writing):
     layout = "pairs"
-    architectures = ("enc_dec",)
+    architectures = ("enc_dec", "decoder", "encoder")
 
-    label_smoothing: Rate = 0.1
-    beam: Annotated[int, Ge(1), Le(1000)] = 4
-    length_penalty: NonNegative = 0.6
+    @property
+    def n_segments(self) -> int:
+        return 2 if self.arch == "encoder" else 0
 
-    def examples(self, split: Split) -> Examples:
-        return Pairs(split.store, self.tokenizer, self.length if split.name == "train" else None)
+    @property
+    def n_labels(self) -> int:
+        return mask_predict.N_LENGTHS if self.arch == "encoder" else 0
 
-    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
-        scored = _score(model, batch, self.label_smoothing)
-        return Loss(scored.objective / whole.targets, scored.nats.sum())
+    @property
+    def loss_name(self) -> str:
+        return "cloze_loss" if self.arch == "encoder" else "loss"
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.tokenizer, self.length, closed=True)
+
+    def span(self, width: int) -> int:
+        return width if self.arch == "enc_dec" else 2 * width + (self.arch == "encoder")
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        training = split.name == "train"
+        pairs = Pairs(split.store, self.tokenizer, self.length if training else None)
+        if self.arch == "encoder":
+            return mask_predict.WithLengths(pairs, self.tokenizer, training)
+        return Posed(pairs, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        scored = _score(model, batch)
-        return {"loss": scored.nats, "accuracy": scored.correct}
+        if self.arch != "encoder":
+            return super().measure(model, batch)
+        scored, logits = self.score(model, batch)
+        return {"loss": scored.nats, "cloze_accuracy": scored.correct} | label_measures("length", logits, batch)
 
     def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
-        return {"perplexity": perplexity(means["loss"])}
+        return {} if self.arch == "encoder" else super().derive(means, split)
 
-    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
-        from tercet.tasks.overlap import Overlap  # Here, so that translating does not wait for torchmetrics.
-
-        pairs = split.records()
-        overlap = Overlap()
-        overlap.update(self.translate(model, [source for source, _ in pairs[part]]), [pair[1] for pair in pairs[part]])
-        return overlap.compute()
+    def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores:
+        return score_overlap(outputs, references)
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The source, copied as it is."""
-        from tercet.tasks.overlap import score_overlap
+        return self.compare(*zip(*split.records(), strict=True)).metrics
 
-        sources, references = zip(*split.records(), strict=True)
-        return score_overlap(sources, references).metrics
-
-    def samples(self, model: Transformer, split: Split) -> list[Sample]:
-        pairs = split.records()[:N_SAMPLES]
-        outputs = self.translate(model, [source for source, _ in pairs])
-        return [
-            {"input": source, "output": output, "reference": reference}
-            for (source, reference), output in zip(pairs, outputs, strict=True)
-        ]
-
-    def illustrate(self, model: Transformer, text: str) -> Continuation:
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
         source = self.tokenizer.encode([text.strip()])[0]
-        return _pair(source, self._search(model, [source])[0], self.tokenizer)
+        pair = _pair(source, self._search(model, [source])[0], self.tokenizer)
+        if self.arch == "encoder":
+            return mask_predict.draft(pair.target[1:-1], joined(source, [self.tokenizer.end]), self.tokenizer)
+        return pose(pair, self.arch, self.tokenizer, seed=[])
 
-    def translate(self, model: Transformer, texts: Sequence[str]) -> list[str]:
+    def write(self, model: Transformer, sources: Sequence[str]) -> list[str]:
         """One line for each text. A blank text gives an empty line."""
-        whole = self.tokenizer.encode([text.strip() for text in texts])
-        room = min(model.max_length or _LONGEST_SOURCE, _LONGEST_SOURCE) - 1
+        whole = self.tokenizer.encode([text.strip() for text in sources])
+        table = (model.max_length or 2**31) // (1 if self.arch == "enc_dec" else 2)  # One stack holds both sides.
+        room = min(table, _LONGEST_SOURCE) - 1
         parts = [
             [tokens] if len(tokens) <= room else self._parts(text, room)
-            for text, tokens in zip(texts, whole, strict=True)
+            for text, tokens in zip(sources, whole, strict=True)
         ]
         if n_split := sum(len(tokens) > room for tokens in whole):
             notice(f"Texts of over {room:,} tokens, translated sentence by sentence: {n_split:,}.")
@@ -103,25 +106,26 @@ class Translation(Task):
 
     def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[str]:
         outputs = [""] * len(sources)
-        filled = np.flatnonzero([len(source) for source in sources])
-        for group in by_width(np.array([len(source) + 1 for source in sources if source]), _SEARCH_TOKENS // self.beam):
-            rows: list[int] = filled[group].tolist()
+        for rows in self._groups(np.array([len(source) for source in sources], np.int64)):
             for row, tokens in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
                 outputs[row] = self.tokenizer.decode(tokens)
         return outputs
 
-    @torch.inference_mode()
+    def _groups(self, lengths: Ids) -> Iterator[list[int]]:
+        """The rows to search together. A decoder's cache has no place for padding."""
+        pools = [lengths == length for length in np.unique(lengths)] if self.arch == "decoder" else [lengths >= 0]
+        for pool in pools:
+            rows = np.flatnonzero(pool & (lengths > 0))
+            yield from (rows[group].tolist() for group in by_width(lengths[rows] + 1, SEARCH_TOKENS // self.beam))
+
     def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[list[int]]:
-        tokenizer = self.tokenizer
-        tokens, real = (part.to(model.device) for part in pad([[*source, tokenizer.end] for source in sources]))
-        limits = (real.sum(dim=1) + _EXTRA_TOKENS).clamp(max=model.max_length or 2**31)
-        banned = [token for token in tokenizer.specials if token != tokenizer.end]
-        stepper = CachedStepper(model, model.encode(tokens, real), banned)
-        found = beam_search(stepper, limits, tokenizer.start, tokenizer.end, self.beam, self.length_penalty)
-        return [hypothesis.tokens for hypothesis in found]
+        contexts = [joined(source, [self.tokenizer.end]) for source in sources]
+        if self.arch == "encoder":
+            return mask_predict.translate(model, contexts, self.tokenizer, self.beam)
+        return self.search(model, contexts, [len(context) + _EXTRA_TOKENS for context in contexts])
 
 
-class Pairs(Examples):
+class Pairs(Examples[Continuation]):
     """With a `limit`, as in training, it leaves out what cannot teach. Held-out pairs all count."""
 
     def __init__(self, store: TokenStore, tokenizer: Tokenizer, limit: int | None) -> None:
@@ -153,8 +157,3 @@ class Pairs(Examples):
 
 def _pair(source: Ids | list[int], target: Ids | list[int], tokenizer: Tokenizer) -> Continuation:
     return Continuation(joined([tokenizer.start], target, [tokenizer.end]), joined(source, [tokenizer.end]))
-
-
-def _score(model: Transformer, batch: Batch, smoothing: float = 0.0) -> TokenLoss:
-    states = model.decode(batch["tokens"], model.encode(batch["context"], batch["context_real"]))  # (B, T, C)
-    return model.token_head.loss(states, batch["places"], batch["targets"], smoothing)

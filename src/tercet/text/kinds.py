@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tercet.errors import InputError
+from tercet.text.backed import Pretrained
+from tercet.text.mute import Mute
 from tercet.text.sentencepiece import SentencePiece
 from tercet.text.tokenizer import Tokenizer, composed
 from tercet.text.wordpiece import WordPiece
@@ -26,7 +28,7 @@ def train_tokenizer(
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    for kind in (SentencePiece, WordPiece):
+    for kind in (SentencePiece, WordPiece, Pretrained, Mute):
         path = folder / kind.file_name
         if path.is_file():
             try:

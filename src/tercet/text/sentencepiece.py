@@ -4,14 +4,14 @@ import io
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from tercet.errors import InputError
-from tercet.text.tokenizer import Tokenizer, composed
+from tercet.text.tokenizer import Span, Tokenizer, composed
 
-_SPACE_MARK = "▁"  # SentencePiece writes a space so, and would decode a literal one as a space.
+SPACE_MARK = "▁"  # SentencePiece writes a space so, and would decode a literal one as a space.
 _UNKNOWN_MARK = "▅"  # Its trainer skips every line that holds one.
 _LEAST_COVERAGE = 0.98  # SentencePiece takes no less.
 _RESERVED = 256 + 6  # Bytes, special tokens and the newline.
@@ -29,7 +29,7 @@ class SentencePiece(Tokenizer):
             ["<pad>", "<unk>", "<s>", "</s>", "[MASK]"]
         )
         self.fallbacks = self._processor.piece_to_id([f"<0x{byte:02X}>" for byte in range(256)])
-        self._space_mark_bytes = [self.fallbacks[byte] for byte in _SPACE_MARK.encode()]
+        self._space_mark_bytes = [self.fallbacks[byte] for byte in SPACE_MARK.encode()]
 
     @classmethod
     def train(cls, lines: list[str], kind: str, vocab_size: int, running_text: bool) -> "SentencePiece":
@@ -58,7 +58,7 @@ class SentencePiece(Tokenizer):
         return cls(model.getvalue())
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        parts = [composed(text).partition(_SPACE_MARK) for text in texts]
+        parts = [composed(text).partition(SPACE_MARK) for text in texts]
         encoded: list[list[int]] = self._processor.encode([head for head, _, _ in parts])
         for tokens, (_, mark, tail) in zip(encoded, parts, strict=True):
             if mark:
@@ -66,7 +66,7 @@ class SentencePiece(Tokenizer):
         return encoded
 
     def encode_rest(self, text: str) -> list[int]:
-        tokens, *others = map(self._encode_mid_text, composed(text).split(_SPACE_MARK))
+        tokens, *others = map(self._encode_mid_text, composed(text).split(SPACE_MARK))
         for other in others:
             tokens += self._space_mark_bytes + other
         return tokens
@@ -76,11 +76,23 @@ class SentencePiece(Tokenizer):
         tokens: list[int] = self._processor.encode("\n" + text)
         return tokens[tokens.index(self._processor.piece_to_id("\n")) + 1 :]
 
+    def locate(self, text: str) -> tuple[list[int], list[Span]]:
+        """Nothing is lost, so the tokens' bytes add up to the text's, but for a space in front."""
+        [tokens] = self.encode([text])
+        sizes = [1 if self._processor.is_byte(token) else len(self.label(token).encode()) for token in tokens]
+        owners = [index for index, character in enumerate(text) for _ in character.encode()]
+        edges = [max(0, edge) for edge in accumulate(sizes, initial=len(owners) - sum(sizes))]
+        return tokens, [(owners[start], owners[end - 1] + 1 if end else 0) for start, end in pairwise(edges)]
+
     def decode(self, tokens: Sequence[int]) -> str:
         return self._processor.decode(list(tokens))
 
+    def pieces(self) -> list[tuple[str, float]]:
+        """The vocabulary, with each piece's score."""
+        return [(self._processor.id_to_piece(token), self._processor.get_score(token)) for token in range(self.size)]
+
     def label(self, token: int) -> str:
-        return self._processor.id_to_piece(token).replace(_SPACE_MARK, " ")
+        return self._processor.id_to_piece(token).replace(SPACE_MARK, " ")
 
 
 def _coverage(lines: list[str], vocab_size: int) -> float:

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
+Span = tuple[int, int]
+
 
 class Tokenizer(ABC):
     """Text never yields a special token: a literal "[MASK]" or "</s>" is spelt out like any other word."""
 
     file_name: ClassVar[str]
-    lossless: ClassVar[bool]
 
+    lossless: bool
     size: int
     pad: int
     unknown: int
@@ -37,6 +39,10 @@ class Tokenizer(ABC):
         """Encode text that goes on from earlier tokens, and so need not begin a word."""
 
     @abstractmethod
+    def locate(self, text: str) -> tuple[list[int], list[Span]]:
+        """Encode composed text, and tell which of its characters each token covers."""
+
+    @abstractmethod
     def decode(self, tokens: Sequence[int]) -> str: ...
 
     @abstractmethod
@@ -58,3 +64,16 @@ class Tokenizer(ABC):
 def composed(text: str) -> str:
     """NFC, so that Hangul saved as separate jamo, as macOS does, equals the usual syllables."""
     return unicodedata.normalize("NFC", text)
+
+
+def original_offsets(text: str) -> Sequence[int]:
+    """For each offset into the composed text, the offset into `text` itself."""
+    if unicodedata.is_normalized("NFC", text):
+        return range(len(text) + 1)
+    offsets, start = [], 0
+    for end, character in enumerate(text + " "):
+        cluster = composed(text[start:end])
+        if not unicodedata.combining(character) and composed(cluster + character) == cluster + composed(character):
+            offsets += [start] * len(cluster)
+            start = end
+    return [*offsets, len(text)]

@@ -1,27 +1,19 @@
 """BERT's tokenizer, on Hugging Face `tokenizers`. It respaces punctuation and has unknown words, so it is lossy."""
 
-from collections.abc import Sequence
-
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from tercet.text.tokenizer import Tokenizer, composed
+from tercet.text.backed import Backed
 
 _SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
-class WordPiece(Tokenizer):
+class WordPiece(Backed):
     file_name = "tokenizer.json"
-    lossless = False
 
     def __init__(self, serialised: bytes) -> None:
         super().__init__(serialised)
-        self._backend = tokenizers.Tokenizer.from_buffer(serialised)
-        self._backend.encode_special_tokens = True  # Keeps a literal "[MASK]" text. The file does not store this.
-        self.size = self._backend.get_vocab_size()
-        vocabulary = self._backend.get_vocab()
-        self.pad, self.unknown, self.start, self.end, self.mask = (vocabulary[token] for token in _SPECIALS)
-        self.fallbacks = [self.unknown]
+        self._use(tokenizers.Tokenizer.from_buffer(serialised), _SPECIALS)
 
     @classmethod
     def train(cls, lines: list[str], vocab_size: int, lowercase: bool) -> "WordPiece":
@@ -36,19 +28,6 @@ class WordPiece(Tokenizer):
         final = _backend(draft.get_vocab(), lowercase)
         final.add_special_tokens(_SPECIALS)
         return cls(final.to_str().encode())
-
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        encodings = self._backend.encode_batch_fast([composed(text) for text in texts], add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
-
-    def encode_rest(self, text: str) -> list[int]:
-        return self.encode([text])[0]
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        return self._backend.decode(list(tokens))
-
-    def label(self, token: int) -> str:
-        return str(self._backend.id_to_token(token))
 
 
 def _backend(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,23 +10,24 @@ import torch
 
 from tercet.config.components import essentials
 from tercet.config.schema import Config
-from tercet.config.validation import plain
 from tercet.data.batching import Batches
+from tercet.data.examples import Examples, Exercise
 from tercet.data.prepare import Dataset, Split
+from tercet.data.records import TEXTS
 from tercet.data.survey import survey
 from tercet.errors import InputError
-from tercet.files import digest, file_digest
 from tercet.inference.blueprint import Blueprint
-from tercet.inference.model import WEIGHTS, Model, find_model
 from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
 from tercet.runs.identity import run_hash
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.schedule import Schedule
+from tercet.training.start import Start
 
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
+_WRITTEN = ("pairs", "passages", "captions", "transcripts")  # Layouts whose text is scored as a model writes it.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Plan:
     task: Task
     splits: dict[str, Split]
     batches: Batches
-    start: Model | None
+    held_out: dict[str, Examples[Exercise]]
+    start: Start | None
     """The model that `init` names."""
 
     @classmethod
@@ -47,27 +48,29 @@ class Plan:
         blueprint = Blueprint.of(config)
         blueprint.check()
         dataset = Dataset(config.data, blueprint.task_class.layout)
-        blueprint = replace(blueprint, data_digest=dataset.digest)
-        start = None if config.init is None else _load_start(config.init, blueprint)
-        task = blueprint.build_task(
-            tokenizer or (start.task.tokenizer if start else dataset.tokenizer(config.tokenizer))
-        )
-        splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
-        if "train" not in splits:
+        if "train" not in dataset.corpus.splits:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
-
+        start = None if config.init is None else Start.load(config.init, blueprint)
+        inherited = start.settings_for(blueprint) if start else {}
+        learnt = blueprint.task_class.adapt(dataset, blueprint.make_task.keywords, inherited)
+        blueprint = replace(blueprint, task={**blueprint.task, **learnt}, data_digest=dataset.digest)
+        if start and start.model.task.tokenizer.size and dataset.layout in TEXTS:
+            tokenizer = tokenizer or start.model.task.tokenizer
+        task = blueprint.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
+        splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
         examples = task.examples(splits["train"])
         batches = Batches(examples, config.data.batch_tokens, config.seed)
         if not batches.n_kept:
             raise InputError(
                 f"Nothing is left to train on: all {len(examples):,} examples {examples.left_out_because}."
             )
+        held_out = {name: task.examples(split) for name, split in sorted(splits.items()) if name != "train"}
         positions = blueprint.position_limits()
-        for name in splits.keys() - {"train"}:
-            held_out = task.examples(splits[name])
-            widths = held_out.widths(np.arange(len(held_out)))
-            positions.require(int(widths.max()), f"Example {widths.argmax() + 1:,} of the {name} split")
-        return cls(config, blueprint, dataset, task, splits, batches, start)
+        positions.require(task.span(task.widest), f"An example of task={config.task['name']} for arch={config.arch}")
+        for name, own in held_out.items():
+            widths = own.widths(np.arange(len(own)))
+            positions.require(task.span(int(widths.max())), f"Example {widths.argmax() + 1:,} of the {name} split")
+        return cls(config, blueprint, dataset, task, splits, batches, held_out, start)
 
     @property
     def steps(self) -> int:
@@ -98,39 +101,39 @@ class Plan:
 
     def fingerprints(self) -> dict[str, str]:
         found = {"data": self.dataset.digest, "tokenizer": self.task.tokenizer.digest}
-        if self.config.init is not None:
-            weights = file_digest(find_model(Path(self.config.init)) / WEIGHTS)
-            found["init"] = digest([weights, found["tokenizer"]])
-        return found
+        return found | ({"init": self.start.digest} if self.start else {})
 
     def identity(self) -> str:
         """A trained tokenizer follows from the data and the settings, so it need not count."""
         contents = {name: value for name, value in self.fingerprints().items() if name != "tokenizer"}
-        components = {"task": essentials(self.blueprint.make_task), "pe": essentials(self.blueprint.make_positions)}
+        asked = Blueprint.of(self.config)  # Without what the task learnt from the data.
+        components = {"task": essentials(asked.make_task), "pe": essentials(asked.make_positions)}
         return run_hash(self.config, contents | components)
 
     def starting_model(self) -> Transformer:
         model = self.blueprint.build_transformer(self.task)
         initialise(model, self.config.seed)
-        if self.start is not None:  # A head that it lacks stays as drawn.
-            given = self.start.transformer.weights()
-            model.load_weights({name: given.get(name, drawn) for name, drawn in model.weights().items()})
+        if self.start is not None:  # What it lacks stays as drawn.
+            model.load_weights(model.weights() | self.start.weights_for(self.blueprint, model))
         return model
 
     def warnings(self) -> list[str]:
-        config, examples, found = self.config, self.batches.examples, []
+        config, examples = self.config, self.batches.examples
+        found = [note for own in (examples, *self.held_out.values()) for note in own.notes]
+        if self.start and (new := self.outline.weights().keys() - self.start.weights_for(self.blueprint, self.outline)):
+            parts = ", ".join(sorted({name.rpartition(".")[0] for name in new}))
+            found.append(f"init={config.init} has no weights for {parts}, which start at random.")
         if left_out := len(examples) - self.batches.n_kept:
             found.append(f"{left_out:,} of {len(examples):,} training examples {examples.left_out_because}: left out.")
-        for name in sorted(self.splits.keys() - {"train"}):
-            held_out = self.task.examples(self.splits[name])
+        for name, held_out in self.held_out.items():
             if unscored := np.count_nonzero(held_out.sizes(np.arange(len(held_out))) == 0):
                 found.append(
                     f"{unscored:,} of {len(held_out):,} {name} examples {held_out.left_out_because}: left out."
                 )
             widths = held_out.widths(np.arange(len(held_out)))
-            if overlong := np.count_nonzero(widths > config.data.length):
+            if overlong := np.count_nonzero(widths > self.task.widest):
                 found.append(
-                    f"{overlong:,} of {len(held_out):,} {name} examples are over data.length={config.data.length} "
+                    f"{overlong:,} of {len(held_out):,} {name} examples are over data.length={self.task.widest} "
                     f"tokens, and are scored all the same. Number {widths.argmax() + 1:,} has {widths.max():,}."
                 )
         if config.trainer.max_steps and config.trainer.max_epochs and self.steps < config.trainer.max_steps:
@@ -143,22 +146,6 @@ class Plan:
                 f"The warm-up takes {self.schedule.warmup:,} steps of a run of {self.steps:,}. "
                 "To scale it to the run, pass a share such as optim.warmup=0.1."
             )
-        if not self.task.tokenizer.lossless and self.task.layout != "documents":
+        if not self.task.tokenizer.lossless and self.task.layout in _WRITTEN:
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
         return found if self.dataset.corpus.synthetic else found + survey(self.splits, self.task.layout)
-
-
-def _load_start(path: str, blueprint: Blueprint) -> Model:
-    stored = Blueprint.read(find_model(Path(path)) / "config.json")
-
-    def shape(of: Blueprint) -> dict[str, object]:
-        free = ("dropout", "attention_dropout", "initialisation")
-        settings = {f"model.{key}": value for key, value in plain(of.model).items() if key not in free}
-        return {"arch": of.arch, "pe": of.pe["name"]} | settings
-
-    if wanted := [f"{key}={value}" for key, value in shape(stored).items() if value != shape(blueprint)[key]]:
-        overrides = " ".join(wanted).replace("=None", "=null")
-        raise InputError(f"init={path} has another shape than this config. Pass {overrides}.")
-    # Classes that this config names too are the user's own choice.
-    own = all(getattr(stored, key)["_target_"] == getattr(blueprint, key)["_target_"] for key in ("task", "pe"))
-    return Model.load(path, "cpu", trust_code=own)

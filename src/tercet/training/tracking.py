@@ -83,6 +83,8 @@ class Tracker:
         if result.samples:
             rows: list[Any] = [list(sample.values()) for sample in result.samples]
             media["samples"] = wandb.Table(columns=list(result.samples[0]), data=rows)
+        if result.confusion:
+            media["confusion"] = _confusion_matrix(result.confusion)
         if media:
             self.run.log(media)
         summary = {"status": result.status, "parameters": result.parameters, "train_seconds": result.train_seconds}
@@ -173,6 +175,15 @@ def _flat_fields(config: Config) -> dict[str, Any]:
     fields = {key.removesuffix(".name"): value for key, value in flatten(plain(config)).items()}
     variant = " ".join(f"{key}={value}" for key, value in config.varied.items() if key != "seed")
     return {key: value for key, value in fields.items() if not key.startswith("varied.")} | {"variant": variant}
+
+
+def _confusion_matrix(confusion: dict[str, dict[str, int]]) -> Any:
+    names = sorted({*confusion, *(name for row in confusion.values() for name in row)})
+    cells = [(names.index(true), names.index(name), n) for true, row in confusion.items() for name, n in row.items()]
+    true, predicted, counts = np.array(cells).T
+    return wandb.plot.confusion_matrix(
+        y_true=true.repeat(counts).tolist(), preds=predicted.repeat(counts).tolist(), class_names=names
+    )
 
 
 def _image(maps: AttentionMaps) -> wandb.Image:

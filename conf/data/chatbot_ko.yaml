@@ -1,0 +1,6 @@
+# @package _global_
+# 11,823 Korean questions and answers (songys/Chatbot_data).
+data:
+  name: chatbot_ko
+tokenizer:
+  vocab_size: 4000

@@ -1,0 +1,3 @@
+# 56 episodes of an expert on Pendulum-v1, from the imitation library.
+name: pendulum
+batch_tokens: 512

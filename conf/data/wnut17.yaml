@@ -1,0 +1,3 @@
+# Rare and new entities in English social media (Derczynski et al., 2017).
+name: wnut17
+batch_tokens: 512

@@ -1,0 +1,2 @@
+# That of the model that init names. A run with init has it anyway.
+name: pretrained

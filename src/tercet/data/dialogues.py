@@ -1,0 +1,49 @@
+"""Conversations: JSON objects with `messages`, or a table of questions and answers."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from tercet.config.schema import DataConfig
+from tercet.data.records import Record, pairs
+from tercet.data.tables import is_json, read_columns, read_objects
+from tercet.errors import InputError
+from tercet.text.tokenizer import composed
+
+USER, ASSISTANT = "User", "Assistant"
+_ROLES = {"user": USER, "assistant": ASSISTANT, "system": "System"}
+
+
+def turn(role: str, text: str) -> str:
+    return f"{role}: {composed(text).strip()}"
+
+
+def read_dialogues(path: Path, config: DataConfig) -> Iterator[Record]:
+    if is_json(path) and not config.source:
+        objects, place = read_objects(path, config.encoding)
+        remaining = iter(objects)
+        first = list(islice(remaining, 1))
+        if first and isinstance(first[0][1], dict) and "messages" in first[0][1]:
+            return (_conversation(one, f"{place} {number:,},") for number, one in chain(first, remaining))
+    exchanges = pairs(read_columns(path, [config.source, config.target], config.encoding))
+    return ((turn(USER, question), turn(ASSISTANT, answer)) for question, answer in exchanges)
+
+
+def turns_of(messages: Any, place: str) -> Record:
+    try:
+        turns = tuple(turn(_ROLES[message["role"].lower()], message["content"]) for message in messages)
+        "".join(turns).encode()  # Refuses half of a surrogate pair, which JSON can spell.
+    except (KeyError, TypeError, AttributeError, UnicodeError):
+        raise InputError(
+            f'{place} is not a list of messages such as {{"role": "user", "content": "Hello"}}. '
+            f"The roles are {', '.join(_ROLES)}, and the content is text."
+        ) from None
+    return turns
+
+
+def _conversation(entry: Any, place: str) -> Record:
+    turns = turns_of(entry.get("messages") if isinstance(entry, dict) else None, place)
+    if not any(said.startswith(ASSISTANT) for said in turns):
+        raise InputError(f"{place} has no message of the assistant's to learn. Add one, or remove the conversation.")
+    return turns

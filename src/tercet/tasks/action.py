@@ -1,0 +1,165 @@
+"""Behaviour cloning: a causal stack reads the latest observations, and says what the expert would do."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tercet.bounds import Count
+from tercet.data.episodes import Episode, describe_episodes, read_episodes
+from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.prepare import Dataset, Split
+from tercet.data.records import Record
+from tercet.data.store import Array
+from tercet.errors import InputError
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.embedders import VectorEmbedder
+from tercet.nn.heads import StateHead, picked
+from tercet.tasks.base import Prediction, Sample, Scores, Settings, in_batches
+from tercet.tasks.downstream import Downstream, judge, judge_prior
+from tercet.tasks.gathering import gather
+from tercet.tasks.rollouts import check_environment, roll_out
+
+Numbers = tuple[float, ...]
+
+_FIRST_SEED = {
+    "val": 1_000_000,
+    "test": 2_000_000,
+}  # Of the episodes, far from any that an expert is likely to have had.
+
+
+@dataclass(frozen=True)
+class Cloning(Downstream):
+    layout = "episodes"
+    architectures = ("decoder",)
+
+    history: Count = 8
+    env: str | None = None
+    episodes: Count = 100
+
+    # Observations are standardised, and continuous actions scaled to [-1, 1], by what training has of them.
+    mean: Numbers = ()
+    deviation: Numbers = ()
+    n_actions: int = 0
+    """0 if actions are continuous."""
+    low: Numbers = ()
+    high: Numbers = ()
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        records = dataset.records("train")
+        found = describe_episodes(read_episodes(records))
+        if [len(inherited.get(key, ())) for key in ("mean", "low")] == [len(found["mean"]), len(found["low"])]:
+            found = {key: inherited[key] for key in found} if inherited["n_actions"] >= found["n_actions"] else found
+        if env := chosen.get("env") or records[0][2] or None:
+            check_environment(env, len(found["mean"]), found["n_actions"], len(found["low"]))
+        return found | {"env": env}
+
+    def embedder(self, config: ModelConfig) -> nn.Module:
+        return VectorEmbedder(config, len(self.mean))
+
+    def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
+        return {"state_head": StateHead(config, self.n_actions or len(self.low))}
+
+    @property
+    def widest(self) -> int:
+        return self.history
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (1,)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        return Listed.of([window for episode in read_episodes(split.records()) for window in self._windows(episode)])
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        outputs = model.state_head(picked(model.read(batch).last, batch["places"]))  # (N, actions)
+        return (
+            judge(outputs, batch["targets"])
+            if self.n_actions
+            else {"loss": (outputs - batch["targets"]).square().mean(1)}
+        )
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        if self.env is None:
+            return Scores()
+        seeds = range(_FIRST_SEED[split.name], _FIRST_SEED[split.name] + self.episodes)[part]
+        returns = gather(roll_out(self.env, seeds, lambda histories: self.act(model, histories)))
+        return Scores({"return": float(np.mean(returns))})
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """The commonest action, or the mean one. In the environment, random actions."""
+        trained_on = np.concatenate([self._targets(episode) for episode in read_episodes(train.records())])
+        targets = torch.cat([batch["targets"] for batch in batches]).numpy()
+        if self.n_actions:
+            scores = judge_prior(trained_on.tolist(), targets.tolist(), self.n_actions)
+        else:
+            scores = {"loss": float(np.square(targets - trained_on.mean(axis=0)).mean())}
+        seeds = range(_FIRST_SEED[split.name], _FIRST_SEED[split.name] + self.episodes)
+        return scores | ({"return": float(np.mean(roll_out(self.env, seeds)))} if self.env else {})
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        [(observations, actions)] = read_episodes(split.records()[:1])
+        seen = [
+            json.dumps(observations[: end + 1].astype(float).round(3).tolist()) for end in range(min(4, len(actions)))
+        ]
+        return [
+            {"input": text, "output": json.dumps(one["action"]), "reference": json.dumps(action.tolist())}
+            for text, one, action in zip(seen, self.predict(model, [(text,) for text in seen]), actions, strict=False)
+        ]
+
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        return [{"action": action.tolist()} for action in self.act(model, [self._parse(text) for (text,) in inputs])]
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        return self._latest(self._parse(text))
+
+    def act(self, model: Transformer, histories: Sequence[Sequence[Array]]) -> list[Array]:
+        """The next action after each history of observations."""
+
+        def actions(batch: Batch) -> Array:
+            outputs = model.state_head(picked(model.read(batch).last, batch["places"])).cpu().numpy()
+            if self.n_actions:
+                return outputs.argmax(axis=1)
+            return self.low + (outputs.clip(-1, 1) + 1) / 2 * np.subtract(self.high, self.low)
+
+        return in_batches(model, list(map(self._latest, histories)), actions)
+
+    def _parse(self, text: str) -> list[Array]:
+        try:
+            observations = np.atleast_2d(np.array(json.loads(text), np.float32))
+        except (ValueError, TypeError):
+            observations = np.zeros((0, 0), np.float32)
+        if observations.shape[1:] != (len(self.mean),) or not np.isfinite(observations).all():
+            raise InputError(
+                f"{text[:60]!r} is no observation. Give a JSON list of {len(self.mean)} numbers, or a list of such "
+                "lists with the latest last."
+            )
+        return list(observations)
+
+    def _latest(self, history: Sequence[Array]) -> Exercise:
+        seen = self._standardised(np.array(history[-self.history :]))
+        return Exercise(seen, np.array([len(seen) - 1]))
+
+    def _standardised(self, observations: Array) -> Array:
+        return ((observations - self.mean) / self.deviation).astype(np.float32)
+
+    def _targets(self, episode: Episode) -> Array:
+        if self.n_actions:
+            return episode.actions
+        return (2 * (episode.actions - self.low) / np.subtract(self.high, self.low).clip(1e-6) - 1).astype(np.float32)
+
+    def _windows(self, episode: Episode) -> Iterable[Exercise]:
+        shape = (len(self.low),) if self.low else ()
+        if episode.observations.shape[1] != len(self.mean) or episode.actions.shape[1:] != shape:
+            raise InputError("The episodes' observations or actions have another shape than those of training.")
+        if self.n_actions and episode.actions.max() >= self.n_actions:
+            raise InputError(f"An episode has the action {episode.actions.max()}, which training never had.")
+        seen, targets = self._standardised(episode.observations), self._targets(episode)
+        for start in range(0, len(targets), self.history):
+            window = slice(start, start + self.history)
+            yield Exercise(seen[window], np.arange(len(targets[window])), targets[window])

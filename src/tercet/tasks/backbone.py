@@ -1,0 +1,29 @@
+"""An imported model without a head that we know. It gives vectors, and is a start for fine-tuning."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from tercet.data.examples import Batch, Examples, Exercise
+from tercet.data.prepare import Split
+from tercet.errors import InputError
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.tasks.downstream import Downstream
+
+_NO_HEAD = "This model has no head to score. Fine-tune it first: tercet train task=classification init=MODEL."
+
+
+@dataclass(frozen=True)
+class Backbone(Downstream):
+    layout = "passages"
+    architectures = ("encoder", "decoder")
+
+    def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
+        return {}
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        raise InputError(_NO_HEAD)
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        raise InputError(_NO_HEAD)

@@ -1,0 +1,36 @@
+"""Captions: the encoder reads an image's patches, and the decoder says what it shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from tercet.bounds import Count
+from tercet.data.images import ImageSize, Patches, Picture, image_settings
+from tercet.data.prepare import Dataset
+from tercet.tasks.base import Scores, Settings
+from tercet.tasks.describing import Describing
+from tercet.tasks.overlap import score_overlap
+
+
+@dataclass(frozen=True)
+class Captioning(Describing):
+    layout = "captions"
+
+    image_size: ImageSize | None = None
+    patch_size: Count | None = None
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        return image_settings([path for path, _ in dataset.records("train")], chosen, inherited)
+
+    @property
+    def features(self) -> Patches:
+        return Patches.of(self.image_size, self.patch_size)
+
+    def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores:
+        scores = score_overlap(outputs, references)
+        scores.metrics["exact_match"] = fmean(map(str.__eq__, outputs, references))
+        return scores
+
+    def picture(self, text: str) -> Picture:
+        return self.features.picture(text)

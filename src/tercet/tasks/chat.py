@@ -1,0 +1,112 @@
+"""Chat: the turns of a conversation as one sequence, with a loss on the Assistant's tokens alone."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.console import notice
+from tercet.data.dialogues import ASSISTANT, USER, turn
+from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
+from tercet.data.prepare import Split
+from tercet.data.records import Record
+from tercet.decoding.sampling import Sampling, sample
+from tercet.nn.architectures import Transformer
+from tercet.tasks.base import N_SAMPLES, Sample, perplexity, prior_nats
+from tercet.tasks.tokens import TokenTask
+
+_SAMPLE_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class Chat(TokenTask):
+    """The end token closes each turn. No text can yield it, so no text can begin a turn of its own."""
+
+    layout = "dialogues"
+    architectures = ("decoder",)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        dialogues = [list(self._windows(record)) for record in split.records()]
+        n_long = sum(len(windows) > 1 for windows in dialogues)
+        note = (
+            f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, and are read in parts."
+        )
+        return Listed.of([window for windows in dialogues for window in windows], [note] if n_long else [])
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        scored, _ = self.score(model, batch)
+        return {"loss": scored.nats, "accuracy": scored.correct}
+
+    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
+        return {"perplexity": perplexity(means["loss"])}
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """The unigram model of the Assistant's tokens."""
+        spoken = joined(*(window.targets for record in train.records() for window in self._windows(record)))
+        nats = prior_nats(torch.from_numpy(spoken).bincount(minlength=self.tokenizer.size))
+        means = {"loss": torch.cat([nats[batch["targets"]] for batch in batches]).mean().item()}
+        return means | self.derive(means, split)
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        settings, samples = Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0), []
+        for record in split.records()[:N_SAMPLES]:
+            first = next(index for index, said in enumerate(record) if said.startswith(ASSISTANT))
+            asked, reference = (said.partition(": ")[2] for said in (record[max(0, first - 1)], record[first]))
+            reply = "".join(self.reply(model, record[:first], settings))
+            samples.append({"input": asked, "output": reply, "reference": reference})
+        return samples
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        asked = turn(USER, text)
+        reply = "".join(self.reply(model, [asked], Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0)))
+        return Exercise(joined([self.tokenizer.start], *map(self._encode, [asked, turn(ASSISTANT, reply)])))
+
+    def reply(self, model: Transformer, turns: Sequence[str], settings: Sampling) -> Iterator[str]:
+        """The Assistant's next turn, piece by piece. A character that takes several tokens comes out whole."""
+        tokenizer, prompt = self.tokenizer, self._prompt(turns, settings.max_tokens)
+        banned = [token for token in tokenizer.specials if token != tokenizer.end]
+        tokens, shown = self._marker(ASSISTANT), 0
+        before = len(tokenizer.decode(tokens))
+        for token in takewhile(tokenizer.end.__ne__, sample(model, prompt, self.length, banned, settings)):
+            tokens.append(token)
+            # U+FFFD stands for the first bytes of a character whose last are still to come, or never came.
+            text = tokenizer.decode(tokens)[before:].replace("\ufffd", "").lstrip()
+            if len(text) > shown:
+                yield text[shown:]
+                shown = len(text)
+
+    def _prompt(self, turns: Sequence[str], max_tokens: int) -> list[int]:
+        """The oldest turns give way first, but for a system's, until there is room for a reply."""
+        marker, encoded = self._marker(ASSISTANT), list(map(self._encode, turns))
+        room = max(1, self.length - min(max_tokens, self.length // 2) - len(marker) - 1)
+        oldest = int(len(turns) > 1 and not turns[0].startswith((USER, ASSISTANT)))
+        while sum(map(len, encoded)) > room and len(encoded) > oldest + 1:
+            del encoded[oldest]
+        history = joined([], *encoded).tolist()
+        if len(history) > self.length - len(marker) - 1:
+            notice(f"The message has {len(history):,} tokens, and the model reads only the last {self.length:,}.")
+        return [self.tokenizer.start, *history, *marker]
+
+    def _marker(self, role: str) -> list[int]:
+        return self.tokenizer.encode([f"{role}:"])[0]
+
+    def _encode(self, said: str) -> list[int]:
+        role, _, text = said.partition(":")
+        return [*self._marker(role), *self.tokenizer.encode_rest(text), self.tokenizer.end]
+
+    def _windows(self, record: Record) -> Iterator[Exercise]:
+        """A long conversation is read in overlapping windows, in one of which each target is predicted."""
+        tokens, spoken, marker = [self.tokenizer.start], list[int](), self._marker(ASSISTANT)
+        for said in record:
+            start = len(tokens)
+            tokens += self._encode(said)
+            if said.startswith(ASSISTANT):
+                spoken += range(start + len(marker), len(tokens))
+        whole, left = joined(tokens), np.array(spoken)
+        while len(left):
+            start = 0 if left[0] <= self.length else max(0, min(left[0] - self.length // 2, left[-1] - self.length))
+            own, left = left[left <= start + self.length], left[left > start + self.length]
+            yield Exercise(whole[start : own[-1]], own - 1 - start, whole[own])

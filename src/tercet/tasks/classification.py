@@ -1,0 +1,169 @@
+"""Classification: one label for a text, a pair of texts or an image."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from tercet.bounds import Count
+from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.features import FeatureStore, read_features
+from tercet.data.images import ImageSize, Patches, Picture, image_settings
+from tercet.data.prepare import Dataset, Split
+from tercet.data.records import Layout, Record
+from tercet.data.store import Array
+from tercet.errors import InputError
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.embedders import VectorEmbedder
+from tercet.nn.heads import LabelHead, picked
+from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
+from tercet.tasks.downstream import Downstream, choose_labels, judge, judge_prior, require_known
+from tercet.tasks.framing import Framed
+from tercet.tasks.gathering import gather
+
+
+@dataclass(frozen=True)
+class Classification(Downstream):
+    """An encoder's answer is read at [CLS], and a decoder's at its last token."""
+
+    layout: ClassVar[Layout] = "labelled"
+    architectures = ("encoder", "decoder")
+
+    image_size: ImageSize | None = None
+    patch_size: Count | None = None
+    labels: tuple[str, ...] = ()
+    pairs: bool | None = None
+    """Whether an input is two texts. An imported model does not say."""
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        records = [record for split in dataset.corpus.splits for record in dataset.records(split)]
+        labels = choose_labels((label for label, *_ in records), inherited)
+        if not 1 < len(labels) <= max(20, len(records) // 2):
+            raise InputError(
+                f"The {len(records):,} examples have {len(labels):,} different labels, such as {labels[0][:40]!r}. "
+                "Name the column of labels with data.target, and that of the texts with data.source."
+            )
+        if dataset.layout == "labelled":
+            return {"labels": labels, "pairs": len(records[0]) > 2}
+        images = image_settings([path for _, path in dataset.records("train")], chosen, inherited)
+        return {"labels": labels, "_target_": f"{__name__}.{ImageClassification.__name__}", **images}
+
+    def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
+        return {"label_head": LabelHead(config, len(self.labels), pooled=self.arch == "encoder")}
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (1, 2) if self.pairs is None else (1 + self.pairs,)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        framed = self.framing.frame_all([record[1:] for record in split.records()])
+        exercises = list(map(self._labelled, map(_unlabelled, framed), self._answers(split)))
+        return Listed.of(exercises, self.framing.notes(framed, f"{split.name} examples"))
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        return judge(_logits(model, batch), batch["targets"])
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        records = split.records()[part]
+        found = self.predict(model, [record[1:] for record in records])
+        return score_labels(gather((record[0], one["label"]) for record, one in zip(records, found, strict=True)))
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """The commonest label of training."""
+        trained_on, answers = self._answers(train), self._answers(split)
+        commonest = self.labels[np.bincount(trained_on).argmax()]
+        scores = score_labels([(self.labels[answer], commonest) for answer in answers])
+        return judge_prior(trained_on, answers, len(self.labels)) | scores.metrics
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        records = split.records()
+        shown = records[:: max(1, len(records) // N_SAMPLES)][
+            :N_SAMPLES
+        ]  # Spread out: files are often sorted by label.
+        return [
+            {"input": "\t".join(record[1:]), "output": one["label"], "reference": record[0]}
+            for record, one in zip(shown, self.predict(model, [record[1:] for record in shown]), strict=True)
+        ]
+
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        exercises = [self._labelled(exercise, 0) for exercise in self._read(inputs)]
+        found = in_batches(model, exercises, lambda batch: _logits(model, batch).softmax(dim=-1).cpu())
+        return [{"label": self.labels[row.argmax()], "probability": row.max().item()} for row in found]
+
+    def _read(self, inputs: Sequence[Record]) -> list[Exercise]:
+        return list(map(_unlabelled, self.framing.announced(inputs)))
+
+    def _answers(self, split: Split) -> list[int]:
+        labels, numbers = [label for label, *_ in split.records()], {name: at for at, name in enumerate(self.labels)}
+        require_known(labels, self.labels, split.name)
+        return [numbers[label] for label in labels]
+
+    def _labelled(self, exercise: Exercise, answer: int) -> Exercise:
+        place = 0 if self.arch == "encoder" else len(exercise.tokens) - 1
+        return replace(exercise, places=np.array([place]), targets=np.array([answer]))
+
+
+@dataclass(frozen=True)
+class ImageClassification(Classification):
+    """`task=classification` becomes this when its inputs are images. A blank patch in front serves as [CLS]."""
+
+    layout = "labelled images"
+
+    @property
+    def patches(self) -> Patches:
+        return Patches.of(self.image_size, self.patch_size)
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (1,)
+
+    @property
+    def widest(self) -> int:
+        return 1 + self.patches.count
+
+    def embedder(self, config: ModelConfig) -> nn.Module:
+        return VectorEmbedder(config, self.patches.width)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        images, answers = (
+            FeatureStore.of(split, [path for _, path in split.records()], self.patches),
+            self._answers(split),
+        )
+        return Listed(lambda index: self._labelled(_after_blank(images[index]), answers[index]), images.lengths + 1)
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        return self._read([(text,)])[0]
+
+    def picture(self, text: str) -> Picture:
+        return self.patches.picture(text)
+
+    def _read(self, inputs: Sequence[Record]) -> list[Exercise]:
+        return [_after_blank(read_features(path, self.patches)) for (path,) in inputs]
+
+
+def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
+    """Macro F1 over the labels that occur or are predicted, from pairs of a true and a predicted label."""
+    counts = Counter((true, predicted) for true, predicted in outcomes)
+    mentions = Counter(label for outcome in outcomes for label in outcome)
+    confusion: dict[str, dict[str, int]] = {}
+    for (true, predicted), count in sorted(counts.items()):
+        confusion.setdefault(true, {})[predicted] = count
+    return Scores({"f1": fmean(2 * counts[label, label] / mentions[label] for label in mentions)}, confusion=confusion)
+
+
+def _unlabelled(framed: Framed) -> Exercise:
+    return Exercise(framed.tokens, segments=framed.segments)
+
+
+def _after_blank(patches: Array) -> Exercise:
+    return Exercise(np.concatenate([np.zeros_like(patches[:1]), patches]))
+
+
+def _logits(model: Transformer, batch: Batch) -> Tensor:
+    return model.label_head(picked(model.read(batch).last, batch["places"]))  # (B, labels)

@@ -1,0 +1,71 @@
+"""What the tasks share that put a small head on one stack."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tercet.data.examples import Exercise
+from tercet.errors import InputError
+from tercet.nn.architectures import MakePositions, Transformer
+from tercet.nn.config import Architecture, ModelConfig
+from tercet.nn.embedders import TokenEmbedder
+from tercet.tasks.base import Settings, Task
+from tercet.tasks.framing import Framing
+
+
+@dataclass(frozen=True)
+class Downstream(Task):
+    freeze: bool = False
+    """Train the head alone."""
+
+    @abstractmethod
+    def heads(self, config: ModelConfig) -> dict[str, nn.Module]: ...
+
+    def embedder(self, config: ModelConfig) -> nn.Module:
+        return TokenEmbedder(config, self.tokenizer.size, n_segments=2 if self.arch == "encoder" else 0)
+
+    def build_model(self, arch: Architecture, config: ModelConfig, positions: MakePositions) -> Transformer:
+        heads = self.heads(config)
+        model = Transformer(arch, config, positions, self.embedder(config), None, **heads)
+        for name, part in model.named_children():
+            part.requires_grad_(name in heads or not self.freeze)
+        return model
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.tokenizer, self.length, opened=self.arch == "encoder", closed=self.arch == "encoder")
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        """A tab parts the two texts of a pair."""
+        [framed] = self.framing.announced([tuple(text.split("\t", max(self.n_inputs, default=1) - 1))])
+        return Exercise(framed.tokens, segments=framed.segments)
+
+
+def judge(logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    """The measures of choosing among classes, from (N, classes) and (N)."""
+    return {"loss": F.cross_entropy(logits, targets, reduction="none"), "accuracy": logits.argmax(dim=-1) == targets}
+
+
+def judge_prior(trained_on: Iterable[int], targets: Iterable[int], n_classes: int) -> dict[str, float]:
+    """The same, for a model that knows only how common each class is."""
+    wanted = torch.tensor(list(targets))
+    logits = (torch.tensor(list(trained_on)).bincount(minlength=n_classes) + 1.0).log().expand(len(wanted), -1)
+    return {name: values.double().mean().item() for name, values in judge(logits, wanted).items()}
+
+
+def choose_labels(found: Iterable[str], inherited: Settings) -> list[str]:
+    """A model that knows them all already keeps its own, and with them its head."""
+    labels, known = set(found), list(inherited.get("labels", ()))
+    return known if labels <= set(known) else sorted(labels)
+
+
+def require_known(found: Iterable[str], known: Iterable[str], split: str) -> None:
+    if unknown := sorted(set(found) - set(known)):
+        raise InputError(
+            f"The {split} split has labels that the model never learnt: {', '.join(unknown[:5])}. "
+            f"Spell them as it does ({', '.join(list(known)[:10])}), or leave those examples out."
+        )

@@ -1,0 +1,187 @@
+"""Named entities: tag each word at its first token, and read entities off the tags."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from statistics import fmean
+
+import numpy as np
+from torch import Tensor, nn
+
+from tercet.data.conll import OUTSIDE, Entity, Tagged, entities_of
+from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
+from tercet.data.prepare import Dataset, Split
+from tercet.data.records import Record
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.heads import StateHead, picked
+from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
+from tercet.tasks.downstream import Downstream, choose_labels, judge, judge_prior, require_known
+from tercet.tasks.gathering import gather
+from tercet.text.tokenizer import Span, composed, original_offsets
+
+_WORD = re.compile(r"[一-鿿]|[^\W_一-鿿]+|\S")  # As BERT parts them: each punctuation mark and Han character is one.
+_GIVEN_WORD, _CHARACTER = re.compile("[^ ]+"), re.compile(r"\S")
+
+Found = tuple[Entity, float]  # With its probability.
+
+
+@dataclass(frozen=True)
+class Entities(Downstream):
+    layout = "tagged"
+    architectures = ("encoder", "decoder")
+
+    labels: tuple[str, ...] = ()
+    by_character: bool = False
+    """Whether an entity can end inside a word, as before a Korean particle."""
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        sentences = [Tagged.of(record) for split in dataset.corpus.splits for record in dataset.records(split)]
+        tags = [OUTSIDE, *_tags_for(sentences)]
+        return {"labels": choose_labels(tags, inherited), "by_character": any(one.by_character for one in sentences)}
+
+    def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
+        return {"state_head": StateHead(config, len(self.labels))}
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (1,)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        sentences = list(map(Tagged.of, split.records()))
+        require_known(_tags_for(sentences), self.labels, split.name)
+        exercises, n_hidden = [], 0
+        for sentence in sentences:
+            units = self._units(sentence.text)
+            tokens, firsts = self._align(sentence.text, units)
+            tags = np.array([self.labels.index(sentence.tag_at(start)) for start, _ in units], np.int64)
+            places, leaders = np.unique(
+                firsts, return_index=True
+            )  # Of the units in one token, the first speaks for all.
+            exercises += self._windows(tokens, places, tags[leaders])
+            edges = {units[leader][0] for leader in leaders} | {units[leader - 1][1] for leader in leaders}
+            n_hidden += sum(not {entity.start, entity.end} <= edges for entity in sentence.entities)
+        note = (
+            f"{n_hidden:,} {split.name} entities begin or end inside a token, so cannot be found. Try tokenizer=char."
+        )
+        return Listed.of(exercises, [note] if n_hidden else [])
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        return judge(_logits(model, batch), batch["targets"])
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        """On the file's own words, so that the score is the one that CoNLL's script would give."""
+        sentences = list(map(Tagged.of, split.records()[part]))
+        words = [_spans(_CHARACTER if one.by_character else _GIVEN_WORD, one.text) for one in sentences]
+        found = self.find(model, [one.text for one in sentences], words)
+        pairs = ((one.entities, [entity for entity, _ in own]) for one, own in zip(sentences, found, strict=True))
+        return Scores(score_entities(gather(pairs)))
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """No entity anywhere."""
+        trained_on = (
+            sentence.tag_at(start)
+            for sentence in map(Tagged.of, train.records())
+            for start, _ in self._units(sentence.text)
+        )
+        targets = (target for batch in batches for target in batch["targets"].tolist())
+        prior = judge_prior(map(self.labels.index, trained_on), targets, len(self.labels))
+        return prior | score_entities([(Tagged.of(record).entities, []) for record in split.records()])
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        def spelt(text: str, entities: Iterable[Entity]) -> str:
+            return ", ".join(f"{text[start:end]} ({label})" for start, end, label in entities)
+
+        shown = list(islice((one for one in map(Tagged.of, split.records()) if one.entities), N_SAMPLES))
+        found = self.find(model, [one.text for one in shown], [self._units(one.text) for one in shown])
+        return [
+            {"input": text, "output": spelt(text, (entity for entity, _ in own)), "reference": spelt(text, entities)}
+            for (text, entities, _), own in zip(shown, found, strict=True)
+        ]
+
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        texts, predictions = [composed(text) for (text,) in inputs], []
+        for (given,), found in zip(inputs, self.find(model, texts, list(map(self._units, texts))), strict=True):
+            offsets, entities = original_offsets(given), []
+            for entity, probability in found:
+                start, end = offsets[entity.start], offsets[entity.end]
+                place = {"start": start, "end": end, "probability": probability}
+                entities.append({"text": given[start:end], "label": entity.label} | place)
+            predictions.append({"entities": entities})
+        return predictions
+
+    def find(self, model: Transformer, texts: Sequence[str], units: Sequence[list[Span]]) -> list[list[Found]]:
+        """The entities of each text, whose words or characters are given."""
+
+        def best_tags(batch: Batch) -> Iterator[list[tuple[float, int]]]:
+            chances, tags = model.state_head(model.read(batch).last).softmax(dim=-1).max(dim=-1)  # (B, T)
+            return (list(zip(*row, strict=True)) for row in zip(chances.tolist(), tags.tolist(), strict=True))
+
+        aligned = list(map(self._align, texts, units))
+        windows = [self._windows(tokens, np.unique(firsts), np.unique(firsts)) for tokens, firsts in aligned]
+        rows, found = iter(in_batches(model, [window for own in windows for window in own], best_tags)), []
+        for spans, (_, firsts), own in zip(units, aligned, windows, strict=True):
+            # A window's targets are here the numbers that its tokens have in the whole text.
+            by_token: dict[int, tuple[float, int]] = {}
+            for window, row in zip(own, islice(rows, len(own)), strict=True):
+                by_token |= {
+                    token: row[place] for token, place in zip(window.targets.tolist(), window.places, strict=True)
+                }
+            found.append(self._entities(spans, firsts, by_token))
+        return found
+
+    def _entities(self, units: list[Span], firsts: list[int], by_token: dict[int, tuple[float, int]]) -> list[Found]:
+        tags = [self.labels[by_token[token][1]] for token in firsts]
+        for index in range(1, len(firsts)):
+            if firsts[index] == firsts[index - 1] and tags[index] != OUTSIDE:  # One token begins one entity at most.
+                tags[index] = f"I-{tags[index].partition('-')[2] or tags[index]}"
+        return [
+            (Entity(units[first][0], units[stop - 1][1], label), fmean(by_token[at][0] for at in firsts[first:stop]))
+            for first, stop, label in entities_of(tags)
+        ]
+
+    def _units(self, text: str) -> list[Span]:
+        return _spans(_CHARACTER if self.by_character else _WORD, text)
+
+    def _align(self, text: str, units: list[Span]) -> tuple[list[int], list[int]]:
+        """The text's tokens, and the first token of each unit. One that the tokenizer drops goes with the next."""
+        tokens, spans = self.tokenizer.locate(text)
+        ends = [end for _, end in spans]
+        return tokens, [min(bisect_right(ends, start), len(tokens) - 1) for start, _ in units] if tokens else []
+
+    def _windows(self, tokens: list[int], places: np.ndarray, targets: np.ndarray) -> list[Exercise]:
+        """A long text is read in overlapping windows. Each token is tagged in the one that shows most around it."""
+        room, exercises = self.framing.room(1), []
+        starts = np.array([*range(0, len(tokens) - room, max(1, room // 2)), max(0, len(tokens) - room)])
+        owners = np.searchsorted((starts[1:] + starts[:-1] + room) / 2, places, side="right")
+        for number in np.unique(owners):
+            framed, own = self.framing.frame(tokens[starts[number] : starts[number] + room]), owners == number
+            within = joined(places[own] - starts[number] + framed.last_starts)
+            exercises.append(Exercise(framed.tokens, within, targets[own], segments=framed.segments))
+        return exercises
+
+
+def score_entities(sentences: Sequence[Sequence[Sequence[Entity]]]) -> dict[str, float]:
+    """From each sentence's true and predicted entities. One counts if its label and both of its ends are right."""
+    n_right = sum(len(set(map(tuple, true)) & set(map(tuple, predicted))) for true, predicted in sentences)
+    n_true, n_predicted = (sum(len(sentence[side]) for sentence in sentences) for side in (0, 1))
+    return {
+        "f1": 2 * n_right / max(1, n_true + n_predicted),
+        "precision": n_right / max(1, n_predicted),
+        "recall": n_right / max(1, n_true),
+    }
+
+
+def _tags_for(sentences: Iterable[Tagged]) -> set[str]:
+    return {f"{prefix}-{entity.label}" for one in sentences for entity in one.entities for prefix in "BI"}
+
+
+def _spans(pattern: re.Pattern[str], text: str) -> list[Span]:
+    return [match.span() for match in pattern.finditer(text)]
+
+
+def _logits(model: Transformer, batch: Batch) -> Tensor:
+    return model.state_head(picked(model.read(batch).last, batch["places"]))  # (N, tags)

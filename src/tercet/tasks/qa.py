@@ -1,0 +1,158 @@
+"""Extractive question answering: point at the answer's first and last token in a passage, or at [CLS] for none."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tercet.bounds import Count, Share
+from tercet.console import notice
+from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.prepare import Dataset, Split
+from tercet.data.records import Record
+from tercet.data.squad import Question
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.heads import StateHead
+from tercet.tasks.answers import score_answers
+from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
+from tercet.tasks.downstream import Downstream
+from tercet.tasks.framing import Framed
+from tercet.tasks.gathering import gather
+from tercet.text.tokenizer import Span, composed, original_offsets
+
+
+class Window(NamedTuple):
+    framed: Framed
+    spans: list[Span]
+    """The characters of each of its passage's tokens."""
+
+
+@dataclass(frozen=True)
+class Answering(Downstream):
+    layout = "questions"
+    architectures = ("encoder",)
+
+    stride: Share = 0.5
+    """How far each window of a long passage moves on, as a share of its length."""
+    max_answer_tokens: Count = 30
+    unanswerable: bool | None = None
+    """Whether it may give no answer. By default it may if training has such questions."""
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        if chosen.get("unanswerable") is not None:
+            return {}
+        return {"unanswerable": any(not Question.of(record).answers for record in dataset.records("train"))}
+
+    def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
+        return {"state_head": StateHead(config, 2)}
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (2,)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        questions, exercises, n_lost = list(map(Question.of, split.records())), list[Exercise](), 0
+        all_windows, notes = self._windows([(one.text, one.passage) for one in questions], f"{split.name} questions")
+        for question, windows in zip(questions, all_windows, strict=True):
+            ends = [_ends(window, question) for window in windows]
+            n_lost += bool(question.answers) and not any(first for first, _ in ends)
+            exercises += map(_exercise, windows, ends)
+        if n_lost:
+            notes.append(f"{n_lost:,} {split.name} answers fit in no window. Raise data.length, or lower task.stride.")
+        return Listed.of(exercises, notes)
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        return {"loss": -_log_probs(model, batch).flatten(0, 1)[batch["places"], batch["targets"]]}
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        questions = list(map(Question.of, split.records()[part]))
+        found = self.predict(model, [(one.text, one.passage) for one in questions])
+        outcomes = gather((one["answer"], question.references) for one, question in zip(found, questions, strict=True))
+        return Scores(score_answers(outcomes))
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """Never to answer."""
+        return score_answers([("", Question.of(record).references) for record in split.records()])
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        shown = list(map(Question.of, split.records()[:N_SAMPLES]))
+        return [
+            {"input": f"{one.text}\t{one.passage}", "output": found["answer"], "reference": one.references[0]}
+            for one, found in zip(shown, self.predict(model, [(one.text, one.passage) for one in shown]), strict=True)
+        ]
+
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        all_windows, notes = self._windows([(question, composed(passage)) for question, passage in inputs], "questions")
+        for note in notes:
+            notice(note)
+        exercises = [_exercise(window, (0, 0)) for windows in all_windows for window in windows]
+        rows = iter(in_batches(model, exercises, lambda batch: _log_probs(model, batch).cpu()))
+        return [
+            self._answer(passage, windows, list(islice(rows, len(windows))))
+            for (_, passage), windows in zip(inputs, all_windows, strict=True)
+        ]
+
+    def _answer(self, passage: str, windows: list[Window], log_probs: list[Tensor]) -> Prediction:
+        """The likeliest span of any window, unless every window thinks no answer likelier."""
+        spans = (self._best_span(window, row) for window, row in zip(windows, log_probs, strict=True) if window.spans)
+        score, span = max(spans, default=(-math.inf, None))
+        abstaining = min(row[0].sum().item() for row in log_probs)
+        if span is None or (self.unanswerable and abstaining > score):
+            return {"answer": "", "start": None, "end": None, "probability": math.exp(abstaining)}
+        offsets = original_offsets(passage)
+        start, end = offsets[span[0]], offsets[span[1]]
+        start = end - len(passage[start:end].lstrip())  # A token may hold the space before it.
+        return {"answer": passage[start:end], "start": start, "end": end, "probability": math.exp(score)}
+
+    def _best_span(self, window: Window, log_probs: Tensor) -> tuple[float, Span]:
+        starts, ends = log_probs[window.framed.last_starts :][: len(window.spans)].T
+        scores = starts[:, None] + ends  # (first, last)
+        allowed = torch.ones_like(scores, dtype=torch.bool).triu().tril(self.max_answer_tokens - 1)
+        first, last = divmod(int(scores.masked_fill(~allowed, -math.inf).argmax()), len(ends))
+        return scores[first, last].item(), (window.spans[first][0], window.spans[last][1])
+
+    def _windows(self, inputs: Sequence[Record], what: str) -> tuple[list[list[Window]], list[str]]:
+        """Each question beside each stretch of its passage, and a note on the questions that had to be cut."""
+        locate, room = lru_cache(1)(self.tokenizer.locate), self.framing.room(2)  # Neighbours share their passage.
+        questions = self.tokenizer.encode([question.strip() for question, _ in inputs])
+
+        def windows(question: list[int], passage: str) -> Iterator[Window]:
+            (tokens, spans), size = locate(passage), room - len(question)
+            for start in [*range(0, len(tokens) - size, math.ceil(self.stride * size)), max(0, len(tokens) - size)]:
+                yield Window(self.framing.frame(question, tokens[start : start + size]), spans[start : start + size])
+
+        n_cut = sum(len(question) > room // 2 for question in questions)
+        notes = [f"{n_cut:,} {what} are cut to {room // 2:,} tokens, half of a window."] if n_cut else []
+        return [list(windows(own[: room // 2], pair[1])) for own, pair in zip(questions, inputs, strict=True)], notes
+
+
+def _ends(window: Window, question: Question) -> tuple[int, int]:
+    """The places of the first answer's first and last token, or that of [CLS] if the window lacks some of it."""
+    if not (question.answers and window.spans):
+        return 0, 0
+    start, end = question.answers[0]
+    if start < window.spans[0][0] or end > window.spans[-1][1]:
+        return 0, 0
+    first = bisect_right(window.spans, start, key=lambda span: span[1])
+    last = bisect_left(window.spans, end, key=lambda span: span[0]) - 1
+    return window.framed.last_starts + first, window.framed.last_starts + max(first, last)
+
+
+def _exercise(window: Window, ends: tuple[int, int]) -> Exercise:
+    """Its two targets say which of the head's outputs belongs at each place."""
+    return Exercise(window.framed.tokens, np.array(ends), np.arange(2), segments=window.framed.segments)
+
+
+def _log_probs(model: Transformer, batch: Batch) -> Tensor:
+    """Of each place being the first of the answer, and the last (B, T, 2)."""
+    logits = model.state_head(model.read(batch).last)
+    return logits.masked_fill(~batch["real"][:, :, None], -math.inf).log_softmax(dim=1)

@@ -1,0 +1,36 @@
+"""Speech to text: the encoder reads log-mel frames, and the decoder writes what is said."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tercet.bounds import Count, Positive
+from tercet.data.audio import Frames
+from tercet.tasks.base import Scores
+from tercet.tasks.describing import Describing
+
+
+@dataclass(frozen=True)
+class Transcription(Describing):
+    layout = "transcripts"
+
+    n_mels: Count = 40
+    subsampling: Count = 8
+    """How many frames of 10 ms go into one vector."""
+    max_seconds: Positive = 30.0
+
+    @property
+    def features(self) -> Frames:
+        return Frames(self.n_mels, self.subsampling, self.max_seconds)
+
+    def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores:
+        from torchmetrics.functional.text import char_error_rate, word_error_rate  # Here, since it is slow to import.
+
+        heard, said = list(map(_spoken, outputs)), list(map(_spoken, references))
+        rates = {"word_error_rate": word_error_rate, "character_error_rate": char_error_rate}
+        return Scores({name: rate(heard, said).item() for name, rate in rates.items()})
+
+
+def _spoken(text: str) -> str:
+    """Without case and punctuation, which cannot be heard."""
+    return " ".join(re.sub(r"[.,!?;:\"“”()。、]", " ", text.lower()).split())

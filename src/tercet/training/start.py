@@ -1,0 +1,57 @@
+"""Starting from another model's weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from torch import Tensor
+
+from tercet.config.components import is_ours
+from tercet.errors import InputError
+from tercet.files import digest, file_digest
+from tercet.inference.blueprint import Blueprint
+from tercet.inference.model import WEIGHTS, Model
+from tercet.interop.locating import find_model
+from tercet.nn.architectures import Transformer
+from tercet.tasks.base import Settings
+
+
+@dataclass(frozen=True)
+class Start:
+    folder: Path
+    model: Model
+
+    @classmethod
+    def load(cls, name: str, blueprint: Blueprint) -> Self:
+        folder = find_model(name)
+        stored = Blueprint.read(folder / "config.json")
+        if wanted := [f"{key}={value}" for key, value in stored.shape().items() if value != blueprint.shape()[key]]:
+            overrides = " ".join(wanted).replace("=None", "=null")
+            raise InputError(
+                f"init={name} has another shape than this config. It needs {overrides}: pass that, or leave out what "
+                "says otherwise, such as a size or recipe."
+            )
+        # Classes that this config names too are the user's own choice.
+        pairs = ((stored.task, blueprint.task), (stored.pe, blueprint.pe))
+        trusted = all(is_ours(theirs) or theirs["_target_"] == own["_target_"] for theirs, own in pairs)
+        return cls(folder, Model.load(folder, "cpu", trust_code=trusted))
+
+    @property
+    def digest(self) -> str:
+        return digest([file_digest(self.folder / WEIGHTS), self.model.task.tokenizer.digest])
+
+    def settings_for(self, blueprint: Blueprint) -> Settings:
+        """Those of its task, if that is the one to be learnt."""
+        own = self.model.blueprint.task
+        return own if own["name"] == blueprint.task["name"] else {}
+
+    def weights_for(self, blueprint: Blueprint, model: Transformer) -> dict[str, Tensor]:
+        """Those that fit. A head's last layer fits only if its outputs mean the same."""
+        known = self.settings_for(blueprint)
+        same_outputs = bool(known) and known.get("labels") == blueprint.task.get("labels")
+        given, wanted = self.model.transformer.weights(), model.weights()
+        return {
+            name: value
+            for name, value in given.items()
+            if name in wanted and value.shape == wanted[name].shape and (same_outputs or "_head.output." not in name)
+        }

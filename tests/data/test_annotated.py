@@ -1,0 +1,166 @@
+"""The readers of labels, entities, questions and conversations."""
+
+import json
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tercet.config.schema import DataConfig
+from tercet.data.conll import Tagged
+from tercet.data.own_files import read_files
+from tercet.data.prepare import Dataset
+from tercet.data.squad import Question
+from tercet.errors import InputError
+from tercet.text.tokenizer import composed, original_offsets
+
+LABELLED = [("yes", "A fine, warm day"), ("no", "비가 온다"), ("yes", "So good")]
+CONLL = "-DOCSTART- -X- O\n\nNew NNP B-LOC\nYork NNP I-LOC\n#1 CD O\n\n\n# id = 2\nAnn NNP I-PER\n"
+SQUAD = {
+    "context": "한국의 수도는 서울이다.",
+    "qas": [{"question": "수도?", "answers": [{"text": "서울", "answer_start": 8}]}],
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(layout, name, text, encoding="utf-8", **settings):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return list(
+            read_files([tmp_path / name], DataConfig(name="files", batch_tokens=1, length=8, **settings), layout)
+        )
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "settings"),
+    [
+        ("a.csv", 'text,category\n"A fine, warm day",yes\n비가 온다,no\nSo good,yes', {}),
+        (
+            "a.csv",
+            "My labels\r\nID;Label;Review\r\n1;yes;A fine, warm day\r\n2;no;비가 온다\r\n3; yes ;So good\r\n",
+            {},
+        ),
+        ("a.tsv", "yes\tA fine, warm day\nno\t비가 온다\nyes\tSo good\n", {}),
+        ("a.tsv", "A fine, warm day\tyes\n비가 온다\tno\nSo good\tyes\n", {}),
+        ("a.tsv", "x\ty\nA fine, warm day\tyes\n비가 온다\tno\nSo good\tyes\n", {"source": "x", "target": "y"}),
+        ("a.txt", "__label__yes A fine, warm day\nno 비가 온다\n\nyes So good\n", {}),
+        (
+            "a.jsonl",
+            "".join(json.dumps({"id": 1, "label": label, "body": text}) + "\n" for label, text in LABELLED),
+            {},
+        ),
+    ],
+)
+def test_labelled_files_read_alike(read, name, text, settings):
+    assert read("labelled", name, text, **settings) == LABELLED
+
+
+def test_a_header_of_unusual_names_is_no_example_and_a_pair_is_found_by_its_names(read):
+    assert set(read("labelled", "a.csv", "utt,stars\n" + "so good,5\nso bad,1\n" * 5)) == {
+        ("5", "so good"),
+        ("1", "so bad"),
+    }
+    assert read("labelled", "a.csv", "hypothesis,premise,label\nb,a,0\n") == [("0", "a", "b")]
+
+
+@pytest.mark.parametrize(
+    "text", [CONLL, CONLL.replace("\n", "\r\n"), CONLL.replace("\n\n\n", "\n\t\n").replace(" NNP ", "\t")]
+)
+def test_conll_files_read_alike(read, text):
+    assert list(map(Tagged.of, read("tagged", "a.conll", text, "utf-16"))) == [
+        ("New York #1", [(0, 8, "LOC")], False),
+        ("Ann", [(0, 3, "PER")], False),
+    ]
+
+
+def test_characters_are_joined_with_their_own_spaces(read):
+    [record] = read("tagged", "a.tsv", "## 주석\t<서울 역:LC>에\n서\tB-LC\n울\tI-LC\n \tI-LC\n역\tI-LC\n에\tO\n")
+
+    assert Tagged.of(record) == ("서울 역에", [(0, 4, "LC")], True)
+
+
+def test_squad_files_read_alike_even_with_decomposed_text(read):
+    nested = json.dumps({"data": [{"title": "T", "paragraphs": [SQUAD]}]}, ensure_ascii=False, indent=1)
+    flat = {
+        "title": "T",
+        "context": SQUAD["context"],
+        "question": "수도?",
+        "answers": {"text": ["서울"], "answer_start": [8]},
+    }
+    for text in (nested, unicodedata.normalize("NFD", nested), json.dumps(flat), json.dumps([flat])):
+        assert list(map(Question.of, read("questions", "a.json", text))) == [
+            ("수도?", SQUAD["context"], [(8, 10)], "T")
+        ]
+
+
+def test_conversations_read_alike_from_messages_and_columns(read):
+    messages = {"messages": [{"role": "user", "content": "12시 땡!"}, {"role": "assistant", "content": "네."}]}
+
+    assert read("dialogues", "a.jsonl", json.dumps(messages)) == [("User: 12시 땡!", "Assistant: 네.")]
+    assert read("dialogues", "a.csv", "Q,A,label\n12시 땡!,네.,0\n") == [("User: 12시 땡!", "Assistant: 네.")]
+
+
+@pytest.mark.parametrize(
+    ("layout", "name", "text", "words"),
+    [
+        ("labelled", "a.csv", "text,label\nfine,yes\nbad,\n", "no label for example 2"),
+        ("labelled", "a.txt", "yes fine\nalone\n", "line 2"),
+        ("tagged", "a.conll", "Ann B-PER\nsleeps\n", "line 2, is not a word and its tag"),
+        ("questions", "a.json", '{"data": [{"paragraphs": [{"qas": []}]}]}', "lacks 'context'"),
+        ("questions", "a.json", json.dumps({"paragraphs": [SQUAD | {"context": "없다"}]}), "its context lacks"),
+        ("questions", "a.json", '{"data": [\n', "line 2, is not valid JSON"),
+        (
+            "dialogues",
+            "a.jsonl",
+            '{"messages": [{"role": "tool", "content": "x"}]}',
+            "line 1, is not a list of messages",
+        ),
+        ("dialogues", "a.jsonl", '{"messages": [{"role": "user", "content": "x"}]}', "no message of the assistant's"),
+        ("captions", "a.csv", "image,caption\nnone.png,a cat\n", "names 'none.png'"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(read, layout, name, text, words):
+    with pytest.raises(InputError, match=f"{name}.*{words}"):
+        read(layout, name, text)
+
+
+@given(st.text("ae ́̈\u1112\u1161\u11ab한", max_size=12))
+def test_offsets_into_composed_text_lead_back_to_the_original(text):
+    offsets, whole = original_offsets(text), composed(text)
+
+    assert len(offsets) == len(whole) + 1
+    assert all(
+        composed(text[: offsets[at]]) == whole[:at] for at in range(len(whole)) if not unicodedata.combining(whole[at])
+    )
+
+
+def test_an_articles_questions_stay_in_one_split(tmp_path):
+    articles = [{"title": str(number), "paragraphs": [SQUAD, SQUAD]} for number in range(20)]
+    (tmp_path / "a.json").write_text(json.dumps({"data": articles}))
+    dataset = Dataset(
+        DataConfig(name="files", batch_tokens=1, length=8, train=(str(tmp_path / "a.json"),)), "questions"
+    )
+    titles = [{record[-1] for record in dataset.records(split)} for split in ("train", "val", "test")]
+
+    assert list(map(len, titles)) == [18, 1, 1]
+
+
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.parametrize(
+    ("name", "layout", "counts"),
+    [
+        ("sst2", "labelled", [6920, 872, 1821]),
+        ("banking77", "labelled", [9503, 500, 3080]),
+        ("wnut17", "tagged", [3394, 1009, 1287]),
+        ("klue", "tagged", [4500, 250, 250]),
+        ("chatbot_ko", "dialogues", [10641, 591, 591]),
+        ("cartpole", "episodes", [51, 3, 3]),
+    ],
+)
+def test_a_real_corpus_has_its_published_size(name, layout, counts):
+    dataset = Dataset(DataConfig(name=name, batch_tokens=1, length=8), layout)
+
+    assert [len(dataset.records(split)) for split in ("train", "val", "test")] == counts

@@ -1,0 +1,185 @@
+import json
+import shutil
+
+import pytest
+import torch
+import transformers
+from torch.testing import assert_close
+
+import tercet
+import toys
+from harness import Command, only_run, result
+from peers import transformers_loss
+from tercet.data.batching import share
+from tercet.data.examples import Exercise, collate
+from tercet.interop.families import BERT, GPT2
+
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+TEXTS = ["The man went to the Café, didn't he? 서울 [x]", "  two  spaces\nand 😀"]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A function that saves a small random model of a class, with a tokenizer made by `transformers`."""
+
+    def save(kind, **settings):
+        if kind.startswith("Bert"):
+            words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz.,'?"]
+            vocabulary = words + [f"##{letter}" for letter in words[5:31]]
+            tokenizer = transformers.BertTokenizer({word: at for at, word in enumerate(vocabulary)})
+            shape = {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 2, "intermediate_size": 40}
+            config = transformers.BertConfig(**shape | {"vocab_size": len(tokenizer) + 3} | settings)
+        else:
+            tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(TEXTS * 3, 280)
+            specials = dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
+            config = transformers.GPT2Config(
+                vocab_size=len(tokenizer), n_embd=24, n_head=3, n_layer=2, **specials, **settings
+            )
+        folder, peer = tmp_path_factory.mktemp(kind), toys.randomised(getattr(transformers, kind)(config))
+        peer.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder, peer, tokenizer
+
+    return save
+
+
+def assert_same_logits_and_gradients(plan, peer, family, head=""):
+    model, (batch, whole, _) = plan.starting_model().eval(), share(plan.batches.at(0)[:4], 0, 1)
+    inputs = {"attention_mask": batch["real"], "token_type_ids": batch["segments"]} if family is BERT else {}
+    ours, theirs = plan.task.loss(model, batch, whole).objective, transformers_loss(peer.eval(), batch)
+    (ours + theirs).backward()
+
+    logits = model.token_head(model.read(batch).last)
+    assert_close(logits[batch["real"]], peer(batch["tokens"], **inputs)[0][batch["real"]], atol=1e-4, rtol=0)
+    assert_close(ours, theirs)
+    for name, weight in model.named_parameters():
+        gradient = torch.cat([peer.get_parameter(part).grad for part in family.names(name, head)])
+        assert_close(weight.grad, gradient.T if family.transposes(name) else gradient, atol=1e-4, rtol=1e-4)
+
+
+def test_an_imported_bert_has_the_logits_and_gradients_of_transformers(plan_of, corpus, pretrained):
+    plan = plan_of(*corpus["mlm_nsp"], f"init={pretrained(TINY_BERT)}")
+
+    assert_same_logits_and_gradients(
+        plan, transformers.BertForPreTraining.from_pretrained(TINY_BERT), BERT, "cls.seq_relationship"
+    )
+    theirs = transformers.BertTokenizer.from_pretrained(TINY_BERT)
+    assert plan.task.tokenizer.encode(TEXTS) == theirs(TEXTS, add_special_tokens=False).input_ids
+
+
+@pytest.mark.parametrize("settings", [{}, {"tie_word_embeddings": False, "n_inner": 40, "activation_function": "relu"}])
+def test_an_imported_gpt2_has_the_logits_and_gradients_of_transformers(plan_of, corpus, saved, settings):
+    folder, peer, tokenizer = saved("GPT2LMHeadModel", **settings)
+    plan = plan_of(*corpus["lm"], f"init={folder}")
+    peer.loss_type = "ForCausalLM"
+
+    assert_same_logits_and_gradients(plan, peer, GPT2)
+    assert plan.task.tokenizer.encode(TEXTS) == tokenizer(TEXTS).input_ids
+
+
+def test_fill_mask_ranks_as_transformers_does(pretrained):
+    text = "the man went to [MASK] store"
+    lines = Command("fill-mask", pretrained(TINY_BERT), text).succeeded().stdout.splitlines()[1:]
+    peer, tokenizer = (
+        transformers.BertForMaskedLM.from_pretrained(TINY_BERT),
+        transformers.BertTokenizer.from_pretrained(TINY_BERT),
+    )
+    theirs = transformers.pipeline("fill-mask", peer, tokenizer=tokenizer)(text)
+
+    assert [line.split() for line in lines] == [[f"{one['score']:.4f}", one["token_str"]] for one in theirs]
+
+
+@pytest.mark.parametrize("kind", ["BertForSequenceClassification", "GPT2ForSequenceClassification"])
+def test_a_fine_tuned_classifier_keeps_its_head_and_labels(saved, kind):
+    folder, peer, tokenizer = saved(kind, id2label={0: "c", 1: "b", 2: "a"})
+    for text, found in zip(TEXTS, tercet.load(folder).predict(TEXTS), strict=True):
+        chances = peer(**tokenizer(text, return_tensors="pt")).logits[0].softmax(0)
+        assert found == {"label": "cba"[chances.argmax()], "probability": pytest.approx(chances.max().item(), abs=1e-5)}
+
+
+@pytest.mark.parametrize(
+    "kind", ["BertForTokenClassification", "BertForQuestionAnswering", "GPT2ForTokenClassification"]
+)
+def test_a_fine_tuned_head_on_each_token_is_kept(saved, kind):
+    folder, peer, _ = saved(kind)
+    model, batch = tercet.load(folder).transformer, collate([Exercise(torch.arange(5, 20).numpy(), segments=[0] * 15)])
+    theirs = torch.stack(peer(batch["tokens"])[:2], dim=-1) if "Answering" in kind else peer(batch["tokens"]).logits
+
+    assert_close(model.state_head(model.read(batch).last), theirs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["BertModel", "GPT2Model"])
+def test_embeddings_are_the_hidden_states_of_each_layer(saved, kind):
+    folder, peer, tokenizer = saved(kind)
+    theirs = peer(**tokenizer(TEXTS[0], return_tensors="pt"), output_hidden_states=True).hidden_states
+    model = tercet.load(folder)
+
+    for layer, states in enumerate(theirs):
+        assert_close(torch.tensor(model.embed(TEXTS, pooling="none", layer=layer)[0]), states[0], atol=1e-4, rtol=0)
+    assert_close(
+        torch.tensor(model.embed(TEXTS, pooling="cls")[0]), states[0, -1 if "GPT" in kind else 0], atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"model_type": "roberta"}, "only bert and gpt2"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
+        ({"intermediate_size": 41}, "contradicts its weights"),
+        ({"num_hidden_layers": 1}, "contradicts its weights"),
+    ],
+)
+def test_an_unsupported_or_contradictory_model_is_refused(saved, change, words):
+    folder = saved("BertForMaskedLM")[0]
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | change))
+
+    with pytest.raises(tercet.InputError, match=words):
+        tercet.load(folder)
+
+
+@pytest.mark.parametrize(
+    "override", ["model.d_model=128 model.n_heads=4", "size=tiny", "pe=sinusoidal", "recipe=fast", "arch=decoder"]
+)
+def test_a_config_that_contradicts_the_weights_is_refused(plan_of, corpus, saved, override):
+    with pytest.raises(tercet.InputError, match="another shape"):
+        plan_of(*corpus["classification"], f"init={saved('BertModel')[0]}", *override.split())
+
+
+def test_fine_tuning_takes_the_models_shape_and_leaves_a_run_that_stands_alone(tmp_path, corpus, saved):
+    folder = saved("BertForMaskedLM")[0]
+    settings = [
+        *corpus["ner"],
+        f"init={folder}",
+        "trainer.max_steps=3",
+        "optim.warmup=2",
+        "model.dropout=0.2",
+        "logger=none",
+    ]
+    Command("train", *settings, f"output_dir={tmp_path}").succeeded()
+    shutil.rmtree(folder)
+    run = only_run(tmp_path)
+
+    assert all(line in (run / "config.yaml").read_text() for line in ("name: finetune", "warmup: 2", " dropout: 0.2"))
+    assert tercet.load(run).evaluate()["test/loss"] == pytest.approx(result(run)["metrics"]["test/loss"])
+
+
+@pytest.mark.slow
+def test_the_published_models_answer_as_in_transformers(pretrained):
+    text = "the man went to [MASK] store"
+    theirs = transformers.pipeline("fill-mask", pretrained("google-bert/bert-base-uncased"))(text)
+    [ours] = tercet.load("google-bert/bert-base-uncased").fill_mask(text)
+    assert ours == [(one["token_str"], pytest.approx(one["score"], abs=1e-4)) for one in theirs]
+
+    texts = ["My name is Wolfgang and I live in Berlin.", "Ban Ki-moon flew from Incheon to the U.N. with Korean Air."]
+    tagger = transformers.pipeline("ner", pretrained("dslim/bert-base-NER"), aggregation_strategy="first")
+    for theirs, ours in zip(tagger(texts), tercet.load("dslim/bert-base-NER").predict(texts), strict=True):
+        expected = [(one["entity_group"], one["start"], one["end"]) for one in theirs]
+        assert [(one["label"], one["start"], one["end"]) for one in ours["entities"]] == expected != []
+
+    writer = transformers.pipeline("text-generation", pretrained("openai-community/gpt2"))
+    [theirs] = writer("The man went to", do_sample=False, max_new_tokens=12)
+    assert (
+        tercet.load("openai-community/gpt2").generate("The man went to", temperature=0, max_tokens=12)
+        == theirs["generated_text"]
+    )

@@ -1,0 +1,213 @@
+import json
+import random
+import re
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from seqeval.metrics import f1_score as seqeval_f1
+from sklearn.metrics import f1_score
+from torchmetrics.functional.text import squad
+
+import tercet
+from harness import SMALL, Command, only_run, result, runs, train, weights
+from tercet.data.conll import entities_of
+from tercet.data.squad import Question
+from tercet.tasks.answers import score_answers
+from tercet.tasks.classification import score_labels
+from tercet.tasks.framing import Framing
+from tercet.tasks.ner import score_entities
+
+TAGS = ["O", "O", *(f"{prefix}-{label}" for prefix in "BIES" for label in ("PER", "creative-work"))]
+phrases = st.lists(st.sampled_from(["The", "a", "king", "King's", "of", "U.S.", "1,000", "é"]), min_size=1).map(
+    " ".join
+)
+
+
+@pytest.mark.parametrize(
+    ("task", "overrides", "metric"),
+    [
+        ("classification", (), "accuracy"),
+        ("classification", ("arch=decoder",), "f1"),
+        ("ner", (), "f1"),
+        ("qa", (), "exact_match"),
+    ],
+)
+def test_each_task_learns_and_evaluates_to_the_same_scores(trained, task, overrides, metric):
+    run = trained(task, *overrides)
+    scores = result(run)["metrics"]
+
+    assert scores[f"test/{metric}"] > result(run)["baselines"][f"test/{metric}"] + 0.15
+    assert tercet.load(run).evaluate() == pytest.approx({k: v for k, v in scores.items() if "test/" in k}, rel=1e-4)
+
+
+@pytest.mark.parametrize("task", ["classification", "ner", "qa", "chat"])
+@pytest.mark.parametrize("languages", [[], ["data.source=ko", "data.target=en"]])
+def test_each_has_a_demo_corpus_in_both_languages(plan_of, task, languages):
+    plan = plan_of(f"task={task}", *languages)
+    train_split, test_split = (set(plan.splits[name].records()) for name in ("train", "test"))
+
+    assert len(test_split) == 300
+    assert not train_split & test_split
+
+
+@given(st.lists(st.lists(st.tuples(*[st.sampled_from(TAGS)] * 2), min_size=1, max_size=8), min_size=1, max_size=4))
+def test_entity_f1_equals_seqevals(sentences):
+    true, predicted = ([[pair[side] for pair in sentence] for sentence in sentences] for side in (0, 1))
+    ours = score_entities([(entities_of(one), entities_of(other)) for one, other in zip(true, predicted, strict=True)])
+
+    assert ours["f1"] == pytest.approx(seqeval_f1(true, predicted, zero_division=0))
+
+
+@given(st.lists(st.tuples(phrases, st.lists(phrases, min_size=1, max_size=3)), min_size=1, max_size=5))
+def test_answer_scores_equal_those_of_torchmetrics(outcomes):
+    theirs = squad(
+        [{"id": str(at), "prediction_text": answer} for at, (answer, _) in enumerate(outcomes)],
+        [
+            {"id": str(at), "answers": {"text": own, "answer_start": [0] * len(own)}}
+            for at, (_, own) in enumerate(outcomes)
+        ],
+    )
+
+    assert score_answers(outcomes) == pytest.approx(
+        {name: value.item() / 100 for name, value in theirs.items()}, abs=1e-6
+    )
+
+
+def test_korean_answers_count_characters_and_no_answer_can_be_right():
+    assert score_answers([("서울에", ["서울"]), ("", [""])]) == {"exact_match": 0.5, "f1": pytest.approx(0.9)}
+
+
+@given(st.lists(st.tuples(*[st.sampled_from("abcd")] * 2), min_size=1))
+def test_macro_f1_equals_scikit_learns(outcomes):
+    assert score_labels(outcomes).metrics["f1"] == pytest.approx(
+        f1_score(*zip(*outcomes, strict=True), average="macro")
+    )
+
+
+@given(st.integers(0, 20), st.integers(0, 20), st.booleans())
+def test_a_pair_loses_only_what_does_not_fit(first, second, bracketed):
+    tokenizer = type("Specials", (), {"start": 2, "end": 3})
+    framed = Framing(tokenizer, 12, bracketed, bracketed).frame([7] * first, [8] * second)
+    whole = first + second + 1 + 2 * bracketed
+
+    assert (len(framed.tokens), framed.cut) == (min(12, whole), whole > 12)
+    assert set(framed.segments[framed.tokens == 7]) <= {0}
+    assert set(framed.segments[framed.tokens == 8]) <= {1}
+
+
+def test_entities_are_found_all_through_a_long_text_at_the_users_own_offsets(trained):
+    sentence = "The king reads the book in the park. "
+    text = unicodedata.normalize("NFD", "한글 café. ") + sentence * 30
+    [found] = tercet.load(trained("ner")).predict([text])
+
+    assert all(text[one["start"] : one["end"]] == one["text"] for one in found["entities"])
+    parks = {one["start"] for one in found["entities"] if (one["text"], one["label"]) == ("park", "PLACE")}
+    assert len(parks & {match.start() for match in re.finditer("park", text)}) >= 27
+
+
+def test_every_word_of_a_long_sentence_is_a_target_once(plan_of, corpus):
+    task = plan_of(*SMALL, *corpus["ner"], "data.length=8").task
+    for count in range(1, 30):
+        windows = task._windows(list(range(100, 100 + count)), np.arange(count), np.arange(count))
+        assert [token for one in windows for token in one.tokens[one.places]] == list(range(100, 100 + count))
+        assert max(one.width for one in windows) <= 8
+
+
+@pytest.mark.parametrize("tokenizer", ["bpe", "char", "wordpiece"])
+def test_the_windows_of_a_long_passage_point_at_its_answer(plan_of, corpus, tokenizer):
+    task = plan_of(*SMALL, *corpus["qa"], f"tokenizer={tokenizer}").task
+    words = ["The", "king", "서울", "reads", "😀", "books,"] * 20
+    random.Random(0).shuffle(words)
+    passage = " ".join([*words[:90], "park", *words[90:]])
+    question = Question("Where?", passage, [(passage.index("park"), passage.index("park") + 4)], "")
+    split = type("Split", (), {"name": "train", "records": lambda: [question.record()]})
+    exercises = task.examples(split)
+    spans = [one.tokens[one.places[0] : one.places[1] + 1] for one in map(exercises.get, range(len(exercises)))]
+
+    assert {task.tokenizer.decode(span.tolist()).strip() for span in spans} == {"park", ""}
+
+
+def test_predict_answers_each_line_and_may_abstain(trained):
+    passage = "The king reads the book in the park. The fox eats the apple."
+    lines = Command("predict", trained("qa"), stdin=f"Where is the king?\t{passage}\n\nWhere?\t\n").succeeded().stdout
+    answer, blank, none = lines.splitlines()
+    span = json.loads(answer)
+
+    assert (passage[span["start"] : span["end"]], span["answer"], blank) == ("park", "park", "")
+    assert json.loads(none)["answer"] == ""
+    assert "two arguments" in Command("predict", trained("qa"), "Where?").refused()
+    assert "no head" in Command("predict", trained("lm"), "Hello").refused()
+    assert json.loads(Command("predict", trained("mlm_nsp"), "I see.", "We go.").succeeded().stdout)["label"] in (
+        "IsNext",
+        "NotNext",
+    )
+
+
+def test_embed_writes_a_row_for_each_line_whatever_shares_its_batch(trained, tmp_path):
+    run, texts = trained("mlm_nsp"), ["I love you", "", "The king reads the book in the park."]
+    for pooling in ("mean", "none"):
+        Command(
+            "embed", run, "--pooling", pooling, "-o", tmp_path / f"{pooling}.npy", stdin="\n".join(texts)
+        ).succeeded()
+    means, each = np.load(tmp_path / "mean.npy"), np.load(tmp_path / "none.npy")
+
+    assert means == pytest.approx(np.concatenate([tercet.load(run).embed([text]) for text in texts]), abs=1e-5)
+    assert np.nanmean(each, axis=1) == pytest.approx(means, abs=1e-5)
+    assert "0 to 1" in Command("embed", run, "Hi", "--layer", "2").refused()
+
+
+def test_a_frozen_backbone_keeps_the_weights_of_its_pre_training(trained, corpus, tmp_path):
+    start = trained("mlm_nsp")
+    settings = [*corpus["classification"], f"init={start}", "task.freeze=true", "trainer.max_steps=5", "logger=none"]
+    done = Command("train", *settings, f"output_dir={tmp_path}").succeeded()  # It is told no shape.
+    before, after = weights(start), weights(only_run(tmp_path))
+
+    assert {name for name in after if not torch.equal(after[name], before[name])} == {
+        "label_head.pooler.weight",
+        "label_head.output.weight",
+        "label_head.output.bias",
+    }
+    assert "no weights for label_head.output" in done.stderr
+
+
+def test_a_head_is_kept_only_where_its_outputs_mean_the_same(plan_of, trained, corpus, tmp_path):
+    (tmp_path / "two.csv").write_text("text,label\n" + "a good day,yes\na bad day,no\n" * 10)
+    start = trained("classification")
+
+    def keeps_head(*overrides):
+        plan = plan_of(*overrides)
+        return "label_head.output.weight" in plan.start.weights_for(plan.blueprint, plan.outline)
+
+    assert keeps_head(*corpus["classification"], f"init={start}")
+    assert not keeps_head(
+        "task=classification", "data=files", f"data.train={tmp_path}/two.csv", f"init={trained('mlm_nsp')}"
+    )
+
+
+def test_labels_that_the_model_never_learnt_are_refused(trained, tmp_path):
+    (tmp_path / "other.csv").write_text("text,label\nI love you,joy\n")
+    refusal = Command("evaluate", trained("classification"), "data=files", f"data.test={tmp_path}/other.csv").refused()
+
+    assert "never learnt: joy" in refusal
+
+
+def test_the_nsp_study_reports_the_downstream_score(tmp_path, corpus):
+    train(tmp_path, *corpus["mlm_nsp"], "sweep=nsp", "seed=1,2", "trainer.max_steps=2").succeeded()
+    train(tmp_path, "-m", *corpus["classification"], f"init={tmp_path}/nsp", "trainer.max_steps=2").succeeded()
+    report = (tmp_path / "pretraining/report.md").read_text().replace("\\", "")
+
+    assert len(runs(tmp_path / "pretraining")) == 4
+    assert all(words in report for words in ("test/accuracy", "task.nsp=true", "task.nsp=false"))
+    assert "init=" not in report
+
+
+def test_texts_that_are_cut_are_counted(plan_of, corpus):
+    plan = plan_of(*SMALL, *corpus["classification"], "data.length=8")
+    whole = replace(plan.task, length=99).examples(plan.splits["train"]).all_sizes
+
+    assert f"{(whole > 8).sum()} of 400 train examples are cut to 8 tokens." in plan.warnings()
