@@ -15,9 +15,9 @@ from peers import transformers_loss, untrained
 from tercet.data.batching import Counts, moved
 from tercet.data.examples import Batch, Exercise, collate
 from tercet.data.posing import Cloze, Continuation, pose
-from tercet.training.acceleration import peak_flops
 from tercet.training.optimiser import MuonAdamW
 from tercet.training.plan import Plan
+from tercet.training.utilisation import peak_flops
 from timing import in_turns, plan_of, speed_up, spread
 
 MODELS = {  # The overrides, the size of the vocabulary, the length of an example, and the target of utilisation.

@@ -46,6 +46,7 @@ def read(tmp_path):
         ("a.tsv", "yes\tA fine, warm day\nno\t비가 온다\nyes\tSo good\n", {}),
         ("a.tsv", "A fine, warm day\tyes\n비가 온다\tno\nSo good\tyes\n", {}),
         ("a.tsv", "x\ty\nA fine, warm day\tyes\n비가 온다\tno\nSo good\tyes\n", {"source": "x", "target": "y"}),
+        ("a.txt", "A fine, warm day\tyes\n비가 온다\tno\nSo good\tyes\n", {}),
         ("a.txt", "__label__yes A fine, warm day\nno 비가 온다\n\nyes So good\n", {}),
         (
             "a.jsonl",
@@ -94,6 +95,52 @@ def test_squad_files_read_alike_even_with_decomposed_text(read):
         assert list(map(Question.of, read("questions", "a.json", text))) == [
             ("수도?", SQUAD["context"], [(8, 10)], "T")
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "id,image,caption\n7,0.png,a cat\n8,0.png,a dog\n"),
+        ("a.csv", ",0,1\n0,0.png,a cat\n1,0.png,a dog\n"),
+        ("a.csv", "photo,says\n0.png,a cat\n0.png,a dog\n"),
+        ("a.tsv", "a cat\t0.png\na dog\t0.png\n"),
+        ("a.tsv", "client_id\tpath\tsentence\nabcdefabcdef\t0\ta cat\nfedcbafedcba\t0\ta dog\n"),
+        (
+            "a.jsonl",
+            "".join(f'{{"audio_filepath": "0.png", "duration": 1.5, "text": "a {one}"}}\n' for one in ("cat", "dog")),
+        ),
+    ],
+)
+def test_tables_of_files_read_alike_and_take_the_folder_of_their_own_name(read, tmp_path, name, text):
+    for folder in ("A", "a", "b"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "0.png").touch()
+
+    assert read("captions", name, text) == [(str(tmp_path / "a/0.png"), f"a {one}") for one in ("cat", "dog")]
+    with pytest.raises(InputError, match="could be"):
+        read("captions", f"other.{name}", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", ",prompt,response\n0,Hi,Hello\n1,Bye,\n"),
+        ("a.jsonl", '{"instruction": "Hi", "input": "", "output": "Hello"}'),
+        ("a.tsv", "1\tHi\tHello\n"),
+    ],
+)
+def test_the_question_and_the_answer_are_found_among_other_columns(read, name, text):
+    assert read("dialogues", name, text) == [("User: Hi", "Assistant: Hello")]
+
+
+def test_a_guess_at_the_columns_is_announced(read, capsys):
+    read("labelled", "a.csv", "tweet,is_retweet,stars\n" + "so good,0,5\nso bad,1,1\nso so,0,3\n" * 5)
+
+    assert "'is_retweet' as the label (data.target). Not read: 'stars'." in capsys.readouterr().err
+
+
+def test_numbers_before_the_words_of_a_conll_file_are_no_words(read):
+    assert read("tagged", "a.conll", "1\tAnn\tB-PER\n2\tsleeps\tO\n")[0][0] == "Ann sleeps"
 
 
 def test_conversations_read_alike_from_messages_and_columns(read):

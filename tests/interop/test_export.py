@@ -107,7 +107,9 @@ def test_an_exported_gpt2_writes_and_chats_the_same(random_model, tmp_path):
         )
         if task == "lm":
             found = peer.generate(**tokenizer(TEXTS[0], return_tensors="pt"), max_new_tokens=20)
-            assert model.task.tokenizer.decode(found[0].tolist()) == model.generate(TEXTS[0], temperature=0, max_tokens=20)
+            assert model.task.tokenizer.decode(found[0].tolist()) == model.generate(
+                TEXTS[0], temperature=0, max_tokens=20
+            )
         else:
             prompt = tokenizer.apply_chat_template([{"role": "user", "content": TEXTS[0]}], add_generation_prompt=True)
             assert prompt["input_ids"] == model.task._prompt([f"User: {TEXTS[0]}"], 1)

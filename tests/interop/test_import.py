@@ -146,6 +146,15 @@ def test_a_config_that_contradicts_the_weights_is_refused(plan_of, corpus, saved
         plan_of(*corpus["classification"], f"init={saved('BertModel')[0]}", *override.split())
 
 
+def test_a_task_that_the_architecture_cannot_learn_is_refused_and_a_bare_bert_keeps_its_pooler(plan_of, corpus, saved):
+    folder, peer, _ = saved("BertModel")
+    model = plan_of(*corpus["classification"], f"init={folder}").starting_model()
+
+    assert_close(model.label_head.pooler.weight, peer.pooler.dense.weight)
+    with pytest.raises(tercet.InputError, match="cannot learn task=chat"):
+        plan_of(*corpus["chat"], f"init={folder}")
+
+
 def test_fine_tuning_takes_the_models_shape_and_leaves_a_run_that_stands_alone(tmp_path, corpus, saved):
     folder = saved("BertForMaskedLM")[0]
     settings = [

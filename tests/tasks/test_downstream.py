@@ -189,6 +189,12 @@ def test_a_head_is_kept_only_where_its_outputs_mean_the_same(plan_of, trained, c
     )
 
 
+def test_fine_tuning_keeps_the_settings_of_the_positions(plan_of, trained, corpus):
+    start = trained("mlm_nsp", "pe.base=500", "trainer.max_steps=1")
+
+    assert plan_of(*corpus["ner"], f"init={start}").config.pe["base"] == 500
+
+
 def test_labels_that_the_model_never_learnt_are_refused(trained, tmp_path):
     (tmp_path / "other.csv").write_text("text,label\nI love you,joy\n")
     refusal = Command("evaluate", trained("classification"), "data=files", f"data.test={tmp_path}/other.csv").refused()

@@ -149,3 +149,19 @@ def test_episodes_are_parted_where_the_file_says_and_each_action_follows_its_obs
 def test_an_environment_that_does_not_fit_is_refused(plan_of, corpus, env, words):
     with pytest.raises(InputError, match=words):
         plan_of(*corpus["action"], f"task.env='{env}'")
+
+
+@pytest.mark.parametrize(
+    ("task", "trained_with", "change", "words"),
+    [("caption", (), {"patch_size": 4}, "task.patch_size"), ("action", CARTPOLE, {"env": "Acrobot-v1"}, "task.env")],
+)
+def test_a_setting_that_the_weights_depend_on_cannot_be_evaluated_otherwise(trained, task, trained_with, change, words):
+    with pytest.raises(InputError, match=words):
+        tercet.load(trained(task, *trained_with)).evaluate(task=change)
+
+
+def test_a_folder_of_splits_is_not_taken_for_one_of_labels(plan_of, tmp_path):
+    (tmp_path / "train/cat").mkdir(parents=True)
+
+    with pytest.raises(InputError, match="holds splits"):
+        plan_of("task=classification", "data=files", f"data.train={tmp_path}")

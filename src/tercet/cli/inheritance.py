@@ -10,8 +10,9 @@ from tercet.config.components import is_ours
 from tercet.config.schema import Config
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
+from tercet.text.mute import Mute
 
-_DEFAULT_FILES = {"size": "size/tiny", "recipe": "recipe/fast", "pe": "pe/sinusoidal", "optim": "optim/muon"}
+_GROUPS = ("size", "recipe", "pe", "optim")  # Those that set what a model can bring.
 
 
 def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
@@ -19,16 +20,20 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
     from tercet.inference.blueprint import Blueprint
     from tercet.interop.locating import find_model
 
-    stored = Blueprint.read(find_model(str(config.init)) / "config.json")
+    folder = find_model(str(config.init))
+    stored = Blueprint.read(folder / "config.json")
     named = {override.partition("=")[0].lstrip("+~") for override in overrides}
     values, free = plain(config), _free_keys(config, named, conf)
     wanted = stored.shape()
     if stored.imported or stored.task["name"] != config.task["name"]:
-        if "tokenizer" in named and config.tokenizer.name != "pretrained":
-            raise InputError(
-                f"init={config.init} brings its own tokenizer. Leave out tokenizer={config.tokenizer.name}."
-            )
-        values["tokenizer"] |= {"name": "pretrained", "lowercase": False}
+        if not (folder / Mute.file_name).exists():
+            if "tokenizer" in named and config.tokenizer.name != "pretrained":
+                raise InputError(f"init={config.init} brings its own tokenizer. Leave out tokenizer=.")
+            values["tokenizer"] |= {"name": "pretrained", "lowercase": False}
+        if stored.pe["name"] == config.pe["name"]:
+            values["pe"] |= {
+                key: value for key, value in stored.pe.items() if f"pe.{key}" not in named and key != "_target_"
+            }
         wanted |= flatten({"model": plain(stored.model), "checkpoint": {"select": "last"}})
         if "optim.name" in free:
             wanted |= _settings(conf, "config", "optim") | _settings(
@@ -51,7 +56,9 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
 
 def _free_keys(config: Config, named: set[str], conf: Path) -> set[str]:
     """Those still at their default, which the command names neither themselves nor by a group that sets them."""
-    groups = {group: _settings(conf, file, group) for group, file in _DEFAULT_FILES.items()}
+    root: Any = OmegaConf.load(conf / "config.yaml")
+    choices = {group: choice for entry in root.defaults if entry != "_self_" for group, choice in entry.items()}
+    groups = {group: _settings(conf, f"{group}/{choices[group]}", group) for group in _GROUPS}
     defaults = _settings(conf, "config", "model") | _settings(conf, "config", "optim")
     chosen = set(named)
     for group, settings in groups.items():

@@ -11,7 +11,6 @@ from tercet.training.plan import Plan
 
 _N_EXAMPLES, _SHOWN_TOKENS = 4, 40
 _N_BATCHES, _N_BINS, _BAR_WIDTH = 50, 10, 40
-_TEXTS = {"pairs": "sentences of both sides", "passages": "passages", "documents": "sentences"}
 
 
 def print_data(config: Config) -> None:
@@ -22,6 +21,8 @@ def print_data(config: Config) -> None:
         print_table(
             [["split", plan.task.layout], *([name, f"{len(own.store):,}"] for name, own in plan.splits.items())]
         )
+    if labels := plan.blueprint.task.get("labels"):
+        print(f"\nThe {len(labels):,} labels: {', '.join(labels)}")
     print(f"\nAn epoch is {plan.batches.steps_per_epoch:,} steps, and the run {plan.steps:,}.", end=" ")
     print(f"Padding fills {_padding(plan):.1%} of the first batches.")
     for warning in plan.warnings():
@@ -30,7 +31,10 @@ def print_data(config: Config) -> None:
 
 def _print_tokens(plan: Plan) -> None:
     tokenizer, layout, train = plan.task.tokenizer, plan.task.layout, plan.splits["train"].store
-    spelt, texts = "in bytes" if tokenizer.lossless else "unknown", _TEXTS.get(layout, "texts")
+    spelt, texts = (
+        "in bytes" if tokenizer.lossless else "unknown",
+        "sentences of both sides" if layout == "pairs" else plan.dataset.traits.text_name,
+    )
     print_table([["split", layout, "tokens", spelt], *(_counts(split, tokenizer) for split in plan.splits.values())])
 
     print(f"\nTokens in the training {texts}")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from tercet.config.schema import DataConfig
+from tercet.data.layouts import Record
 from tercet.data.lines import read_lines
-from tercet.data.records import Record
 from tercet.errors import InputError
 
 OUTSIDE = "O"
@@ -57,7 +57,10 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
 
 
 def read_conll(path: Path, config: DataConfig) -> Iterator[Record]:
-    sentences = list(_sentences(path, config.encoding))
+    rows = list(_sentences(path, config.encoding))
+    numbered = all(len(fields) > 2 and fields[0] == str(at) for own in rows for at, fields in enumerate(own, start=1))
+    # Among characters, a space has a line too.
+    sentences = [[(fields[numbered].strip() or " ", fields[-1].strip()) for fields in own] for own in rows]
     units = [unit for sentence in sentences for unit, _ in sentence]
     by_character = sum(len(unit) == 1 for unit in units) > 0.99 * len(units)
     for sentence in sentences:
@@ -73,9 +76,9 @@ def read_conll(path: Path, config: DataConfig) -> Iterator[Record]:
         yield Tagged(text, entities, by_character).record()
 
 
-def _sentences(path: Path, encoding: str | None) -> Iterator[list[tuple[str, str]]]:
-    """The first column is the word, and the last its tag."""
-    sentence: list[tuple[str, str]] = []
+def _sentences(path: Path, encoding: str | None) -> Iterator[list[list[str]]]:
+    """Each line's fields: perhaps its number in the sentence, then the word, and last its tag."""
+    sentence: list[list[str]] = []
     for number, line in enumerate([*read_lines(path, encoding), ""], start=1):
         fields = line.rstrip().split("\t") if "\t" in line.rstrip() else line.split()
         tag = fields[-1].strip() if fields else ""
@@ -84,7 +87,7 @@ def _sentences(path: Path, encoding: str | None) -> Iterator[list[tuple[str, str
                 yield sentence
             sentence = []
         elif len(fields) > 1 and _TAG.fullmatch(tag):
-            sentence.append((fields[0].strip() or " ", tag))  # Among characters, a space has a line too.
+            sentence.append(fields)
         elif not line.startswith("#"):  # A comment. With a tag, it would be a word such as #hashtag.
             raise InputError(
                 f"{path}, line {number:,}, is not a word and its tag: {line[:40]!r}. "

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 from tercet.config.schema import DataConfig
 from tercet.data import demo, demo_media, demo_tasks, records
 from tercet.data.corpus import Corpus
 from tercet.data.hub import hub_corpus
+from tercet.data.layouts import LAYOUTS, Layout, Record
 from tercet.data.lines import read_lines
 from tercet.data.own_files import corpus_of, read_files
 from tercet.data.published import published
-from tercet.data.records import GROUP, STREAMED, Layout, Record
+from tercet.data.squad import Question
 from tercet.errors import InputError
 from tercet.files import digest, file_digest
 
@@ -53,8 +53,8 @@ def _xquad(config: DataConfig, layout: Layout) -> Corpus:
 
     def read(chosen: slice) -> Iterator[Record]:
         questions = list(read_files([path], config, layout))
-        articles = list(dict.fromkeys(record[GROUP[layout]] for record in questions))[chosen]
-        return (record for record in questions if record[GROUP[layout]] in articles)
+        articles = list(dict.fromkeys(Question.of(record).article for record in questions))[chosen]
+        return (record for record in questions if Question.of(record).article in articles)
 
     parts = {"train": slice(32), "val": slice(32, 38), "test": slice(38, None)}
     return Corpus({split: partial(read, chosen) for split, chosen in parts.items()}, [file_digest(path)])
@@ -141,9 +141,9 @@ _WNUT17 = {"train": "wnut17train.conll", "val": "emerging.dev.conll", "test": "e
 _PAIRS: set[Layout] = {"pairs"}
 _TEXT: set[Layout] = {"passages", "documents"}
 _CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
-    "demo": (_demo, set(get_args(Layout)) - {"labelled images"}),
-    "files": (_files, set(get_args(Layout))),
-    "datasets": (hub_corpus, STREAMED),
+    "demo": (_demo, set(LAYOUTS) - {"labelled images"}),
+    "files": (_files, set(LAYOUTS)),
+    "datasets": (hub_corpus, _PAIRS | _TEXT),
     "multi30k": (_multi30k, _PAIRS),
     "wmt14": (hub_corpus, _PAIRS),
     "wikipedia": (hub_corpus, _TEXT),

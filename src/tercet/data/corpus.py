@@ -6,18 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from tercet.data.records import GROUP, Layout, Record
+from tercet.data.layouts import LAYOUTS, Layout, Record
 from tercet.errors import InputError
 
 Reader = Callable[[], Iterable[Record]]
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 2000
-_UNITS = {
-    "documents": "documents of several sentences (a blank line ends a document)",
-    "questions": "articles",
-    "labelled": "examples",
-    "tagged": "sentences",
-}
 
 
 @dataclass(frozen=True)
@@ -39,22 +33,22 @@ class Corpus:
 
 def hold_out(read: Reader, names: list[str], seed: int, layout: Layout, origin: str) -> dict[str, Reader]:
     """Split records into "train" and a small random part for each of `names`."""
+    traits = LAYOUTS[layout]
     least = 2 if layout == "documents" else 1  # Sentence pairs need two documents, of two sentences each.
 
     def keyed() -> Iterator[tuple[int, Record]]:
         """Each record, with the number of the first of its group."""
         firsts: dict[str, int] = {}
         for index, record in enumerate(read()):
-            yield firsts.setdefault(record[GROUP[layout]], index) if layout in GROUP else index, record
+            yield index if traits.group is None else firsts.setdefault(record[traits.group], index), record
 
     @cache
     def held_out() -> dict[int, str]:
         leads = (key == index and len(record) >= least for index, (key, record) in enumerate(keyed()))
         eligible = np.flatnonzero(np.fromiter(leads, bool))
         if len(eligible) < least * (len(names) + 1):
-            kind = _UNITS.get(layout, layout)
             raise InputError(
-                f"{origin} holds {len(eligible)} {kind}: too few to set some aside for {' and '.join(names)}. "
+                f"{origin} holds {len(eligible)} {traits.parts}: too few to set some aside for {' and '.join(names)}. "
                 f"Add text, or pass {' and '.join(f'data.{name}=PATH' for name in names)}."
             )
         size = max(least, min(round(len(eligible) * _HELD_OUT_SHARE), _MOST_HELD_OUT))

@@ -13,7 +13,7 @@ from PIL import Image
 
 from tercet.console import notice
 from tercet.data.cache import cached
-from tercet.data.records import Layout
+from tercet.data.layouts import Layout
 from tercet.data.store import Array
 from tercet.errors import InputError, optional
 

@@ -9,7 +9,7 @@ from tercet.data.conll import Entity, Tagged
 from tercet.data.demo import CHARACTERS, PLACES, Dice, any_clause, distinct, someone
 from tercet.data.dialogues import ASSISTANT, USER, turn
 from tercet.data.grammar import Clause, Tense, noun_phrase, sentence, with_particle
-from tercet.data.records import Layout, Record
+from tercet.data.layouts import Layout, Record
 from tercet.data.squad import Question
 
 Draw = Callable[[Dice, str, str], Record]

@@ -6,13 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from tercet.config.schema import DataConfig
-from tercet.data.records import Record, pairs
-from tercet.data.tables import is_json, read_columns, read_objects
+from tercet.data.columns import SECOND, Cells, Role, read_roles, wordiness
+from tercet.data.layouts import Record
+from tercet.data.tables import is_json, notice_once, read_objects
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
 USER, ASSISTANT = "User", "Assistant"
 _ROLES = {"user": USER, "assistant": ASSISTANT, "system": "System"}
+
+
+def _is_text(cells: Cells) -> bool:
+    """So the first two columns with words in them are the question and the answer."""
+    return wordiness(cells) > 0
+
+
+_QUESTION = Role("question", "source", "q|question|prompt|instruction|input|user|query|질문", _is_text)
+_ANSWER = Role("answer", "target", "a|answer|response|completion|output|assistant|reply|답변", _is_text)
 
 
 def turn(role: str, text: str) -> str:
@@ -26,8 +36,18 @@ def read_dialogues(path: Path, config: DataConfig) -> Iterator[Record]:
         first = list(islice(remaining, 1))
         if first and isinstance(first[0][1], dict) and "messages" in first[0][1]:
             return (_conversation(one, f"{place} {number:,},") for number, one in chain(first, remaining))
-    exchanges = pairs(read_columns(path, [config.source, config.target], config.encoding))
-    return ((turn(USER, question), turn(ASSISTANT, answer)) for question, answer in exchanges)
+    return _exchanges(path, config)
+
+
+def _exchanges(path: Path, config: DataConfig) -> Iterator[Record]:
+    n_empty = 0
+    for *asked, answer in read_roles(path, [_QUESTION, SECOND, _ANSWER], config):
+        if asked[0].strip() and answer.strip():
+            yield turn(USER, "\n".join(asked)), turn(ASSISTANT, answer)
+        else:
+            n_empty += 1
+    if n_empty:
+        notice_once(f"{n_empty:,} rows of {path} lack a question or an answer, and are left out.")
 
 
 def turns_of(messages: Any, place: str) -> Record:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tercet.data.records import Record
+from tercet.data.layouts import Record
 from tercet.data.store import Array
 from tercet.errors import InputError
 

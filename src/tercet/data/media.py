@@ -1,5 +1,6 @@
 """Finding the images or audio files that a table names, or that lie in a folder for each label."""
 
+import os
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
@@ -7,14 +8,17 @@ from itertools import islice
 from pathlib import Path
 
 from tercet.config.schema import DataConfig
+from tercet.data.columns import Cells, Role, read_roles, wordiness
 from tercet.data.labelled import read_labelled
-from tercet.data.records import Record
-from tercet.data.tables import is_table, notice_once, read_columns
+from tercet.data.layouts import Record
+from tercet.data.tables import is_table, notice_once
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 AUDIO = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
+
+_TEXT = Role("text", "target", "caption|text|sentence|transcript(ion)?|description|설명|문장", wordiness)
 
 
 def holds_images(path: Path, config: DataConfig) -> bool:
@@ -29,14 +33,18 @@ def read_labelled_images(path: Path, config: DataConfig) -> Iterator[Record]:
     if not path.is_dir() or _tables(path):
         table = _table(path)
         return ((label, _find(name, table, IMAGES)) for label, name, *_ in read_labelled(table, config))
-    files = [file for file in sorted(path.glob("*/**/*")) if file.is_file() and not _is_hidden(file, path)]
-    images = [file for file in files if file.suffix.lower() in IMAGES]
+    if splits := [name for name in ("train", "val", "valid", "test") if any((path / name).glob("*/"))]:
+        raise InputError(f"{path} holds splits, not labels. Name each, as in data.train={path / splits[0]}.")
+    files = [file for file in sorted(path.rglob("*")) if file.is_file() and not _is_hidden(file, path)]
+    images = [file for file in files if file.suffix.lower() in IMAGES and file.parent != path]
     if not images:
         raise InputError(
             f"{path} is a folder without images. Give a file of texts, or a folder of images for each label."
         )
     if len(files) > len(images):
-        notice_once(f"{len(files) - len(images):,} files in {path} are no images, and are not read.")
+        notice_once(
+            f"{len(files) - len(images):,} files in {path} are no images in a label's folder, and are not read."
+        )
     return ((composed(image.relative_to(path).parts[0]), str(image.absolute())) for image in images)
 
 
@@ -44,14 +52,15 @@ def read_described(suffixes: tuple[str, ...], path: Path, config: DataConfig) ->
     """A table of files and their texts, in either order, with a header or without."""
     table = _table(path)
 
-    def names_a_file(cell: str) -> bool:
-        return cell.strip().lower().endswith(suffixes)
+    def named_files(cells: Cells) -> int:
+        return sum(cell.strip().lower().endswith(suffixes) for cell in cells)
 
-    rows = list(read_columns(table, [config.source, config.target], config.encoding))
-    if config.source is None and rows and names_a_file(rows[-1][1]):
-        rows = [row[::-1] for row in rows]
-    header = len(rows) > 1 and not names_a_file(rows[0][0]) and not _look_up(rows[0][0].strip(), table, suffixes)
-    return ((_find(name.strip(), table, suffixes), text.strip()) for name, text in rows[header:])
+    file = Role(
+        "file", "source", r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일", named_files
+    )
+    return (
+        (_find(name.strip(), table, suffixes), text.strip()) for name, text in read_roles(table, [file, _TEXT], config)
+    )
 
 
 def _table(path: Path) -> Path:
@@ -71,25 +80,27 @@ def _is_hidden(file: Path, root: Path) -> bool:
 
 
 def _find(name: str, table: Path, suffixes: tuple[str, ...]) -> str:
-    if found := _look_up(name, table, suffixes):
-        return str(found.absolute())
+    """Beside the table, in the folder of the table's name, or in the only other folder there that has it."""
+    root = table.parent.absolute()
+    for folders in ([root], [root / table.name.partition(".")[0]], _subfolders(root)):
+        found = [path for folder in folders if (path := _look_up(name, folder, suffixes))]
+        if len(found) > 1:
+            raise InputError(f"{table} names {name!r}, which could be {found[0]} or {found[1]}. Add its folder there.")
+        if found:
+            return str(found[0])
     raise InputError(
         f"{table} names {name[:80]!r}, which is not in its folder or one below. Mend the name, or choose the column "
         "of files with data.source."
     )
 
 
-def _look_up(name: str, table: Path, suffixes: tuple[str, ...]) -> Path | None:
+def _look_up(name: str, folder: Path, suffixes: tuple[str, ...]) -> Path | None:
     """The name may lack its suffix, have Windows' slashes, or be decomposed on the disk, as macOS has it."""
-    name = name.replace("\\", "/")
-    spellings = dict.fromkeys([name, unicodedata.normalize("NFD", name)])
-    for folder in _folders(table.parent.absolute()):
-        for path in (folder / (spelling + suffix) for suffix in ("", *suffixes) for spelling in spellings):
-            if len(path.name.encode()) < 256 and path.is_file():
-                return path
-    return None
+    spellings = dict.fromkeys(unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
+    paths = (folder / (spelling + suffix) for suffix in ("", *suffixes) for spelling in spellings)
+    return next(filter(os.path.isfile, paths), None)
 
 
 @cache
-def _folders(root: Path) -> list[Path]:
-    return [root, *(child for child in sorted(root.iterdir()) if child.is_dir() and not _is_hidden(child, root))]
+def _subfolders(root: Path) -> list[Path]:
+    return [child for child in sorted(root.iterdir()) if child.is_dir() and not _is_hidden(child, root)]

@@ -11,8 +11,8 @@ from tercet.data.corpus import Corpus, Reader, hold_out
 from tercet.data.dialogues import read_dialogues
 from tercet.data.episodes import list_episodes
 from tercet.data.labelled import read_labelled
+from tercet.data.layouts import LAYOUTS, Layout, Record
 from tercet.data.lines import read_lines, require_file
-from tercet.data.records import PATH, Layout, Record
 from tercet.data.squad import read_squad
 from tercet.data.tables import is_table, read_columns
 from tercet.files import digest, file_digest, files_digest
@@ -35,10 +35,10 @@ def corpus_of(paths: dict[str, list[Path]], config: DataConfig, layout: Layout, 
         layout = "labelled images"
     splits: dict[str, Reader] = {split: partial(read_files, own, config, layout, env) for split, own in paths.items()}
     places = ""
-    if layout in PATH:
+    if (field := LAYOUTS[layout].path) is not None:
         listed = {split: list(read()) for split, read in splits.items()}
         splits = {split: partial(iter, own) for split, own in listed.items()}
-        content, places = [f"{split}/{_content(own, PATH[layout])}" for split, own in listed.items()], digest(listed)
+        content, places = [f"{split}/{_content(own, field)}" for split, own in listed.items()], digest(listed)
     else:
         files = [(split, require_file(path)) for split, own in paths.items() for path in own]
         content = [f"{split}/{is_table(path)}/{file_digest(path)}" for split, path in files]

@@ -13,7 +13,7 @@ from tercet.console import notice, progress_bar
 from tercet.data import store
 from tercet.data.cache import cached
 from tercet.data.corpora import open_corpus
-from tercet.data.records import STREAMED, TEXTS, Layout, Record
+from tercet.data.layouts import LAYOUTS, Layout, Record
 from tercet.data.store import TokenStore, write_store
 from tercet.errors import InputError
 from tercet.files import digest
@@ -39,6 +39,7 @@ class Dataset:
     def __init__(self, config: DataConfig, layout: Layout) -> None:
         self.config, self.corpus = config, open_corpus(config, layout)
         self.layout = self.corpus.layout or layout
+        self.traits = LAYOUTS[self.layout]
         choices = [config.name, self.layout, config.source, config.target, config.split_seed, config.encoding]
         self.digest = digest([self.corpus.content, choices + [config.pair] * bool(config.pair)])
 
@@ -47,7 +48,7 @@ class Dataset:
 
     def tokenizer(self, config: TokenizerConfig) -> Tokenizer:
         """A tokenizer trained on the training split alone."""
-        if self.layout not in TEXTS:
+        if not self.traits.texts:
             return Mute()
         if config.name == "pretrained":
             raise InputError("tokenizer=pretrained is that of the model that init names. Pass init=MODEL.")
@@ -73,7 +74,7 @@ class Dataset:
     def _split(self, name: str, tokenizer: Tokenizer) -> Split:
         def tokenise(folder: Path) -> None:
             records: Iterable[Record] = self._read(name, f"Tokenising {name}")
-            if kept := name != "train" or self.layout not in STREAMED:
+            if kept := name != "train" or not self.traits.streamed:
                 records = list(records)
             write_store(folder, map(self._texts, records), tokenizer)
             if kept:
@@ -83,7 +84,7 @@ class Dataset:
         return Split(name, TokenStore(folder), folder)
 
     def _texts(self, record: Record) -> Record:
-        return record[TEXTS[self.layout]] if self.layout in TEXTS else ("",)
+        return record[slice(*self.traits.texts)] if self.traits.texts else ("",)
 
     def _read(self, split: str, purpose: str) -> Iterator[Record]:
         if split not in self.corpus.splits:

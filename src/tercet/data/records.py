@@ -1,48 +1,13 @@
-"""Records: the shapes in which tasks read their data."""
+"""Cutting plain text into records: pairs, passages or documents."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice, zip_longest
 from pathlib import Path
-from typing import Literal
 
+from tercet.data.layouts import Layout, Record
 from tercet.data.lines import read_lines
 from tercet.errors import InputError
-
-Record = tuple[str, ...]
-
-Layout = Literal[
-    "pairs",  # A source and its target.
-    "passages",  # One stretch of running text.
-    "documents",  # The sentences of a document.
-    "labelled",  # A label, and one text or two.
-    "labelled images",  # A label, and a path.
-    "tagged",  # See `conll.Tagged`.
-    "questions",  # See `squad.Question`.
-    "dialogues",  # The turns, each with its role in front.
-    "captions",  # A path, and a text.
-    "transcripts",  # The same.
-    "episodes",  # A path, the episode's number in that file, and the environment if it is known.
-]
-
-STREAMED: set[Layout] = {"pairs", "passages", "documents"}
-"""These can be of any size. The others are held in memory."""
-
-TEXTS: dict[Layout, slice] = {
-    **dict.fromkeys([*STREAMED, "dialogues"], slice(None)),
-    "labelled": slice(1, None),
-    "tagged": slice(1),
-    "questions": slice(2),
-    "captions": slice(1, None),
-    "transcripts": slice(1, None),
-}
-"""Which of a record's fields are text to tokenise."""
-
-PATH: dict[Layout, int] = {"labelled images": 1, "captions": 0, "transcripts": 0, "episodes": 0}
-"""Which field names a file."""
-
-GROUP: dict[Layout, int] = {"questions": -1, "captions": 0}
-"""Records that are equal in this field stay in one split: an article's questions, an image's captions."""
 
 _PASSAGE_LINES = 20
 _PASSAGE = re.compile(r".{1,4000}(?=\s|\Z)|.{1,4000}", re.DOTALL)  # Ends between words where it can.

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tercet.config.schema import DataConfig
+from tercet.data.layouts import Record
 from tercet.data.lines import read_text
-from tercet.data.records import Record
 from tercet.data.tables import notice_once, parse_json
 from tercet.errors import InputError
 from tercet.files import digest
@@ -52,7 +52,7 @@ def read_squad(path: Path, config: DataConfig) -> Iterator[Record]:
 
 
 def _entries(text: str, path: Path) -> Iterator[Any]:
-    lines = [(number, line) for number, line in enumerate(re.split("[\r\n]+", text), start=1) if line.strip()]
+    lines = [(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), start=1) if line.strip()]
     one_a_line = len(lines) > 1 and all(line.startswith("{") for _, line in lines[:2])
     if one_a_line:
         values = [parse_json(line, path, number) for number, line in lines]

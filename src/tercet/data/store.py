@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.data.records import Record
+from tercet.data.layouts import Record
 from tercet.text.tokenizer import Tokenizer, composed
 
 Ids = NDArray[np.int64]

@@ -8,20 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tercet.data.cache import cached
+from tercet.data.layouts import LAYOUTS, Layout
 from tercet.data.prepare import Split
-from tercet.data.records import Layout
 from tercet.data.store import TokenStore
 
 Hashes = NDArray[np.uint64]
 
 _VERSION = 1  # Raise it whenever the findings change, to outdate the cached ones.
-_UNITS = {
-    "pairs": "source sentences",
-    "passages": "passages",
-    "documents": "sentences",
-    "labelled": "texts",
-    "tagged": "sentences",
-}
 _BLOCK_TEXTS = 2**12
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _COMPARED_BLOCKS = 2**11  # Repeats are sought in the first 8 million texts, which keeps memory flat.
@@ -30,7 +23,7 @@ _BLOCK_PAIRS, _WINDOW, _SHIFTS = 100_000, 100, range(-3, 4)
 
 def survey(splits: Mapping[str, Split], layout: Layout) -> list[str]:
     """One sentence for each finding. It is made once for each corpus and tokenizer."""
-    if layout not in _UNITS:  # In the others, texts repeat by their nature.
+    if not LAYOUTS[layout].distinct:
         return []
 
     def write(folder: Path) -> None:
@@ -45,7 +38,7 @@ def survey(splits: Mapping[str, Split], layout: Layout) -> list[str]:
 
 
 def _repeats(stores: Mapping[str, TokenStore], layout: Layout) -> Iterator[str]:
-    unit = _UNITS[layout]
+    unit = "source sentences" if layout == "pairs" else LAYOUTS[layout].text_name
     stride = 2 if layout == "pairs" else 1
     held_out = {name: np.concatenate([*_hashes(store)])[::stride] for name, store in stores.items() if name != "train"}
     wanted = np.unique(np.concatenate([*held_out.values()]))

@@ -20,7 +20,7 @@ Columns = Sequence[str | None]
 """For each text wanted, its column's name or number from 1, or None for the next column that holds text."""
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
-_MOST_TITLE_ROWS = 4
+MOST_TITLE_ROWS = 4
 _INDEX_NAME = re.compile(r"|#|id|idx|index|no\.?|번호|unnamed: \d+|\w+[_.]id")
 _HEADER_WORD = re.compile(
     r"(en|ko|kr|de|fr|es|pt|nl|ru|ja|jp|zh|cn|vi|ar|tr|eng|kor|deu|fra|english|korean|german|french|spanish|japanese"
@@ -110,7 +110,11 @@ def _pick_cells(rows: Iterator[Row], columns: Columns, path: Path) -> Iterator[t
     places = _find(names, columns, _index_columns(names, [cells for _, cells in body]))
     if places is None:
         raise _no_such_columns(str(path), head[header or 0][1], columns)
-    for number, cells in chain(body, rows):
+    yield from cells_at(chain(body, rows), places, width, path)
+
+
+def cells_at(rows: Iterable[Row], places: Sequence[int], width: int, path: Path) -> Iterator[tuple[str, ...]]:
+    for number, cells in rows:
         if len(cells) <= max(places) or any(cell.strip() for cell in cells[width:]):
             raise InputError(
                 f"{path}, line {number:,}, has {len(cells)} cells where other rows have {width}. "
@@ -122,7 +126,7 @@ def _pick_cells(rows: Iterator[Row], columns: Columns, path: Path) -> Iterator[t
 def _find_header(head: list[Row], columns: Columns) -> int | None:
     """The header holds the names asked for, or else different words that usually name columns."""
     wanted = set(_folded([column for column in columns if column and not column.isdecimal()]))
-    for index, (_, cells) in enumerate(head[: _MOST_TITLE_ROWS + 1]):
+    for index, (_, cells) in enumerate(head[: MOST_TITLE_ROWS + 1]):
         names = {name for name in _folded(cells) if name}
         usual = sum(_HEADER_WORD.fullmatch(name) is not None for name in names)
         if wanted <= names if wanted else len(names) >= len(columns) and usual >= min(2, len(names)):

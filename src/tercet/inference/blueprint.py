@@ -10,6 +10,7 @@ import torch
 from tercet.config.components import factory
 from tercet.config.schema import Component, Config, DataConfig
 from tercet.config.validation import plain
+from tercet.data.layouts import LAYOUTS
 from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.nn.architectures import Transformer
@@ -65,7 +66,7 @@ class Blueprint:
         if self.arch not in self.task_class.architectures:
             fitting = " or ".join(f"arch={arch}" for arch in self.task_class.architectures)
             raise InputError(f"task={self.task['name']} cannot be learnt by arch={self.arch}. Choose {fitting}.")
-        if self.data.eval_lengths and self.task_class.layout not in ("passages", "documents"):
+        if self.data.eval_lengths and not LAYOUTS[self.task_class.layout].running:
             raise InputError("data.eval_lengths cuts running text, and this task scores examples whole. Remove it.")
         positions = self.position_limits()
         positions.require(self.data.length, "An example of data.length")

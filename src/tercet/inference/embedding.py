@@ -1,7 +1,7 @@
 """The vectors that a model's first stack makes of a text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from torch import Tensor
 
@@ -20,6 +20,8 @@ def embed(task: Task, model: Transformer, texts: Sequence[str], pooling: Pooling
     stack = model.first_stack
     if not isinstance(model.context_embedder or model.embedder, TokenEmbedder):
         raise InputError("This model reads no text, so it cannot embed any.")
+    if pooling not in get_args(Pooling):
+        raise InputError(f"pooling={pooling} is not valid: choose one of {', '.join(get_args(Pooling))}.")
     if not -len(stack.blocks) - 1 <= layer <= len(stack.blocks):
         raise InputError(f"layer={layer} is not valid: this model has the layers 0 to {len(stack.blocks)}.")
 

@@ -1,4 +1,4 @@
-"""A trained model: its folder, and what one can ask of it."""
+"""A trained model, and what one can ask of it."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -10,24 +10,23 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from tercet.config.components import is_ours
-from tercet.config.schema import DataConfig
-from tercet.config.validation import plain, validate
+from tercet.config.validation import validate
 from tercet.console import notice
 from tercet.data.dialogues import turns_of
-from tercet.data.prepare import Dataset
-from tercet.data.records import Record
+from tercet.data.layouts import Record
 from tercet.data.store import Array
 from tercet.decoding.sampling import Sampling
 from tercet.errors import InputError
 from tercet.files import atomic
 from tercet.inference.blueprint import Blueprint
 from tercet.inference.embedding import Pooling, embed
+from tercet.inference.folder import WEIGHTS, model_folder, save_weights
+from tercet.inference.scoring import Changes, changed, held_out, require_fit
 from tercet.nn.architectures import Transformer
-from tercet.runs.folder import RunFolder
 from tercet.tasks.base import Prediction, Scores, Task
 from tercet.tasks.chat import Chat
 from tercet.tasks.lm import LanguageModelling
@@ -38,7 +37,7 @@ from tercet.text.tokenizer import Tokenizer
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 
-WEIGHTS = "model.safetensors"
+_NAMES = {Translation: "translation", LanguageModelling: "lm", MaskedModelling: "mlm_nsp", Chat: "chat"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,7 +126,7 @@ class Model:
         """A vector for each text (N, C) or, with pooling="none", a list with each text's vectors (T, C)."""
         if isinstance(texts, str):
             raise InputError('embed takes a list of texts, as in embed(["I love you"]).')
-        vectors = embed(self.task, self.transformer, list(texts), validate(Pooling, pooling, "pooling"), layer)  # type: ignore[arg-type]
+        vectors = embed(self.task, self.transformer, list(texts), pooling, layer)
         return vectors if pooling == "none" else np.array(vectors, np.float32).reshape(-1, self.blueprint.model.d_model)
 
     def chat(
@@ -146,92 +145,33 @@ class Model:
             pieces.append(piece)
         return "".join(pieces)
 
-    def evaluate(
-        self, split: str | None = None, *, data: Mapping[str, Any] | None = None, task: Mapping[str, Any] | None = None
-    ) -> dict[str, float]:
+    def evaluate(self, split: str | None = None, *, data: Changes = None, task: Changes = None) -> dict[str, float]:
         """The metrics on "test" or "val" (default: test, if there is one), with some settings changed if need be."""
         return self.score(split, data=data, task=task).metrics
 
-    def score(
-        self, split: str | None = None, *, data: Mapping[str, Any] | None = None, task: Mapping[str, Any] | None = None
-    ) -> Scores:
+    def score(self, split: str | None = None, *, data: Changes = None, task: Changes = None) -> Scores:
         from tercet.tasks.evaluation import Evaluation  # Here, so that the other verbs do not wait for torchmetrics.
 
         model = self._with(data=data, task=task)
+        require_fit(model.blueprint, model.task, self.transformer, task)
         config = model.blueprint.data
-        dataset = Dataset(config, model.task.layout)
-        if dataset.layout != model.task.layout:
-            raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")
-        offered = [name for name in ("test", "val") if name in dataset.corpus.splits]
-        name = split or offered[0]
-        if name not in offered:
-            raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")
-        trained_on = self.blueprint.data
-        same_corpus = (config.name, config.path) == (trained_on.name, trained_on.path) and not self.blueprint.imported
-        if name in dataset.corpus.drawn and same_corpus and dataset.digest != self.blueprint.data_digest:
-            raise InputError(
-                f"The {name} split is drawn from the training text, and the data or its settings have changed since "
-                f"training, so it would hold examples that the model has seen. Pass data=files data.{name}=PATH."
-            )
-        held_out = dataset.splits(model.task.tokenizer, [name])[name]
-        if dataset.corpus.synthetic:
-            notice("The demo corpus is synthetic: its scores say nothing about real text.")
-        return Evaluation(model.task, held_out, config.split_seed).scores(self.transformer, config.eval_lengths)
+        evaluation = Evaluation(model.task, held_out(self.blueprint, config, model.task, split), config.split_seed)
+        for note in evaluation.examples.notes:
+            notice(f"Warning: {note}")
+        return evaluation.scores(self.transformer, config.eval_lengths)
 
-    def _with(self, data: Mapping[str, Any] | None = None, task: Mapping[str, Any] | None = None) -> Self:
-        """The same weights, set otherwise. Naming a corpus drops the old files, and naming another its columns."""
-        kept = plain(self.blueprint.data)
-        if data and "name" in data:
-            reading = ("source", "target", "pair", "encoding", "path", "subset") if data["name"] == kept["name"] else ()
-            kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths", *reading)}
-        blueprint = replace(
-            self.blueprint,
-            data=validate(DataConfig, {**kept, **(data or {})}, "data"),
-            task={**self.blueprint.task, **(task or {})},
-        )
-        blueprint.check()
+    def _with(self, data: Changes = None, task: Changes = None) -> Self:
+        """The same weights, set otherwise."""
+        blueprint = changed(self.blueprint, data, task)
         return replace(self, blueprint=blueprint, task=blueprint.build_task(self.task.tokenizer))
 
     def _task_for(self, kind: type[AnyTask], verb: str) -> AnyTask:
         if not isinstance(self.task, kind):
-            needed = {Translation: "translation", LanguageModelling: "lm", MaskedModelling: "mlm_nsp", Chat: "chat"}[
-                kind
-            ]
             raise InputError(
                 f"This model learnt task={self.blueprint.task['name']}, so it cannot {verb}. "
-                f"Use one trained with task={needed}."
+                f"Use one trained with task={_NAMES[kind]}."
             )
         return self.task
-
-
-def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
-    own = {name: value.clone(memory_format=torch.contiguous_format) for name, value in weights.items()}  # No views.
-    path.touch()
-    mode = path.stat().st_mode
-    try:
-        save_file(own, path, {"format": "pt"})
-    except SafetensorError as error:
-        raise OSError(f"{path} cannot be written ({error})") from None
-    path.chmod(mode)  # safetensors keeps it to its owner.
-
-
-def model_folder(path: Path) -> Path:
-    """The model folder that `path` is or holds."""
-    run = RunFolder(path)
-    if run.exists():
-        result = run.read_result()
-        if not run.model.is_dir():
-            raise InputError(f"The run in {path} is {result.status}, and has no model yet. Repeat its command.")
-        if result.status != "finished":
-            notice(f"The run in {path} is {result.status}: its model is not the final one.")
-        return run.model
-    for folder in (path, run.model):
-        if (folder / "config.json").is_file():
-            return folder
-    if len(path.parts) > 1 and any(path.glob("*/result.json")):
-        raise InputError(f"{path} is not a run folder, but holds several. Choose one or, to start from each, add -m.")
-    fault = "is not a run folder" if path.exists() else "does not exist"
-    raise InputError(f"{path} {fault}. Give the folder that training printed, such as outputs/NAME-1a2b3c4d5e.")
 
 
 def _as_record(given: Any) -> Record:

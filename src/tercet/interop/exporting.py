@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from tercet.errors import InputError
 from tercet.files import atomic, write_json
-from tercet.inference.model import WEIGHTS, Model, save_weights
+from tercet.inference.folder import WEIGHTS, save_weights
+from tercet.inference.model import Model
 from tercet.interop import marian
 from tercet.interop.families import BERT, CLASSES, GPT2, MARIAN, Family
 from tercet.interop.vocabularies import as_backend

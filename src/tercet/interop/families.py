@@ -20,7 +20,6 @@ class Family:
     title: str
     model_type: str
     arch: Architecture
-    pe: str
     block: dict[str, Any]
     """The `model.` settings that it cannot vary."""
     settings: dict[str, str]
@@ -53,7 +52,6 @@ BERT = Family(
     "BERT",
     "bert",
     "encoder",
-    "learned",
     {"norm": "post", "embedding_norm": True, "scale_embeddings": False, "qk_norm": False},
     {
         "d_model": "hidden_size",
@@ -96,7 +94,6 @@ GPT2 = Family(
     "GPT-2",
     "gpt2",
     "decoder",
-    "learned",
     {"norm": "pre", "embedding_norm": False, "scale_embeddings": False, "qk_norm": False, "head_transform": False},
     {
         "d_model": "n_embd",
@@ -146,7 +143,6 @@ MARIAN = Family(
     "Marian",
     "marian",
     "enc_dec",
-    "sinusoidal",
     {"norm": "post", "norm_eps": 1e-5, "embedding_norm": False, "qk_norm": False, "head_transform": False},
     {
         "d_model": "d_model",

@@ -107,20 +107,21 @@ def _model_config(family: Family, config: Config) -> ModelConfig:
 
 def _task(family: Family, config: Config, weights: dict[str, Tensor]) -> Config:
     """By the head that it has. One that we lack, such as for regression or several labels at once, is left behind."""
+    backbone = {"name": "backbone", "pooled": "bert.pooler.dense.weight" in weights}
     classes = config.get("architectures") or []
     for task in ("classification", "ner", "qa"):
         theirs, head = CLASSES.get((family.model_type, task), ("", ""))
         if theirs in classes:
             count = len(weights[f"{head}.weight"])
             if count == 1 or config.get("problem_type") not in (None, "single_label_classification"):
-                return {"name": "backbone"}
+                return backbone
             labels = [(config.get("id2label") or {}).get(str(number), f"LABEL_{number}") for number in range(count)]
             return {"name": task} | ({} if task == "qa" else {"labels": labels})
     if family is GPT2:
         return {"name": "lm"}
     if "cls.predictions.transform.dense.weight" in weights:
         return {"name": "mlm_nsp", "nsp": {"cls.seq_relationship.weight", "bert.pooler.dense.weight"} <= weights.keys()}
-    return {"name": "backbone"}
+    return backbone
 
 
 def _read_weights(folder: Path, family: Family, name: str) -> dict[str, Tensor]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from tercet.data.cache import cached
 from tercet.errors import InputError
 from tercet.files import file_digest
-from tercet.inference.model import model_folder
-from tercet.interop.importing import FILES, import_model
+from tercet.inference.folder import model_folder
+from tercet.interop.importing import FILES, import_model, read_config
 
 _CONVERSION = 1  # Raise it whenever the same files come to give another model, to outdate the cached ones.
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*(bert|gpt2)[\w-]*", re.ASCII)
@@ -43,8 +43,6 @@ def _download(name: str) -> Path:
     """The config comes first, so that no weights are fetched for a model that will be refused."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
-
-    from tercet.interop.importing import read_config
 
     def fetch(*patterns: str) -> Path:
         try:

@@ -10,9 +10,9 @@ from tercet.jobs import provenance
 from tercet.runs.environment import restarts
 from tercet.runs.folder import RunFolder
 from tercet.runs.result import Result
-from tercet.training.acceleration import resolve_compile
 from tercet.training.capacity import require_memory
 from tercet.training.checkpoints import Checkpoint, latest_checkpoint
+from tercet.training.compilation import resolve_compile
 from tercet.training.plan import Plan
 from tercet.training.precision import resolve_precision
 from tercet.training.world import World

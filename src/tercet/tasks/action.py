@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from tercet.bounds import Count
 from tercet.data.episodes import Episode, describe_episodes, read_episodes
 from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.layouts import Record
 from tercet.data.prepare import Dataset, Split
-from tercet.data.records import Record
 from tercet.data.store import Array
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
@@ -53,8 +53,8 @@ class Cloning(Downstream):
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
         records = dataset.records("train")
         found = describe_episodes(read_episodes(records))
-        if [len(inherited.get(key, ())) for key in ("mean", "low")] == [len(found["mean"]), len(found["low"])]:
-            found = {key: inherited[key] for key in found} if inherited["n_actions"] >= found["n_actions"] else found
+        if _covers(inherited, found):
+            found = {key: inherited[key] for key in found}
         if env := chosen.get("env") or records[0][2] or None:
             check_environment(env, len(found["mean"]), found["n_actions"], len(found["low"]))
         return found | {"env": env}
@@ -87,8 +87,8 @@ class Cloning(Downstream):
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         if self.env is None:
             return Scores()
-        seeds = range(_FIRST_SEED[split.name], _FIRST_SEED[split.name] + self.episodes)[part]
-        returns = gather(roll_out(self.env, seeds, lambda histories: self.act(model, histories)))
+        check_environment(self.env, len(self.mean), self.n_actions, len(self.low))
+        returns = gather(roll_out(self.env, self._seeds(split)[part], lambda histories: self.act(model, histories)))
         return Scores({"return": float(np.mean(returns))})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
@@ -99,8 +99,7 @@ class Cloning(Downstream):
             scores = judge_prior(trained_on.tolist(), targets.tolist(), self.n_actions)
         else:
             scores = {"loss": float(np.square(targets - trained_on.mean(axis=0)).mean())}
-        seeds = range(_FIRST_SEED[split.name], _FIRST_SEED[split.name] + self.episodes)
-        return scores | ({"return": float(np.mean(roll_out(self.env, seeds)))} if self.env else {})
+        return scores | ({"return": float(np.mean(roll_out(self.env, self._seeds(split))))} if self.env else {})
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         [(observations, actions)] = read_episodes(split.records()[:1])
@@ -128,6 +127,9 @@ class Cloning(Downstream):
             return self.low + (outputs.clip(-1, 1) + 1) / 2 * np.subtract(self.high, self.low)
 
         return in_batches(model, list(map(self._latest, histories)), actions)
+
+    def _seeds(self, split: Split) -> range:
+        return range(_FIRST_SEED[split.name], _FIRST_SEED[split.name] + self.episodes)
 
     def _parse(self, text: str) -> list[Array]:
         try:
@@ -163,3 +165,11 @@ class Cloning(Downstream):
         for start in range(0, len(targets), self.history):
             window = slice(start, start + self.history)
             yield Exercise(seen[window], np.arange(len(targets[window])), targets[window])
+
+
+def _covers(known: Settings, found: Settings) -> bool:
+    """Whether an earlier model reads these observations, and can give all of these actions."""
+    if not known or any(len(known[key]) != len(found[key]) for key in ("mean", "low")):
+        return False
+    within = np.less_equal(known["low"], found["low"]).all() and np.less_equal(found["high"], known["high"]).all()
+    return bool(within) and found["n_actions"] <= known["n_actions"]

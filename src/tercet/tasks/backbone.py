@@ -19,8 +19,13 @@ class Backbone(Downstream):
     layout = "passages"
     architectures = ("encoder", "decoder")
 
+    pooled: bool = False
+    """Whether it has BERT's pooler, which a classifier can start from."""
+
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
-        return {}
+        return (
+            {"label_head": nn.ModuleDict({"pooler": nn.Linear(config.d_model, config.d_model)})} if self.pooled else {}
+        )
 
     def examples(self, split: Split) -> Examples[Exercise]:
         raise InputError(_NO_HEAD)

@@ -12,8 +12,8 @@ from torch import Tensor
 from tercet.data.batching import Counts, by_width, moved
 from tercet.data.examples import Batch, Examples, Exercise, collate
 from tercet.data.images import Picture
+from tercet.data.layouts import Layout, Record
 from tercet.data.prepare import Dataset, Split
-from tercet.data.records import Layout, Record
 from tercet.errors import InputError
 from tercet.nn.architectures import MakePositions, Transformer
 from tercet.nn.config import Architecture, ModelConfig

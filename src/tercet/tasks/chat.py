@@ -6,16 +6,15 @@ from itertools import takewhile
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tercet.console import notice
 from tercet.data.dialogues import ASSISTANT, USER, turn
 from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
+from tercet.data.layouts import Record
 from tercet.data.prepare import Split
-from tercet.data.records import Record
 from tercet.decoding.sampling import Sampling, sample
 from tercet.nn.architectures import Transformer
-from tercet.tasks.base import N_SAMPLES, Sample, perplexity, prior_nats
+from tercet.tasks.base import N_SAMPLES, Sample, prior_nats
 from tercet.tasks.tokens import TokenTask
 
 _SAMPLE_TOKENS = 48
@@ -29,19 +28,12 @@ class Chat(TokenTask):
     architectures = ("decoder",)
 
     def examples(self, split: Split) -> Examples[Exercise]:
-        dialogues = [list(self._windows(record)) for record in split.records()]
-        n_long = sum(len(windows) > 1 for windows in dialogues)
+        records = split.records()
+        n_long = sum(sum(len(self._encode(said)) for said in record) > self.length for record in records)
         note = (
             f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, and are read in parts."
         )
-        return Listed.of([window for windows in dialogues for window in windows], [note] if n_long else [])
-
-    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        scored, _ = self.score(model, batch)
-        return {"loss": scored.nats, "accuracy": scored.correct}
-
-    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
-        return {"perplexity": perplexity(means["loss"])}
+        return Listed.of([window for record in records for window in self._windows(record)], [note] if n_long else [])
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model of the Assistant's tokens."""

@@ -10,16 +10,14 @@ import numpy as np
 from torch import Tensor, nn
 
 from tercet.bounds import Count
+from tercet.console import notice
 from tercet.data.examples import Batch, Examples, Exercise, Listed
-from tercet.data.features import FeatureStore, read_features
-from tercet.data.images import ImageSize, Patches, Picture, image_settings
+from tercet.data.images import ImageSize, image_settings
+from tercet.data.layouts import Layout, Record
 from tercet.data.prepare import Dataset, Split
-from tercet.data.records import Layout, Record
-from tercet.data.store import Array
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
-from tercet.nn.embedders import VectorEmbedder
 from tercet.nn.heads import LabelHead, picked
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
 from tercet.tasks.downstream import Downstream, choose_labels, judge, judge_prior, require_known
@@ -42,17 +40,20 @@ class Classification(Downstream):
 
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
-        records = [record for split in dataset.corpus.splits for record in dataset.records(split)]
-        labels = choose_labels((label for label, *_ in records), inherited)
-        if not 1 < len(labels) <= max(20, len(records) // 2):
+        records = {split: dataset.records(split) for split in dataset.corpus.splits}
+        found = Counter(label for own in records.values() for label, *_ in own)
+        labels = choose_labels(found, inherited)
+        if len(labels) < 2 or len(found) > max(20, found.total() // 2 + len(inherited.get("labels", ()))):
             raise InputError(
-                f"The {len(records):,} examples have {len(labels):,} different labels, such as {labels[0][:40]!r}. "
+                f"The {found.total():,} examples have {len(found):,} different labels, such as {min(found)[:40]!r}. "
                 "Name the column of labels with data.target, and that of the texts with data.source."
             )
+        if untaught := sorted(found.keys() - {label for label, *_ in records["train"]}):
+            notice(f"Warning: {len(untaught):,} labels have no training example: {', '.join(untaught[:5])}.")
         if dataset.layout == "labelled":
-            return {"labels": labels, "pairs": len(records[0]) > 2}
-        images = image_settings([path for _, path in dataset.records("train")], chosen, inherited)
-        return {"labels": labels, "_target_": f"{__name__}.{ImageClassification.__name__}", **images}
+            return {"labels": labels, "pairs": len(records["train"][0]) > 2}
+        images = image_settings([path for _, path in records["train"]], chosen, inherited)
+        return {"labels": labels, "_target_": "tercet.tasks.image_classification.ImageClassification", **images}
 
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
         return {"label_head": LabelHead(config, len(self.labels), pooled=self.arch == "encoder")}
@@ -109,44 +110,6 @@ class Classification(Downstream):
         return replace(exercise, places=np.array([place]), targets=np.array([answer]))
 
 
-@dataclass(frozen=True)
-class ImageClassification(Classification):
-    """`task=classification` becomes this when its inputs are images. A blank patch in front serves as [CLS]."""
-
-    layout = "labelled images"
-
-    @property
-    def patches(self) -> Patches:
-        return Patches.of(self.image_size, self.patch_size)
-
-    @property
-    def n_inputs(self) -> tuple[int, ...]:
-        return (1,)
-
-    @property
-    def widest(self) -> int:
-        return 1 + self.patches.count
-
-    def embedder(self, config: ModelConfig) -> nn.Module:
-        return VectorEmbedder(config, self.patches.width)
-
-    def examples(self, split: Split) -> Examples[Exercise]:
-        images, answers = (
-            FeatureStore.of(split, [path for _, path in split.records()], self.patches),
-            self._answers(split),
-        )
-        return Listed(lambda index: self._labelled(_after_blank(images[index]), answers[index]), images.lengths + 1)
-
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
-        return self._read([(text,)])[0]
-
-    def picture(self, text: str) -> Picture:
-        return self.patches.picture(text)
-
-    def _read(self, inputs: Sequence[Record]) -> list[Exercise]:
-        return [_after_blank(read_features(path, self.patches)) for (path,) in inputs]
-
-
 def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
     """Macro F1 over the labels that occur or are predicted, from pairs of a true and a predicted label."""
     counts = Counter((true, predicted) for true, predicted in outcomes)
@@ -159,10 +122,6 @@ def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
 
 def _unlabelled(framed: Framed) -> Exercise:
     return Exercise(framed.tokens, segments=framed.segments)
-
-
-def _after_blank(patches: Array) -> Exercise:
-    return Exercise(np.concatenate([np.zeros_like(patches[:1]), patches]))
 
 
 def _logits(model: Transformer, batch: Batch) -> Tensor:

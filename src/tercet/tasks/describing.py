@@ -12,8 +12,8 @@ from tercet.console import notice
 from tercet.data.batching import by_width
 from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
 from tercet.data.features import Features, FeatureStore, read_features
+from tercet.data.layouts import Record
 from tercet.data.prepare import Split
-from tercet.data.records import Record
 from tercet.data.store import Array, Ids
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig

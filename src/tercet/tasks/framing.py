@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.console import notice
 from tercet.data.examples import joined
-from tercet.data.records import Record
+from tercet.data.layouts import Record
 from tercet.data.store import Ids
 from tercet.text.tokenizer import Tokenizer
 

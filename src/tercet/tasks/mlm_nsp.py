@@ -11,9 +11,9 @@ from torch import Tensor
 from tercet.bounds import Share
 from tercet.data.batching import moved
 from tercet.data.examples import Batch, Epoch, Examples, Exercise, collate, joined
+from tercet.data.layouts import Record
 from tercet.data.posing import Cloze, Posed, pose
 from tercet.data.prepare import Split
-from tercet.data.records import Record
 from tercet.data.store import Ids
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
@@ -84,6 +84,9 @@ class MaskedModelling(TokenTask):
         else:
             values = {"infill_accuracy": scored.correct}
         return {"loss": scored.nats} | values | label_measures("nsp", logits, batch)
+
+    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
+        return {}  # A loss at some holes makes no perplexity.
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model at a [MASK], the token shown elsewhere, and the commoner label."""

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from tercet.data.conll import OUTSIDE, Entity, Tagged, entities_of
 from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
+from tercet.data.layouts import Record
 from tercet.data.prepare import Dataset, Split
-from tercet.data.records import Record
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import StateHead, picked

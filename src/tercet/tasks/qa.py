@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from tercet.bounds import Count, Share
 from tercet.console import notice
 from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.layouts import Record
 from tercet.data.prepare import Dataset, Split
-from tercet.data.records import Record
 from tercet.data.squad import Question
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig

@@ -39,6 +39,7 @@ def roll_out(name: str, seeds: Sequence[int], policy: Policy | None = None) -> l
         )
         for at, action in list(zip(going, actions, strict=True)):
             space = envs[at].action_space
+            action = np.rint(action) if np.issubdtype(space.dtype, np.integer) else action
             observation, reward, ended, cut_off, _ = envs[at].step(
                 np.asarray(action, space.dtype).reshape(space.shape)[()]
             )

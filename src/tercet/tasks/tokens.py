@@ -8,12 +8,13 @@ from torch.nn import functional as F
 from tercet.bounds import Rate
 from tercet.data.batching import Counts
 from tercet.data.examples import NO_LABEL, Batch
+from tercet.data.prepare import Split
 from tercet.nn.architectures import MakePositions, Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.embedders import TokenEmbedder
 from tercet.nn.heads import LabelHead, TokenHead, picked
 from tercet.nn.loss import TokenLoss
-from tercet.tasks.base import Loss, Task
+from tercet.tasks.base import Loss, Task, perplexity
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class TokenTask(Task):
         if logits is not None:
             objective = objective + F.cross_entropy(logits, batch["labels"], reduction="sum") / whole.examples
         return Loss(objective, scored.nats.sum())
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        scored, _ = self.score(model, batch)
+        return {"loss": scored.nats, "accuracy": scored.correct}
+
+    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
+        return {"perplexity": perplexity(means["loss"])}
 
     def score(self, model: Transformer, batch: Batch, smoothing: float = 0.0) -> tuple[TokenLoss, Tensor | None]:
         """The tokens' loss, and the logits of the labels (B, labels) if there are any."""

@@ -7,16 +7,15 @@ from typing import Annotated
 
 import torch
 from annotated_types import Ge, Le
-from torch import Tensor
 
 from tercet.bounds import NonNegative, Rate
-from tercet.data.examples import Batch, pad
+from tercet.data.examples import pad
 from tercet.data.prepare import Split
 from tercet.data.store import Array
 from tercet.decoding.beam import beam_search
 from tercet.decoding.steps import CachedStepper
 from tercet.nn.architectures import Transformer
-from tercet.tasks.base import N_SAMPLES, Sample, Scores, perplexity
+from tercet.tasks.base import N_SAMPLES, Sample, Scores
 from tercet.tasks.gathering import gather
 from tercet.tasks.tokens import TokenTask
 
@@ -36,13 +35,6 @@ class Writing(TokenTask):
 
     @abstractmethod
     def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores: ...
-
-    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        scored, _ = self.score(model, batch)
-        return {"loss": scored.nats, "accuracy": scored.correct}
-
-    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
-        return {"perplexity": perplexity(means["loss"])}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         pairs = split.records()[part]

@@ -65,4 +65,7 @@ def _kept_bytes(plan: Plan, first: Share, precision: str) -> int:
     if not plan.config.trainer.activation_checkpointing:
         return total
     n_blocks = len(model.blocks())  # Each keeps its input, and one at a time is computed again.
-    return total // n_blocks + n_blocks * 4 * first.batch["tokens"].numel() * plan.config.model.d_model
+    return (
+        total // n_blocks
+        + n_blocks * 4 * first.batch.get("context_real", first.batch["real"]).numel() * plan.config.model.d_model
+    )

@@ -10,12 +10,11 @@ from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Str
 
 from tercet.allocator import keep_memory
 from tercet.runs.folder import RunFolder
-from tercet.training.acceleration import tensor_cores
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.overseer import Overseer, Row
 from tercet.training.plan import Plan
-from tercet.training.precision import precision_plugin
+from tercet.training.precision import precision_plugin, tensor_cores
 from tercet.training.signals import StopRequest
 from tercet.training.world import World
 
@@ -37,7 +36,7 @@ def fit(
     keep_memory()
     stop, module = StopRequest(), TaskModule(plan, world)
     overseer = Overseer(module, folder, log, stop)
-    with stop.listening(), tensor_cores(world), warnings.catch_warnings():
+    with stop.listening(), tensor_cores(world.gpu), warnings.catch_warnings():
         warnings.filterwarnings("ignore", f".*({'|'.join(_BESIDE_THE_POINT)})")
         trainer = Trainer(
             accelerator=world.device.type,

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from tercet.data.batching import Share, moved, share
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Loss
-from tercet.training.acceleration import resolve_compile
+from tercet.training.compilation import resolve_compile
 from tercet.training.optimiser import MuonAdamW, whole
 from tercet.training.plan import Plan
 from tercet.training.world import World

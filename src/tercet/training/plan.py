@@ -13,7 +13,6 @@ from tercet.config.schema import Config
 from tercet.data.batching import Batches
 from tercet.data.examples import Examples, Exercise
 from tercet.data.prepare import Dataset, Split
-from tercet.data.records import TEXTS
 from tercet.data.survey import survey
 from tercet.errors import InputError
 from tercet.inference.blueprint import Blueprint
@@ -27,7 +26,6 @@ from tercet.training.start import Start
 
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
-_WRITTEN = ("pairs", "passages", "captions", "transcripts")  # Layouts whose text is scored as a model writes it.
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Plan:
         inherited = start.settings_for(blueprint) if start else {}
         learnt = blueprint.task_class.adapt(dataset, blueprint.make_task.keywords, inherited)
         blueprint = replace(blueprint, task={**blueprint.task, **learnt}, data_digest=dataset.digest)
-        if start and start.model.task.tokenizer.size and dataset.layout in TEXTS:
+        if start and start.model.task.tokenizer.size and dataset.traits.texts:
             tokenizer = tokenizer or start.model.task.tokenizer
         task = blueprint.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
         splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
@@ -120,9 +118,7 @@ class Plan:
     def warnings(self) -> list[str]:
         config, examples = self.config, self.batches.examples
         found = [note for own in (examples, *self.held_out.values()) for note in own.notes]
-        if self.start and (new := self.outline.weights().keys() - self.start.weights_for(self.blueprint, self.outline)):
-            parts = ", ".join(sorted({name.rpartition(".")[0] for name in new}))
-            found.append(f"init={config.init} has no weights for {parts}, which start at random.")
+        found += self.start.notes(self.blueprint, self.outline) if self.start else []
         if left_out := len(examples) - self.batches.n_kept:
             found.append(f"{left_out:,} of {len(examples):,} training examples {examples.left_out_because}: left out.")
         for name, held_out in self.held_out.items():
@@ -131,10 +127,12 @@ class Plan:
                     f"{unscored:,} of {len(held_out):,} {name} examples {held_out.left_out_because}: left out."
                 )
             widths = held_out.widths(np.arange(len(held_out)))
-            if overlong := np.count_nonzero(widths > self.task.widest):
+            widest = self.task.widest
+            limit = f"data.length={widest} tokens" if widest == config.data.length else f"the {widest} of training"
+            if overlong := np.count_nonzero(widths > widest):
                 found.append(
-                    f"{overlong:,} of {len(held_out):,} {name} examples are over data.length={self.task.widest} "
-                    f"tokens, and are scored all the same. Number {widths.argmax() + 1:,} has {widths.max():,}."
+                    f"{overlong:,} of {len(held_out):,} {name} examples are over {limit}, "
+                    f"and are scored all the same. Number {widths.argmax() + 1:,} has {widths.max():,}."
                 )
         if config.trainer.max_steps and config.trainer.max_epochs and self.steps < config.trainer.max_steps:
             found.append(
@@ -146,6 +144,6 @@ class Plan:
                 f"The warm-up takes {self.schedule.warmup:,} steps of a run of {self.steps:,}. "
                 "To scale it to the run, pass a share such as optim.warmup=0.1."
             )
-        if not self.task.tokenizer.lossless and self.task.layout in _WRITTEN:
+        if not self.task.tokenizer.lossless and self.dataset.traits.written:
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
         return found if self.dataset.corpus.synthetic else found + survey(self.splits, self.task.layout)

@@ -1,5 +1,8 @@
 """What `trainer.precision` comes to on this machine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 
@@ -22,3 +25,14 @@ def precision_plugin(precision: str, device: torch.device) -> Precision:
     if precision == "16-mixed":
         return MixedPrecision("16-mixed", device.type, torch.amp.GradScaler(device.type))
     return MixedPrecision("bf16-mixed", device.type) if precision == "bf16-mixed" else Precision()
+
+
+@contextmanager
+def tensor_cores(gpu: bool) -> Iterator[None]:
+    """Let a GPU do fp32 products in TF32. The final scores are computed outside, in true fp32."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32" if gpu else before
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before

@@ -1,5 +1,6 @@
 """Starting from another model's weights."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,14 +11,18 @@ from tercet.config.components import is_ours
 from tercet.errors import InputError
 from tercet.files import digest, file_digest
 from tercet.inference.blueprint import Blueprint
-from tercet.inference.model import WEIGHTS, Model
+from tercet.inference.folder import WEIGHTS
+from tercet.inference.model import Model
 from tercet.interop.locating import find_model
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Settings
 
+_MEANINGS = ("labels", "low", "high")  # The task settings that say what a head's outputs stand for.
+
 
 @dataclass(frozen=True)
 class Start:
+    name: str
     folder: Path
     model: Model
 
@@ -25,6 +30,11 @@ class Start:
     def load(cls, name: str, blueprint: Blueprint) -> Self:
         folder = find_model(name)
         stored = Blueprint.read(folder / "config.json")
+        if stored.arch not in (fitting := blueprint.task_class.architectures):
+            raise InputError(
+                f"init={name} has arch={stored.arch}, which cannot learn task={blueprint.task['name']}. "
+                f"Start from a model with arch={' or arch='.join(fitting)}."
+            )
         if wanted := [f"{key}={value}" for key, value in stored.shape().items() if value != blueprint.shape()[key]]:
             overrides = " ".join(wanted).replace("=None", "=null")
             raise InputError(
@@ -34,7 +44,7 @@ class Start:
         # Classes that this config names too are the user's own choice.
         pairs = ((stored.task, blueprint.task), (stored.pe, blueprint.pe))
         trusted = all(is_ours(theirs) or theirs["_target_"] == own["_target_"] for theirs, own in pairs)
-        return cls(folder, Model.load(folder, "cpu", trust_code=trusted))
+        return cls(name, folder, Model.load(folder, "cpu", trust_code=trusted))
 
     @property
     def digest(self) -> str:
@@ -48,10 +58,25 @@ class Start:
     def weights_for(self, blueprint: Blueprint, model: Transformer) -> dict[str, Tensor]:
         """Those that fit. A head's last layer fits only if its outputs mean the same."""
         known = self.settings_for(blueprint)
-        same_outputs = bool(known) and known.get("labels") == blueprint.task.get("labels")
+        same_outputs = bool(known) and all(known.get(key) == blueprint.task.get(key) for key in _MEANINGS)
         given, wanted = self.model.transformer.weights(), model.weights()
         return {
             name: value
             for name, value in given.items()
             if name in wanted and value.shape == wanted[name].shape and (same_outputs or "_head.output." not in name)
         }
+
+    def notes(self, blueprint: Blueprint, model: Transformer) -> list[str]:
+        """On what is not taken over. That its own heads are left behind goes without saying."""
+
+        def parts(names: Iterable[str]) -> str:
+            return ", ".join(sorted({name.rpartition(".")[0] for name in names}))
+
+        kept, found = self.weights_for(blueprint, model).keys(), []
+        if new := parts(model.weights().keys() - kept):
+            found.append(f"init={self.name} has no weights for {new}, which start at random.")
+        if unused := parts(name for name in self.model.transformer.weights().keys() - kept if "_head." not in name):
+            found.append(f"init={self.name} has weights for {unused}, which this task does not use.")
+        if self.model.blueprint.pe != blueprint.pe:
+            found.append(f"init={self.name} learnt with other pe settings: {self.model.blueprint.pe}.")
+        return found

@@ -12,7 +12,7 @@ import toys
 from harness import ROOT, SMALL
 from tercet.jobs.claim import claim
 from tercet.runs.folder import RunFolder
-from tercet.training import acceleration, overseer
+from tercet.training import compilation, overseer, utilisation
 from tercet.training.estimate import flops_per_token
 from tercet.training.fit import fit
 from tercet.training.world import World
@@ -33,11 +33,11 @@ def test_each_kind_of_block_compiles_to_one_graph_for_all_batch_shapes(pe):
 
 
 def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus, monkeypatch):
-    monkeypatch.setattr(acceleration, "find_spec", lambda name: True)
+    monkeypatch.setattr(compilation, "find_spec", lambda name: True)
     short, long = (plan_of(*corpus["lm"], "size=gpt2", f"trainer.max_steps={steps}") for steps in (1000, 10**6))
     choices = [(short, True), (long, True), (long, False)]
 
-    assert [acceleration.resolve_compile(plan, World(gpu=gpu)) for plan, gpu in choices] == [False, True, False]
+    assert [compilation.resolve_compile(plan, World(gpu=gpu)) for plan, gpu in choices] == [False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -45,14 +45,14 @@ def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus,
     [("NVIDIA H100 80GB HBM3", 989), ("NVIDIA H100 PCIe", 756), ("NVIDIA A100-SXM4-80GB", 312), ("NVIDIA L40S", 362)],
 )
 def test_a_device_is_known_by_its_name_unless_it_is_sliced(name, teraflops):
-    assert acceleration.peak_flops(name) == teraflops * 1e12
-    assert acceleration.peak_flops(f"{name} MIG 1g.10gb") is None
+    assert utilisation.peak_flops(name) == teraflops * 1e12
+    assert utilisation.peak_flops(f"{name} MIG 1g.10gb") is None
 
 
 def test_utilisation_is_the_models_flops_over_the_devices_peak(plan_of, corpus, tmp_path, monkeypatch):
     plan, rows = plan_of(*SMALL, *corpus["lm"], "trainer.max_steps=3"), []
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla T4")
-    peak = acceleration.peak_tokens_per_second(plan, SimpleNamespace(gpu=True, device=None, size=1))
+    peak = utilisation.peak_tokens_per_second(plan, SimpleNamespace(gpu=True, device=None, size=1))
     monkeypatch.setattr(overseer, "peak_tokens_per_second", lambda *_: peak)
     fit(plan, World(), claim(plan, World(), RunFolder(tmp_path)).folder, "32-true", None, rows.append)
 

@@ -1,16 +1,10 @@
-"""What a GPU can do: when compiling pays, and how much of its peak a run uses."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
+"""A GPU's peak rate, against which a run's utilisation is measured."""
 
 import torch
 
 from tercet.training.estimate import flops_per_token
 from tercet.training.plan import Plan
 from tercet.training.world import World
-
-_COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 # Dense 16-bit teraFLOP/s from NVIDIA's data sheets. The first whose words are all in a device's name counts.
 _PEAKS = {
@@ -33,14 +27,6 @@ _PEAKS = {
 }
 
 
-def resolve_compile(plan: Plan, world: World) -> bool:
-    """On a CPU it costs a minute and gains nothing."""
-    if (wanted := plan.config.trainer.compile) != "auto":
-        return wanted
-    tokens = plan.batches.n_tokens * plan.steps / plan.batches.steps_per_epoch / world.size
-    return world.gpu and 6 * plan.outline.count_parameters() * tokens >= _COMPILING_PAYS and bool(find_spec("triton"))
-
-
 def peak_flops(device_name: str) -> float | None:
     """None for a device that is not listed, and for a slice of one."""
     words = set(device_name.replace("-", " ").split())
@@ -52,14 +38,3 @@ def peak_tokens_per_second(plan: Plan, world: World) -> float | None:
     """The throughput at which the devices would do nothing but the model's matrix products, at their peak."""
     peak = peak_flops(torch.cuda.get_device_name(world.device)) if world.gpu else None
     return peak and peak * world.size / flops_per_token(plan)
-
-
-@contextmanager
-def tensor_cores(world: World) -> Iterator[None]:
-    """Let a GPU do fp32 products in TF32. The final scores are computed outside, in true fp32."""
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32" if world.gpu else before
-    try:
-        yield
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = before

@@ -1,0 +1,62 @@
+"""The shapes in which tasks read their data. A record is a tuple of strings, and its layout says what they are."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Record = tuple[str, ...]
+
+Layout = Literal[
+    "pairs",  # A source and its target.
+    "passages",  # One stretch of running text.
+    "documents",  # The sentences of a document.
+    "labelled",  # A label, and one text or two.
+    "labelled images",  # A label, and a path.
+    "tagged",  # See `conll.Tagged`.
+    "questions",  # See `squad.Question`.
+    "dialogues",  # The turns, each with its role in front.
+    "captions",  # A path, and a text.
+    "transcripts",  # The same.
+    "episodes",  # A path, the episode's number in that file, and the environment if it is known.
+]
+
+
+@dataclass(frozen=True)
+class Traits:
+    parts: str
+    """What its splits are made of, in messages."""
+    texts: tuple[int, int | None] | None = (0, None)
+    """From which field up to which there is text to tokenise."""
+    text_name: str = "texts"
+    path: int | None = None
+    """The field that names a file."""
+    group: int | None = None
+    """Records that are equal in this field stay in one split."""
+    streamed: bool = False
+    """It can be of any size. Others are held in memory."""
+    running: bool = False
+    """It can be cut at any length."""
+    written: bool = False
+    """Its text is scored as a model writes it."""
+    distinct: bool = False
+    """Its texts should not repeat."""
+
+
+LAYOUTS: dict[Layout, Traits] = {
+    "pairs": Traits("pairs", text_name="sentences", streamed=True, written=True, distinct=True),
+    "passages": Traits("passages", text_name="passages", streamed=True, running=True, written=True, distinct=True),
+    "documents": Traits(
+        "documents of several sentences (a blank line ends a document)",
+        text_name="sentences",
+        streamed=True,
+        running=True,
+        distinct=True,
+    ),
+    "labelled": Traits("examples", (1, None), distinct=True),
+    "labelled images": Traits("images", None, path=1),
+    "tagged": Traits("sentences", (0, 1), "sentences", distinct=True),
+    "questions": Traits("articles", (0, 2), group=-1),
+    "dialogues": Traits("conversations", text_name="turns"),
+    "captions": Traits("images", (1, None), path=0, group=0, written=True),
+    "transcripts": Traits("recordings", (1, None), path=0, written=True),
+    "episodes": Traits("episodes", None, path=0),
+}

@@ -1,0 +1,60 @@
+"""Classification of images, through the embedder of captions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from tercet.data.examples import Examples, Exercise, Listed
+from tercet.data.features import FeatureStore, read_features
+from tercet.data.images import Patches, Picture
+from tercet.data.layouts import Record
+from tercet.data.prepare import Split
+from tercet.data.store import Array
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.embedders import VectorEmbedder
+from tercet.tasks.classification import Classification
+
+
+@dataclass(frozen=True)
+class ImageClassification(Classification):
+    """`task=classification` becomes this when its inputs are images. A blank patch in front serves as [CLS]."""
+
+    layout = "labelled images"
+
+    @property
+    def patches(self) -> Patches:
+        return Patches.of(self.image_size, self.patch_size)
+
+    @property
+    def n_inputs(self) -> tuple[int, ...]:
+        return (1,)
+
+    @property
+    def widest(self) -> int:
+        return 1 + self.patches.count
+
+    def embedder(self, config: ModelConfig) -> nn.Module:
+        return VectorEmbedder(config, self.patches.width)
+
+    def examples(self, split: Split) -> Examples[Exercise]:
+        images, answers = (
+            FeatureStore.of(split, [path for _, path in split.records()], self.patches),
+            self._answers(split),
+        )
+        return Listed(lambda index: self._labelled(_after_blank(images[index]), answers[index]), images.lengths + 1)
+
+    def illustrate(self, model: Transformer, text: str) -> Exercise:
+        return self._read([(text,)])[0]
+
+    def picture(self, text: str) -> Picture:
+        return self.patches.picture(text)
+
+    def _read(self, inputs: Sequence[Record]) -> list[Exercise]:
+        return [_after_blank(read_features(path, self.patches)) for (path,) in inputs]
+
+
+def _after_blank(patches: Array) -> Exercise:
+    return Exercise(np.concatenate([np.zeros_like(patches[:1]), patches]))
