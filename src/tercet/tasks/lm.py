@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -103,7 +103,9 @@ class LanguageModelling(TokenTask):
         window = joined(tokens[max(0, place + 1 - self.length) : place + 1])
         if self.arch == "encoder":
             return Exercise(joined(window[:-1], [self.tokenizer.mask]), np.array([len(window) - 1]), window[-1:])
-        return pose(Continuation(window[-2:], window[:-2]), self.arch, self.tokenizer, seed=[])
+        half = len(window) // 2  # An encoder-decoder has one half in each stack.
+        whole = pose(Continuation(window[half:], window[:half]), self.arch, self.tokenizer, seed=[])
+        return replace(whole, places=whole.places[-1:], targets=whole.targets[-1:])
 
 
 class Windows(Examples[Continuation]):
