@@ -36,11 +36,8 @@ def untrained(plan: Plan) -> Any:
         return peer
     config, tokenizer = peer.config, plan.task.tokenizer
     config.tie_word_embeddings, config.vocab_size, config.decoder_vocab_size = True, tokenizer.size, tokenizer.size
-    config.pad_token_id, config.decoder_start_token_id, config.forced_eos_token_id = (
-        tokenizer.pad,
-        tokenizer.start,
-        tokenizer.end,
-    )
+    config.pad_token_id, config.decoder_start_token_id = tokenizer.pad, tokenizer.start
+    config.forced_eos_token_id = tokenizer.end
     peer = transformers.MarianMTModel(config)
     for layer in peer.model.modules():
         if isinstance(layer, nn.Linear):

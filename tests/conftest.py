@@ -12,7 +12,6 @@ from hypothesis import settings
 import harness
 import samples
 from tercet.cli.composition import compose_config, typed
-from tercet.data import demo
 from tercet.training.plan import Plan
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
@@ -37,22 +36,7 @@ def _own_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
-    """The overrides that train each task on a few hundred sentences. No number of ranks divides the held-out parts."""
-    folder = tmp_path_factory.mktemp("corpus")
-    for split, count in {"train": 400, "val": 7, "test": 11}.items():
-        pairs = "".join(f"{pair['en']}\t{pair['ko']}\n" for pair in demo.pairs()[split][:count])
-        stories = "\n".join("".join(line["en"] + "\n" for line in story) for story in demo.stories()[split][:count])
-        (folder / f"{split}.tsv").write_text(pairs, encoding="utf-8")
-        (folder / f"{split}.txt").write_text(stories, encoding="utf-8")
-        for name, write in samples.WRITERS.items():
-            write(folder / f"{split}.{name}", split, count)
-    kinds = {"translation": "tsv", "lm": "txt", "mlm_nsp": "txt"} | {
-        name.partition(".")[0]: name for name in samples.WRITERS
-    }
-    return {
-        task: [f"task={task}", "data=files", *(f"data.{s}={folder / s}.{suffix}" for s in ("train", "val", "test"))]
-        for task, suffix in kinds.items()
-    }
+    return samples.Corpora(tmp_path_factory.mktemp("corpus"))
 
 
 @pytest.fixture(scope="session")

@@ -5,13 +5,24 @@ import json
 import re
 import shutil
 
-from tercet.data import demo_media, demo_tasks
+import pytest
+
+from tercet.data import demo, demo_media, demo_tasks
 from tercet.data.conll import Tagged
 from tercet.data.squad import Question
 
 
 def records(layout, split, count):
     return demo_tasks.RECORDS[layout]("en", "ko")[split][:count]
+
+
+def pairs(path, split, count):
+    path.write_text("".join(f"{pair['en']}\t{pair['ko']}\n" for pair in demo.pairs()[split][:count]), encoding="utf-8")
+
+
+def stories(path, split, count):
+    texts = ("".join(line["en"] + "\n" for line in story) for story in demo.stories()[split][:count])
+    path.write_text("\n".join(texts), encoding="utf-8")
 
 
 def labelled(path, split, count):
@@ -47,18 +58,36 @@ def messages(path, split, count):
 def folder_of(write, most):
     def write_folder(path, split, count):
         path.mkdir()
-        if write is not demo_media.write_speech or shutil.which("espeak-ng"):
-            write(path, split, min(count, most))
+        write(path, split, min(count, most))
 
     return write_folder
 
 
 WRITERS = {
-    "classification.csv": labelled,
-    "ner.conll": conll,
-    "qa.json": squad,
-    "chat.jsonl": messages,
-    "caption": folder_of(demo_media.write_pictures, 400),
-    "speech": folder_of(demo_media.write_speech, 30),
-    "action": folder_of(demo_media.write_episodes, 3),
+    "translation": ("tsv", pairs),
+    "lm": ("txt", stories),
+    "mlm_nsp": ("txt", stories),
+    "classification": ("csv", labelled),
+    "ner": ("conll", conll),
+    "qa": ("json", squad),
+    "chat": ("jsonl", messages),
+    "caption": ("pictures", folder_of(demo_media.write_pictures, 400)),
+    "speech": ("clips", folder_of(demo_media.write_speech, 30)),
+    "action": ("episodes", folder_of(demo_media.write_episodes, 3)),
 }
+
+
+class Corpora(dict):
+    """The overrides that train each task on a few hundred examples. No number of ranks divides the held-out parts."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __missing__(self, task):
+        if task == "speech" and not shutil.which("espeak-ng"):
+            pytest.skip("espeak-ng is not installed")
+        (suffix, write), files = WRITERS[task], []
+        for split, count in {"train": 400, "val": 7, "test": 11}.items():
+            write(path := self.folder / f"{split}.{suffix}", split, count)
+            files.append(f"data.{split}={path}")
+        return self.setdefault(task, [f"task={task}", "data=files", *files])

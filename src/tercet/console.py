@@ -1,5 +1,7 @@
 """Progress and notices. They go to stderr, so that stdout holds results alone."""
 
+from functools import cache
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn
 
@@ -9,6 +11,9 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def notice(message: str) -> None:
     console.print(message)
+
+
+notice_once = cache(notice)  # For what is read several times over.
 
 
 def progress_bar(*columns: ProgressColumn) -> Progress:

@@ -160,6 +160,11 @@ def test_a_setting_that_the_weights_depend_on_cannot_be_evaluated_otherwise(trai
         tercet.load(trained(task, *trained_with)).evaluate(task=change)
 
 
+def test_settings_of_images_are_refused_for_texts(plan_of, corpus):
+    with pytest.raises(InputError, match="are for images"):
+        plan_of(*corpus["classification"], "task.patch_size=4")
+
+
 def test_a_folder_of_splits_is_not_taken_for_one_of_labels(plan_of, tmp_path):
     (tmp_path / "train/cat").mkdir(parents=True)
 

@@ -12,12 +12,7 @@ from tercet.training.precision import resolve_precision
 def print_estimate(config: Config) -> None:
     plan, trainer = Plan.make(config), config.trainer
     n_ranks = count_devices(trainer) * trainer.num_nodes
-    if trainer.precision == "auto" and trainer.accelerator == "gpu":  # It may be asked on a login node that has none.
-        precision = "bf16-mixed"
-    else:
-        precision = resolve_precision(
-            trainer.precision, trainer.precision == "auto" and uses_gpu(trainer), config.model.d_model
-        )
+    precision = _precision(config)
     for warning in plan.warnings():
         notice(f"Warning: {warning}")
     cost = estimate(plan, n_ranks, precision)
@@ -36,6 +31,16 @@ def print_estimate(config: Config) -> None:
             ["  activations", _gigabytes(cost.activation_bytes)],
         ]
     )
+
+
+def _precision(config: Config) -> str:
+    """It may be asked on a login node, which lacks the GPUs of the run."""
+    trainer = config.trainer
+    if trainer.precision != "auto":
+        return trainer.precision
+    if trainer.accelerator == "gpu":
+        return "bf16-mixed"
+    return resolve_precision("auto", uses_gpu(trainer), config.model.d_model)
 
 
 def _gigabytes(n_bytes: int) -> str:

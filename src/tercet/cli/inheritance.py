@@ -36,10 +36,8 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
             }
         wanted |= flatten({"model": plain(stored.model), "checkpoint": {"select": "last"}})
         if "optim.name" in free:
-            wanted |= _settings(conf, "config", "optim") | _settings(
-                conf, "optim/finetune", "optim", stored.model.d_model
-            )
-
+            wanted |= _settings(conf, "config", "optim")
+            wanted |= _settings(conf, "optim/finetune", "optim", stored.model.d_model)
     current = flatten(values)
     changed = {key: value for key, value in wanted.items() if key in free and value != current[key]}
     for key, value in changed.items():
@@ -75,7 +73,6 @@ def _settings(conf: Path, file: str, section: str, d_model: int = 1) -> dict[str
     loaded: Any = OmegaConf.load(conf / f"{file}.yaml")
     if section in ("size", "recipe"):
         return flatten(OmegaConf.to_container(loaded))  # type: ignore[arg-type]
-    placed = OmegaConf.create(
-        {"model": {"d_model": d_model}} | {section: loaded[section] if file == "config" else loaded}
-    )
+    own = loaded[section] if file == "config" else loaded
+    placed = OmegaConf.create({"model": {"d_model": d_model}} | {section: own})
     return flatten({section: OmegaConf.to_container(placed[section], resolve=True)})

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from itertools import chain
 from pathlib import Path
 
 from tercet.cli.arguments import (
@@ -55,9 +56,7 @@ def _embed(arguments: argparse.Namespace) -> None:
     model, output = load_model(arguments), arguments.output.expanduser()
     if output.is_dir():
         output /= "embeddings.npy"
-    texts = (
-        [arguments.text] if arguments.text is not None else [line for lines in read_blocks(arguments) for line in lines]
-    )
+    texts = list(chain.from_iterable(read_blocks(arguments))) if arguments.text is None else [arguments.text]
     if not texts:
         raise InputError("There is nothing to embed. Give a text, or lines on stdin.")
     vectors = model.embed(texts, pooling=arguments.pooling, layer=arguments.layer)

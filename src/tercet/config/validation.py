@@ -33,9 +33,8 @@ def validate(kind: type[T], value: Any, key: str = "") -> T:
 
 def plain(settings: Any, defaults: bool = True) -> dict[str, Any]:
     """Typed settings as JSON values, with or without those that equal their default."""
-    return _adapter(cast(Hashable, type(settings))).dump_python([settings], mode="json", exclude_defaults=not defaults)[
-        0
-    ]
+    adapter = _adapter(cast(Hashable, type(settings)))
+    return adapter.dump_python([settings], mode="json", exclude_defaults=not defaults)[0]
 
 
 def flatten(settings: dict[str, Any]) -> dict[str, Any]:

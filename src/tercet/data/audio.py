@@ -58,9 +58,8 @@ def read_audio(path: Path) -> Array:
         reason = getattr(error, "error_string", None) or getattr(error, "strerror", error)
         raise InputError(f"{path} cannot be read as audio ({reason}). Replace it, or leave it out.") from None
     # libsndfile reads what is left of a WAV file without a word. A streamed one declares a size of 2 GB or more.
-    cut_short = (
-        header.startswith(b"RIFF") and path.stat().st_size + 8 < struct.unpack("<I", header[4:8])[0] < 2**31 - 2**16
-    )
+    declared = struct.unpack("<I", header[4:8])[0] if header.startswith(b"RIFF") else 0
+    cut_short = path.stat().st_size + 8 < declared < 2**31 - 2**16
     if cut_short or not len(samples) or not np.isfinite(samples).all():
         raise InputError(f"{path} is cut short, empty or holds no valid sound. Replace it, or leave it out.")
     return resample_poly(samples.mean(axis=1), RATE, rate)

@@ -56,9 +56,9 @@ def _is_quoted(lines: Iterator[str]) -> bool:
                     break
         if '"' in row and not _QUOTED_TSV_ROW.fullmatch(row):
             return False
-        quoted, bare = (
-            ([cell[1:-1] for cell in re.findall(_QUOTED, row)], re.sub(_QUOTED, "", row)) if '"' in row else ([], row)
-        )
+        quoted, bare = list[str](), row
+        if '"' in row:
+            quoted, bare = [cell[1:-1] for cell in re.findall(_QUOTED, row)], re.sub(_QUOTED, "", row)
         if any("\t" in cell and "\n" in cell for cell in quoted):  # More likely two rows, each with one bare mark.
             return False
         needed = needed or any(re.search('["\t\n]', cell) for cell in quoted)

@@ -51,10 +51,8 @@ def _whereabouts(dice: Dice, language: str, _: str) -> Record:
     ]
     passage, name = " ".join(sentence(clause, stop=".")[language] for clause in clauses), getattr(place, language)
     start = passage.index(f" {name}에서" if language == "ko" else f" {name}.") + 1
-    question = (
-        f"{with_particle(asked.ko, '은', '는')} 어디에 있습니까?" if language == "ko" else f"Where is the {asked.en}?"
-    )
-    return Question(question, passage, [(start, start + len(name))] * (asked == placed), passage).record()
+    question = {"en": f"Where is the {asked.en}?", "ko": f"{with_particle(asked.ko, '은', '는')} 어디에 있습니까?"}
+    return Question(question[language], passage, [(start, start + len(name))] * (asked == placed), passage).record()
 
 
 def _lesson(dice: Dice, source: str, target: str) -> Record:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tercet.config.schema import DataConfig
-from tercet.data.columns import SECOND, Cells, Role, read_roles, wordiness
+from tercet.console import notice_once
 from tercet.data.layouts import Record
-from tercet.data.tables import is_json, notice_once, read_objects
+from tercet.data.roles import SECOND, Cells, Role, read_roles, wordiness
+from tercet.data.tables import is_json, read_objects
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 

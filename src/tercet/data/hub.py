@@ -7,10 +7,10 @@ from typing import Any
 
 from tercet.config.schema import DataConfig
 from tercet.data import records
+from tercet.data.columns import pick_fields
 from tercet.data.corpus import Corpus, Reader, hold_out
 from tercet.data.download import local_copy
 from tercet.data.layouts import Layout, Record
-from tercet.data.tables import pick_fields
 from tercet.errors import InputError
 from tercet.files import file_digest
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tercet.config.schema import DataConfig
-from tercet.data.columns import SECOND, Cells, Role, read_roles, wordiness
 from tercet.data.layouts import Record
 from tercet.data.lines import read_lines
+from tercet.data.roles import SECOND, Cells, Role, read_roles, wordiness
 from tercet.data.tables import is_table
 from tercet.errors import InputError
 

@@ -8,10 +8,11 @@ from itertools import islice
 from pathlib import Path
 
 from tercet.config.schema import DataConfig
-from tercet.data.columns import Cells, Role, read_roles, wordiness
+from tercet.console import notice_once
 from tercet.data.labelled import read_labelled
 from tercet.data.layouts import Record
-from tercet.data.tables import is_table, notice_once
+from tercet.data.roles import Cells, Role, read_roles, wordiness
+from tercet.data.tables import is_table
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
@@ -55,12 +56,9 @@ def read_described(suffixes: tuple[str, ...], path: Path, config: DataConfig) ->
     def named_files(cells: Cells) -> int:
         return sum(cell.strip().lower().endswith(suffixes) for cell in cells)
 
-    file = Role(
-        "file", "source", r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일", named_files
-    )
-    return (
-        (_find(name.strip(), table, suffixes), text.strip()) for name, text in read_roles(table, [file, _TEXT], config)
-    )
+    names = r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일"
+    rows = read_roles(table, [Role("file", "source", names, named_files), _TEXT], config)
+    return ((_find(name.strip(), table, suffixes), text.strip()) for name, text in rows)
 
 
 def _table(path: Path) -> Path:

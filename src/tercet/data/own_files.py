@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tercet.config.schema import DataConfig
 from tercet.data import media, records
+from tercet.data.columns import read_columns
 from tercet.data.conll import read_conll
 from tercet.data.corpus import Corpus, Reader, hold_out
 from tercet.data.dialogues import read_dialogues
@@ -14,7 +15,7 @@ from tercet.data.labelled import read_labelled
 from tercet.data.layouts import LAYOUTS, Layout, Record
 from tercet.data.lines import read_lines, require_file
 from tercet.data.squad import read_squad
-from tercet.data.tables import is_table, read_columns
+from tercet.data.tables import is_table
 from tercet.files import digest, file_digest, files_digest
 
 _SPLITS = ("train", "val", "test")

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tercet.config.schema import DataConfig
+from tercet.console import notice_once
 from tercet.data.layouts import Record
 from tercet.data.lines import read_text
-from tercet.data.tables import notice_once, parse_json
+from tercet.data.tables import parse_json
 from tercet.errors import InputError
 from tercet.files import digest
 from tercet.text.tokenizer import Span, composed

@@ -135,7 +135,6 @@ def _generation(model: Model, config: Config) -> Config:
     tokenizer, ends = model.task.tokenizer, model.blueprint.task["name"] != "lm"
     banned = {*tokenizer.specials, config["pad_token_id"]} - ({tokenizer.end} if ends else set())
     settings = {key: value for key, value in config.items() if key.endswith("_token_id")}
-    search = (
-        {"num_beams": getattr(model.task, "beam", 1), "max_length": 512} if model.blueprint.arch == "enc_dec" else {}
-    )
-    return settings | search | ({"suppress_tokens": sorted(banned)} if banned else {})
+    if model.blueprint.arch == "enc_dec":
+        settings |= {"num_beams": getattr(model.task, "beam", 1), "max_length": 512}
+    return settings | ({"suppress_tokens": sorted(banned)} if banned else {})

@@ -33,9 +33,8 @@ class Family:
         if module.endswith("_head.output"):
             return [f"{head}.{kind}"]
         layer = re.search(r"(?<=blocks\.)\d+", module)
-        theirs = (
-            self.modules[module.replace(layer[0], "#", 1)].replace("#", layer[0]) if layer else self.modules[module]
-        )
+        number = layer[0] if layer else "#"
+        theirs = self.modules[module.replace(number, "#", 1)].replace("#", number)
         stem, _, last = theirs.rpartition(".")
         return [f"{stem}.{part}.{kind}".lstrip(".") for part in last.split("|")]
 

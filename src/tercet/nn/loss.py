@@ -37,9 +37,8 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         vocab_size = weight.size(0)
         rows = _MIN_ROWS * max(1, (_CPU_CHUNK if states.is_cpu else _GPU_CHUNK) // vocab_size // _MIN_ROWS)
         device = states.device.type
-        fast = (
-            torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else weight.dtype
-        )
+        mixed = device != "meta" and torch.is_autocast_enabled(device)
+        fast = torch.get_autocast_dtype(device) if mixed else weight.dtype
         inputs, table = states.to(fast), weight.to(fast)  # Cast once, not for each chunk.
         nats, least, spread = (weight.new_zeros(len(targets)) for _ in range(3))
         if learn:

@@ -76,9 +76,9 @@ def _numbers(row: Row, metric: str) -> dict[str, Any]:
 
 
 def _spread(estimate: Estimate | None, names: tuple[str, ...]) -> dict[str, float | None]:
-    values = (
-        (estimate.seeds, estimate.mean, *(estimate.interval or (None, None))) if estimate else (0, None, None, None)
-    )
+    values: tuple[float | None, ...] = (0, None, None, None)
+    if estimate:
+        values = (estimate.seeds, estimate.mean, *(estimate.interval or (None, None)))
     return dict(zip(names, values, strict=True))
 
 

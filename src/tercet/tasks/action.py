@@ -26,10 +26,8 @@ from tercet.tasks.rollouts import check_environment, roll_out
 
 Numbers = tuple[float, ...]
 
-_FIRST_SEED = {
-    "val": 1_000_000,
-    "test": 2_000_000,
-}  # Of the episodes, far from any that an expert is likely to have had.
+# Of the rollouts. They are far from any seeds that an expert is likely to have had.
+_FIRST_SEED = {"val": 1_000_000, "test": 2_000_000}
 
 
 @dataclass(frozen=True)
@@ -78,11 +76,9 @@ class Cloning(Downstream):
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         outputs = model.state_head(picked(model.read(batch).last, batch["places"]))  # (N, actions)
-        return (
-            judge(outputs, batch["targets"])
-            if self.n_actions
-            else {"loss": (outputs - batch["targets"]).square().mean(1)}
-        )
+        if self.n_actions:
+            return judge(outputs, batch["targets"])
+        return {"loss": (outputs - batch["targets"]).square().mean(dim=1)}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         if self.env is None:

@@ -23,9 +23,9 @@ class Backbone(Downstream):
     """Whether it has BERT's pooler, which a classifier can start from."""
 
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
-        return (
-            {"label_head": nn.ModuleDict({"pooler": nn.Linear(config.d_model, config.d_model)})} if self.pooled else {}
-        )
+        if not self.pooled:
+            return {}
+        return {"label_head": nn.ModuleDict({"pooler": nn.Linear(config.d_model, config.d_model)})}
 
     def examples(self, split: Split) -> Examples[Exercise]:
         raise InputError(_NO_HEAD)

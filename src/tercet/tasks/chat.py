@@ -30,9 +30,7 @@ class Chat(TokenTask):
     def examples(self, split: Split) -> Examples[Exercise]:
         records = split.records()
         n_long = sum(sum(len(self._encode(said)) for said in record) > self.length for record in records)
-        note = (
-            f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, and are read in parts."
-        )
+        note = f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, so are read in parts."
         return Listed.of([window for record in records for window in self._windows(record)], [note] if n_long else [])
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:

@@ -51,6 +51,10 @@ class Classification(Downstream):
         if untaught := sorted(found.keys() - {label for label, *_ in records["train"]}):
             notice(f"Warning: {len(untaught):,} labels have no training example: {', '.join(untaught[:5])}.")
         if dataset.layout == "labelled":
+            if chosen.get("image_size") or chosen.get("patch_size"):
+                raise InputError(
+                    "task.image_size and task.patch_size are for images, and these are texts. Remove them."
+                )
             return {"labels": labels, "pairs": len(records["train"][0]) > 2}
         images = image_settings([path for _, path in records["train"]], chosen, inherited)
         return {"labels": labels, "_target_": "tercet.tasks.image_classification.ImageClassification", **images}
@@ -84,9 +88,8 @@ class Classification(Downstream):
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         records = split.records()
-        shown = records[:: max(1, len(records) // N_SAMPLES)][
-            :N_SAMPLES
-        ]  # Spread out: files are often sorted by label.
+        spacing = max(1, len(records) // N_SAMPLES)  # Files are often sorted by label.
+        shown = records[::spacing][:N_SAMPLES]
         return [
             {"input": "\t".join(record[1:]), "output": one["label"], "reference": record[0]}
             for record, one in zip(shown, self.predict(model, [record[1:] for record in shown]), strict=True)

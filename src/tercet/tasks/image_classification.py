@@ -40,10 +40,8 @@ class ImageClassification(Classification):
         return VectorEmbedder(config, self.patches.width)
 
     def examples(self, split: Split) -> Examples[Exercise]:
-        images, answers = (
-            FeatureStore.of(split, [path for _, path in split.records()], self.patches),
-            self._answers(split),
-        )
+        images = FeatureStore.of(split, [path for _, path in split.records()], self.patches)
+        answers = self._answers(split)
         return Listed(lambda index: self._labelled(_after_blank(images[index]), answers[index]), images.lengths + 1)
 
     def illustrate(self, model: Transformer, text: str) -> Exercise:

@@ -130,9 +130,8 @@ class Windows(Examples[Continuation]):
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
         shift = np.random.default_rng(epoch).integers(len(self.tokens)) if self.shifted else 0
         before = self.length * self.prefixed
-        places = (
-            shift + indices[:, None] * self.length + np.arange(-1 - before, self.length)
-        )  # (B, before + 1 + length)
+        offsets = np.arange(-1 - before, self.length)
+        places = shift + indices[:, None] * self.length + offsets  # (B, before + 1 + length)
         rows = np.where(places < 0, self.start, self.tokens[places % len(self.tokens)].astype(np.int64))
         return [
             Continuation(row[before : before + size + 1], self._prefix(row[:before], index, epoch))
@@ -142,6 +141,6 @@ class Windows(Examples[Continuation]):
     def _prefix(self, whole: Ids, index: int, epoch: Epoch) -> Ids | None:
         if not self.prefixed:
             return None
-        return (
-            whole[-np.random.default_rng([*epoch, index, 1]).integers(1, 2 * len(whole)) :] if self.shifted else whole
-        )
+        if not self.shifted:
+            return whole
+        return whole[-np.random.default_rng([*epoch, index, 1]).integers(1, 2 * len(whole)) :]

@@ -58,16 +58,13 @@ class Entities(Downstream):
             units = self._units(sentence.text)
             tokens, firsts = self._align(sentence.text, units)
             tags = np.array([self.labels.index(sentence.tag_at(start)) for start, _ in units], np.int64)
-            places, leaders = np.unique(
-                firsts, return_index=True
-            )  # Of the units in one token, the first speaks for all.
+            # Of the units in one token, the first speaks for all.
+            places, leaders = np.unique(firsts, return_index=True)
             exercises += self._windows(tokens, places, tags[leaders])
             edges = {units[leader][0] for leader in leaders} | {units[leader - 1][1] for leader in leaders}
             n_hidden += sum(not {entity.start, entity.end} <= edges for entity in sentence.entities)
-        note = (
-            f"{n_hidden:,} {split.name} entities begin or end inside a token, so cannot be found. Try tokenizer=char."
-        )
-        return Listed.of(exercises, [note] if n_hidden else [])
+        note = f"{n_hidden:,} {split.name} entities begin or end inside a token, so cannot be found."
+        return Listed.of(exercises, [f"{note} Try tokenizer=char."] if n_hidden else [])
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         return judge(_logits(model, batch), batch["targets"])
@@ -127,9 +124,7 @@ class Entities(Downstream):
             # A window's targets are here the numbers that its tokens have in the whole text.
             by_token: dict[int, tuple[float, int]] = {}
             for window, row in zip(own, islice(rows, len(own)), strict=True):
-                by_token |= {
-                    token: row[place] for token, place in zip(window.targets.tolist(), window.places, strict=True)
-                }
+                by_token.update(zip(window.targets.tolist(), (row[place] for place in window.places), strict=True))
             found.append(self._entities(spans, firsts, by_token))
         return found
 

@@ -34,15 +34,13 @@ def roll_out(name: str, seeds: Sequence[int], policy: Policy | None = None) -> l
         env.action_space.seed(seed)
     returns, going = [0.0] * len(envs), list(range(len(envs)))
     while going:
-        actions = (
-            policy([histories[at] for at in going]) if policy else [envs[at].action_space.sample() for at in going]
-        )
+        seen = [histories[at] for at in going]
+        actions = policy(seen) if policy else [envs[at].action_space.sample() for at in going]
         for at, action in list(zip(going, actions, strict=True)):
             space = envs[at].action_space
             action = np.rint(action) if np.issubdtype(space.dtype, np.integer) else action
-            observation, reward, ended, cut_off, _ = envs[at].step(
-                np.asarray(action, space.dtype).reshape(space.shape)[()]
-            )
+            action = np.asarray(action, space.dtype).reshape(space.shape)[()]
+            observation, reward, ended, cut_off, _ = envs[at].step(action)
             histories[at].append(np.ravel(observation))
             returns[at] += float(reward)
             if ended or cut_off:

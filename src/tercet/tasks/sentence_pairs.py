@@ -25,9 +25,8 @@ class SentencePairs(Examples[Cloze]):
         self.room = length - _SPECIAL_TOKENS
         self.ordinary_tokens = np.setdiff1d(np.arange(tokenizer.size), tokenizer.specials)
         blocks = (store.record_starts[at : at + _BLOCK_DOCUMENTS + 1] for at in range(0, len(store), _BLOCK_DOCUMENTS))
-        self.chunk_starts = joined(
-            *map(self._find_chunks, blocks), store.record_starts[-1:]
-        )  # Sentences, then the end.
+        # The first sentence of each chunk, and then the end.
+        self.chunk_starts = joined(*map(self._find_chunks, blocks), store.record_starts[-1:])
         self.documents = np.searchsorted(store.record_starts, self.chunk_starts[:-1], side="right") - 1
         self.usable = np.flatnonzero(np.diff(store.record_starts)[self.documents] > 1)
         self._usable_documents = self.documents[self.usable]

@@ -21,11 +21,11 @@ class Selection:
         n_averaged = {"best": 0, "last": 1, "average": config.average_last}[config.select]
         self.averaged_steps = range(steps, 0, -spacing)[:n_averaged]
         self.weights: Weights = {}
-        self.best_loss, self.best_step = math.inf, 0
+        self.best_loss = math.inf
 
     def consider(self, step: int, val_loss: float | None, copy_weights: Callable[[], Weights]) -> None:
         if val_loss is not None and val_loss < self.best_loss:
-            self.best_loss, self.best_step = val_loss, step
+            self.best_loss = val_loss
             if not self.averaged_steps:
                 self.weights = copy_weights()
         if step in self.averaged_steps:
@@ -33,7 +33,7 @@ class Selection:
                 self.weights[name] = value / len(self.averaged_steps) + self.weights.get(name, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "best_loss": self.best_loss, "best_step": self.best_step}
+        return {"weights": self.weights, "best_loss": self.best_loss}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.weights, self.best_loss, self.best_step = state["weights"], state["best_loss"], state["best_step"]
+        self.weights, self.best_loss = state["weights"], state["best_loss"]

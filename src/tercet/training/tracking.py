@@ -67,6 +67,7 @@ class Tracker:
             yield tracker
             exit_code = 0
         finally:
+            tracker.broken = not hasattr(tracker, "run")  # A run that began is closed, whatever went wrong since.
             tracker._finish(exit_code)
             wandb.teardown()
 
@@ -164,10 +165,9 @@ class Tracker:
             settings=client_settings(logger.timeout),
         )
 
+    @_harmless
     def _finish(self, exit_code: int) -> None:
-        if hasattr(self, "run"):
-            self.broken = False
-            _harmless(lambda tracker: tracker.run.finish(exit_code))(self)
+        self.run.finish(exit_code)
 
 
 def _flat_fields(config: Config) -> dict[str, Any]:
