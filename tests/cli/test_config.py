@@ -176,7 +176,7 @@ def test_hydras_own_options_work(tmp_path):
     shown = Command("train", "size=mine", "--cfg", "job", "seed=7", "--config-dir", tmp_path).succeeded().stdout
 
     assert (yaml.safe_load(shown)["model"]["d_model"], yaml.safe_load(shown)["seed"]) == (48, 7)
-    assert "sweep: heads, length" in Command("train", "--help").succeeded().stdout
+    assert "sweep: arch, heads, length" in Command("train", "--help").succeeded().stdout
 
 
 def imported_by(*arguments):
