@@ -45,9 +45,9 @@ def measure(name: str) -> None:
     for entry in BENCHMARKS[name]():
         print(*(f"{field:.4g}" if isinstance(field, float) else field for field in entry), sep=" | ", flush=True)
         found.append(entry)
-    machine = hardware(World())
+    machine, instructions = hardware(World()), torch.backends.cpu.get_cpu_capability()
     own = {
-        "machine": f"{machine['device']}, {machine['threads']} threads, PyTorch {torch.__version__}",
+        "machine": f"{machine['device']} with {instructions}, {machine['threads']} threads, torch {torch.__version__}",
         "rows": [entry._asdict() for entry in found if isinstance(entry, Row)],
         "points": [entry._asdict() for entry in found if isinstance(entry, Point)],
     }
@@ -62,7 +62,10 @@ def read_results() -> dict[str, Any]:
 def table(results: dict[str, Any]) -> str:
     lines = ["| `NAME` | Measure | Result | Target |", "|---|---|---|---|"]
     lines += [f"| `{name}` | {' | '.join(row.values())} |" for name, own in results.items() for row in own["rows"]]
-    return "\n".join([*lines, "", f"Measured on: {'; '.join(sorted({own['machine'] for own in results.values()}))}."])
+    by_machine: dict[str, list[str]] = {}
+    for name, own in results.items():
+        by_machine.setdefault(own["machine"], []).append(f"`{name}`")
+    return "\n".join([*lines, "", *(f"- On {machine}: {', '.join(names)}." for machine, names in by_machine.items())])
 
 
 def plot(points: Iterable[Point]) -> Plot:
