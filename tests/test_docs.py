@@ -47,7 +47,7 @@ def test_the_reference_lists_every_choice_and_some_page_every_task_setting():
         )
     for task in (ROOT / "conf/task").iterdir():
         for key in compose_config([f"task={task.stem}"]).task.keys() - {"name", "_target_"}:
-            assert any(f"`task.{key}`" in page.read_text() for page in PAGES)
+            assert any(re.search(rf"`task\.{key}[`=]", page.read_text()) for page in PAGES), key
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -88,9 +88,10 @@ def test_the_tutorial_runs(tmp_path, corpus):
 
 def test_the_code_of_the_page_on_extending_runs(tmp_path):
     page = ROOT / "docs/extending.md"
-    for name, code in re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", page.read_text(), re.DOTALL):
+    for code in re.findall(r"(?s)```(?:python|yaml)\n(.*?)```", page.read_text()):
+        [name] = re.findall(r"(?m)^# (\S+)$", code)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"# {name}\n{code}")
+        (tmp_path / name).write_text(code)
     (tmp_path / "stars.csv").write_text(
         "review,stars\n" + "".join(f"{'very ' * n}good,{n}\n" for n in range(1, 6)) * 20
     )

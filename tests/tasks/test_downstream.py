@@ -110,6 +110,13 @@ def test_entities_are_found_all_through_a_long_text_at_the_users_own_offsets(tra
     assert len(parks & {match.start() for match in re.finditer("park", text)}) >= 27
 
 
+def test_a_word_of_the_file_is_one_target_whatever_marks_it_holds(plan_of, tmp_path):
+    (tmp_path / "posts.conll").write_text("@ann_b\tO\nsaw\tO\nU.S.\tB-LOC\nhttp://t.co/x\tO\n\n" * 40)
+    plan = plan_of(*SMALL, "task=ner", "data=files", f"data.train={tmp_path}/posts.conll")
+
+    assert [plan.task.labels[tag] for tag in plan.batches.at(0)[0].targets] == ["O", "O", "B-LOC", "O"]
+
+
 def test_every_word_of_a_long_sentence_is_a_target_once(plan_of, corpus):
     task = plan_of(*SMALL, *corpus["ner"], "data.length=8").task
     for count in range(1, 30):

@@ -55,7 +55,7 @@ class Entities(Downstream):
         require_known(_tags_for(sentences), self.labels, split.name)
         exercises, n_hidden = [], 0
         for sentence in sentences:
-            units = self._units(sentence.text)
+            units = _given_units(sentence)
             tokens, firsts = self._align(sentence.text, units)
             tags = np.array([self.labels.index(sentence.tag_at(start)) for start, _ in units], np.int64)
             # Of the units in one token, the first speaks for all.
@@ -72,8 +72,7 @@ class Entities(Downstream):
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         """On the file's own words, so that the score is the one that CoNLL's script would give."""
         sentences = list(map(Tagged.of, split.records()[part]))
-        words = [_spans(_CHARACTER if one.by_character else _GIVEN_WORD, one.text) for one in sentences]
-        found = self.find(model, [one.text for one in sentences], words)
+        found = self.find(model, [one.text for one in sentences], list(map(_given_units, sentences)))
         pairs = ((one.entities, [entity for entity, _ in own]) for one, own in zip(sentences, found, strict=True))
         return Scores(score_entities(gather(pairs)))
 
@@ -82,7 +81,7 @@ class Entities(Downstream):
         trained_on = (
             sentence.tag_at(start)
             for sentence in map(Tagged.of, train.records())
-            for start, _ in self._units(sentence.text)
+            for start, _ in _given_units(sentence)
         )
         targets = (target for batch in batches for target in batch["targets"].tolist())
         prior = judge_prior(map(self.labels.index, trained_on), targets, len(self.labels))
@@ -172,6 +171,11 @@ def score_entities(sentences: Sequence[Sequence[Sequence[Entity]]]) -> dict[str,
 
 def _tags_for(sentences: Iterable[Tagged]) -> set[str]:
     return {f"{prefix}-{entity.label}" for one in sentences for entity in one.entities for prefix in "BI"}
+
+
+def _given_units(sentence: Tagged) -> list[Span]:
+    """The file's own. Training on the pieces of its links and handles too would teach that rare tokens are no names."""
+    return _spans(_CHARACTER if sentence.by_character else _GIVEN_WORD, sentence.text)
 
 
 def _spans(pattern: re.Pattern[str], text: str) -> list[Span]:
