@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from harness import Command, only_run, result, rows
+from tercet.studies.metrics import badness
 
+BERT = "google/bert_uncased_L-2_H-128_A-2"
 FULL_SIZE = {
     "vaswani_base": "translation",
     "vaswani_big": "translation",
@@ -37,8 +39,24 @@ def test_a_full_size_experiment_takes_a_step(tmp_path, corpus, experiment):
 
 
 @pytest.mark.slow
-def test_nsp_is_learnt_on_the_demo_stories(tmp_path):
-    assert result(finished(tmp_path, "task=mlm_nsp"))["metrics"]["test/nsp_accuracy"] >= 0.9
+@pytest.mark.parametrize(
+    ("overrides", "metric", "goal"),
+    [
+        ("task=mlm_nsp", "nsp_accuracy", 0.9),
+        ("task=caption", "exact_match", 0.9),
+        ("task=speech", "word_error_rate", 0.1),
+        ("task=action data=cartpole", "return", 450),
+        ("task=action data=pendulum", "return", -230),
+        (f"task=classification data=sst2 init={BERT}", "accuracy", 0.78),
+        (f"task=classification data=banking77 init={BERT} trainer.max_epochs=6 optim.lr=1e-3", "accuracy", 0.85),
+    ],
+)
+def test_a_task_reaches_its_goal(tmp_path, request, overrides, metric, goal):
+    if "data=" in overrides:
+        request.getfixturevalue("real_data")
+    score = result(finished(tmp_path, *overrides.split()))["metrics"][f"test/{metric}"]
+
+    assert badness(metric, score) <= badness(metric, goal)
 
 
 @pytest.mark.slow

@@ -89,6 +89,7 @@ def test_the_attention_page_shows_the_image_for_each_word(trained, corpus, tmp_p
     caption = json.loads(Command("predict", run, image).succeeded().stdout)["text"]
 
     assert "".join(page.locator("figcaption").all_text_contents()).strip() == f"{caption}end"
+    assert page.locator("section caption").first.text_content() == "The mean of all heads"
     assert page.locator("figure canvas").first.evaluate("one => [one.width, one.height]") == [3, 3]
     assert not page.faults
 

@@ -56,7 +56,7 @@ def write_pictures(folder: Path, split: str, count: int) -> None:
         cells = np.zeros((_GRID**2, 8, 8), np.uint8)
         filled = np.sort(rng.permutation(len(cells))[: rng.integers(2, 5)])
         chosen = rng.integers(len(images), size=len(filled))
-        cells[filled] = images[chosen]
+        cells[filled] = [_nudged(image, rng) if split == "train" else image for image in images[chosen]]
         pixels = cells.reshape(_GRID, _GRID, 8, 8).swapaxes(1, 2).reshape(8 * _GRID, -1)
         Image.fromarray(pixels).save(folder / f"{number}.png")
         captions.append(_spelt(labels[chosen]))
@@ -113,6 +113,12 @@ def _handwriting(split: str) -> tuple[Array, Array]:
     digits = optional("sklearn.datasets", extra="images").load_digits()
     own = np.random.default_rng(0).permutation(len(digits.target))[_DIGITS[split]]
     return (digits.images[own] * 255 / 16).round().astype(np.uint8), digits.target[own]
+
+
+def _nudged(image: Array, rng: Generator) -> Array:
+    """Turned and moved a little, so that a digit which is drawn many times is never quite the same."""
+    angle, across, down = rng.uniform(-1, 1, size=3) * [10, 0.5, 0.5]  # Degrees and pixels.
+    return np.asarray(Image.fromarray(image).rotate(angle, Image.Resampling.BICUBIC, translate=(across, down)))
 
 
 def _dice(split: str) -> Generator:

@@ -18,7 +18,7 @@ def attention_page(text: str, maps: list[AttentionMaps]) -> str:
             "weights": base64.b64encode((one.weights * 255).round().byte().numpy().tobytes()).decode(),
             "picture": one.picture and one.picture._asdict() | {"png": base64.b64encode(one.picture.png).decode()},
         }
-        for one in maps
+        for one in sorted(maps, key=lambda one: one.picture is None)
     ]
     templates = Environment(loader=PackageLoader("tercet.inference"), autoescape=True)
     return templates.get_template("attention.html.jinja").render(text=text, kinds=kinds)
