@@ -28,6 +28,7 @@ _PROCESSES.set_forkserver_preload(
     ]
 )
 
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 SMALL = [
     "model.d_model=32",
     "model.n_heads=2",

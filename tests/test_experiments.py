@@ -8,10 +8,9 @@ import sys
 
 import pytest
 
-from harness import Command, only_run, result, rows
+from harness import TINY_BERT, Command, only_run, result, rows
 from tercet.studies.metrics import badness
 
-BERT = "google/bert_uncased_L-2_H-128_A-2"
 FULL_SIZE = {
     "vaswani_base": "translation",
     "vaswani_big": "translation",
@@ -47,8 +46,8 @@ def test_a_full_size_experiment_takes_a_step(tmp_path, corpus, experiment):
         ("task=speech", "word_error_rate", 0.1),
         ("task=action data=cartpole", "return", 450),
         ("task=action data=pendulum", "return", -230),
-        (f"task=classification data=sst2 init={BERT}", "accuracy", 0.78),
-        (f"task=classification data=banking77 init={BERT} trainer.max_epochs=6 optim.lr=1e-3", "accuracy", 0.85),
+        (f"task=classification data=sst2 init={TINY_BERT}", "accuracy", 0.78),
+        (f"task=classification data=banking77 init={TINY_BERT} trainer.max_epochs=6 optim.lr=1e-3", "accuracy", 0.85),
     ],
 )
 def test_a_task_reaches_its_goal(tmp_path, request, overrides, metric, goal):

@@ -8,13 +8,12 @@ from torch.testing import assert_close
 
 import tercet
 import toys
-from harness import Command, only_run, result
+from harness import TINY_BERT, Command, only_run, result
 from peers import transformers_loss
 from tercet.data.batching import share
 from tercet.data.examples import Exercise, collate
 from tercet.interop.families import BERT, GPT2
 
-TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 TEXTS = ["The man went to the Café, didn't he? 서울 [x]", "  two  spaces\nand 😀"]
 
 
