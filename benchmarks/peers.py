@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from tercet.data.examples import Batch, pad
 from tercet.inference.model import Model
-from tercet.interop.exporting import export
+from tercet.interop.exporting import convert, export
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.plan import Plan
 
 IGNORED = -100  # The label that `transformers` leaves out of its loss.
+LOSS_TYPE = "ForCausalLM"  # Only GPT-2 asks.
 PEER_BATCH = 64
 
 
@@ -25,20 +26,23 @@ def as_transformers(model: Model) -> Any:
         export(model, Path(folder, "model"))
         config = transformers.AutoConfig.from_pretrained(Path(folder, "model"))
         peer = getattr(transformers, config.architectures[0]).from_pretrained(Path(folder, "model"))
-    peer.loss_type = "ForCausalLM"  # Only GPT-2 asks.
+    peer.loss_type = LOSS_TYPE
     return peer.train(model.transformer.training)
 
 
 def untrained(plan: Plan) -> Any:
     """The peer of a run's starting model. An exported Marian has two tables, so a usual one with one is drawn anew."""
-    peer = as_transformers(Model(plan.blueprint, plan.task, plan.starting_model()))
-    if not isinstance(peer, transformers.MarianMTModel):
-        return peer
-    config, tokenizer = peer.config, plan.task.tokenizer
+    settings, weights = convert(Model(plan.blueprint, plan.task, plan.starting_model()))
+    kind = getattr(transformers, settings["architectures"][0])
+    config, tokenizer = kind.config_class.from_dict(settings), plan.task.tokenizer
+    if kind is not transformers.MarianMTModel:
+        peer = kind.from_pretrained(None, config=config, state_dict=weights)
+        peer.loss_type = LOSS_TYPE
+        return peer.train()
     config.tie_word_embeddings, config.vocab_size, config.decoder_vocab_size = True, tokenizer.size, tokenizer.size
     config.pad_token_id, config.decoder_start_token_id = tokenizer.pad, tokenizer.start
     config.forced_eos_token_id = tokenizer.end
-    peer = transformers.MarianMTModel(config)
+    peer = kind(config)
     for layer in peer.model.modules():
         if isinstance(layer, nn.Linear):
             nn.init.xavier_uniform_(layer.weight)
