@@ -125,7 +125,7 @@ def test_the_hash_covers_what_changes_a_result_and_no_more(override, same):
         ("data=files data.train=empty.tsv", "empty.tsv"),
         ("data=files data.train=[two.en,one.ko]", "two.en has 2 lines but"),
         ("task=mlm_nsp data=files data.train=two.en data.val=two.en data.test=two.en", "need at least 2"),
-        ("task=lm data=multi30k", "This task reads passages"),
+        ("task=lm data=multi30k", "data=multi30k is a corpus for another task"),
         ("trainer.num_nodes=2", "needs a process on each node"),
         ("hydra/launcher=slurm", "Add -m"),
         ("sweep=table3 model.n_heads=0", "model.n_heads=0 is not valid"),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tercet.config.schema import DataConfig
 from tercet.data.conll import Tagged
+from tercet.data.media import holds_images
 from tercet.data.own_files import read_files
 from tercet.data.prepare import Dataset
 from tercet.data.squad import Question
@@ -64,6 +65,7 @@ def test_a_header_of_unusual_names_is_no_example_and_a_pair_is_found_by_its_name
         ("5", "so good"),
         ("1", "so bad"),
     }
+    assert read("labelled", "a.csv", "댓글,평점\n좋다,5\n싫다,1.5\n") == [("5", "좋다"), ("1.5", "싫다")]
     assert read("labelled", "a.csv", "hypothesis,premise,label\nb,a,0\n") == [("0", "a", "b")]
 
 
@@ -141,6 +143,38 @@ def test_a_guess_at_the_columns_is_announced(read, capsys):
 
 def test_numbers_before_the_words_of_a_conll_file_are_no_words(read):
     assert read("tagged", "a.conll", "1\tAnn\tB-PER\n2\tsleeps\tO\n")[0][0] == "Ann sleeps"
+
+
+def test_one_of_several_columns_of_tags_is_chosen_by_its_number(read):
+    [record] = read("tagged", "a.conll", "Ann B-PER O\nsleeps O O\n", target="2")
+
+    assert Tagged.of(record).entities == [(0, 3, "PER")]
+    with pytest.raises(InputError, match="line 1, is not a word and its tag"):
+        read("tagged", "a.conll", "Ann B-PER\n", target="3")
+
+
+def test_a_system_field_is_a_turn_and_a_conversation_with_an_empty_reply_is_counted_out(read, capsys):
+    def entry(reply):
+        messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": reply}]
+        return json.dumps({"system": "Be brief.", "messages": messages}) + "\n"
+
+    assert read("dialogues", "a.jsonl", entry("Yo") + entry(" ")) == [
+        ("System: Be brief.", "User: Hi", "Assistant: Yo")
+    ]
+    assert "1 conversations" in capsys.readouterr().err
+
+
+def test_names_of_files_are_never_classified_as_texts(tmp_path):
+    config, table = DataConfig(name="files", batch_tokens=1, length=8), tmp_path / "a.csv"
+    (tmp_path / "cat.png").touch()
+
+    table.write_text("image,label\ncat,yes\n")
+    assert holds_images(table, config)
+    table.write_text("text,label\ncat,yes\ndog,no\n")
+    assert not holds_images(table, config)
+    table.write_text("path,label\nbark.wav,yes\n")
+    with pytest.raises(InputError, match="names audio files"):
+        holds_images(table, config)
 
 
 def test_conversations_read_alike_from_messages_and_columns(read):

@@ -14,9 +14,10 @@ from sklearn.metrics import f1_score
 from torchmetrics.functional.text import squad
 
 import tercet
-from harness import SMALL, Command, only_run, result, runs, train, weights
+from harness import SMALL, TINY_BERT, Command, only_run, result, runs, train, weights
 from tercet.data.conll import entities_of
 from tercet.data.squad import Question
+from tercet.errors import InputError
 from tercet.tasks.answers import score_answers
 from tercet.tasks.classification import score_labels
 from tercet.tasks.framing import Framing
@@ -108,6 +109,43 @@ def test_entities_are_found_all_through_a_long_text_at_the_users_own_offsets(tra
     assert all(text[one["start"] : one["end"]] == one["text"] for one in found["entities"])
     parks = {one["start"] for one in found["entities"] if (one["text"], one["label"]) == ("park", "PLACE")}
     assert len(parks & {match.start() for match in re.finditer("park", text)}) >= 27
+
+
+def test_pairs_that_share_a_text_are_no_repeats_and_do_not_mix_with_single_texts(plan_of, tmp_path):
+    rows = "".join(f"It rains.,It is day {day}.,{day % 2}\n" for day in range(40))
+    (tmp_path / "pairs.csv").write_text(f"premise,hypothesis,label\n{rows}")
+    (tmp_path / "single.csv").write_text("text,label\nIt rains.,1\n")
+    settings = [*SMALL, "task=classification", "data=files", f"data.train={tmp_path}/pairs.csv"]
+
+    assert plan_of(*settings).warnings() == []
+    with pytest.raises(InputError, match="reads pairs of texts, and the test split has single ones"):
+        plan_of(*settings, f"data.test={tmp_path}/single.csv")
+
+
+def test_words_that_a_pretrained_tokenizer_lacks_are_counted_and_make_no_repeats(plan_of, pretrained, tmp_path):
+    texts = ["좋다", "싫다", "good", "bad"]
+    (tmp_path / "train.tsv").write_text("".join(f"{text}\t{at % 2}\n" for at, text in enumerate(texts)))
+    (tmp_path / "other.tsv").write_text("text\tlabel\n없다\t0\n")
+    files = [f"data.train={tmp_path}/train.tsv", f"data.val={tmp_path}/other.tsv", f"data.test={tmp_path}/other.tsv"]
+    found = " ".join(plan_of("task=classification", "data=files", *files, f"init={pretrained(TINY_BERT)}").warnings())
+
+    assert "50% of the train texts have a word that the tokenizer can only read as unknown" in found
+    assert "repeat" not in found
+    assert "also occur" not in found
+
+
+def test_tags_that_name_no_entity_are_refused(plan_of, tmp_path):
+    (tmp_path / "a.conll").write_text("Ann B-PER O\n\n" * 40)
+
+    with pytest.raises(InputError, match="Every tag of the training split is O"):
+        plan_of("task=ner", "data=files", f"data.train={tmp_path}/a.conll")
+
+
+def test_an_answer_is_never_blank(plan_of, corpus):
+    plan = plan_of(*SMALL, *corpus["qa"], "tokenizer=char", "task.unanswerable=false")
+    found = plan.task.predict(plan.starting_model().eval(), [("Who?", "a" + " " * n) for n in range(1, 12)])
+
+    assert {(one["answer"], one["start"], one["end"]) for one in found} == {("a", 0, 1)}
 
 
 def test_a_word_of_the_file_is_one_target_whatever_marks_it_holds(plan_of, tmp_path):

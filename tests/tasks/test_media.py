@@ -38,6 +38,14 @@ def test_an_image_is_cut_into_its_patches_row_by_row_however_it_was_saved(tmp_pa
         assert Patches(2, 3, 4).read(path).tolist() == [[51 * patch] * 48 for patch in range(6)], path
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_pixels_of_no_set_range_are_refused_and_not_read_as_black(tmp_path, dtype):
+    Image.fromarray(np.ones((4, 4), dtype)).save(tmp_path / "a.tif")
+
+    with pytest.raises(InputError, match=r"^\S+a\.tif has pixels with no set range"):
+        Patches(1, 1, 4).read(tmp_path / "a.tif")
+
+
 @pytest.mark.parametrize(("rate", "channels", "name"), [(44100, 2, "a.flac"), (22050, 1, "a.wav"), (48000, 2, "a.wav")])
 def test_a_sound_gives_the_same_frames_at_any_rate_and_volume(tmp_path, rate, channels, name):
     def frames(path, rate, channels, volume):

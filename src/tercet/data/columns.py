@@ -48,7 +48,9 @@ def pick_fields(objects: Iterable[tuple[int, Any]], columns: Columns, place: str
             keys = [names[index] for index in places]
         for key in keys:
             if not isinstance(fields.get(key), str | int | float) or re.search("[\ud800-\udfff]", str(fields[key])):
-                raise InputError(f'{place} {number:,}, has no text under "{key}". Fill it in, or remove the entry.')
+                raise InputError(
+                    f'{place} {number:,}, has no text under "{key}". Put one text there, or remove the entry.'
+                )
         yield tuple(composed(str(fields[key])) for key in keys)  # Escapes can hide decomposed Hangul.
 
 

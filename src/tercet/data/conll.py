@@ -57,7 +57,9 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
 
 
 def read_conll(path: Path, config: DataConfig) -> Iterator[Record]:
-    rows = list(_sentences(path, config.encoding))
+    if config.target and not (config.target.isdecimal() and int(config.target) > 1):
+        raise InputError(f"{path} has no names for its columns. Set data.target to the number of its tags', from 2.")
+    rows = list(_sentences(path, config.encoding, int(config.target or 0)))
     numbered = all(len(fields) > 2 and fields[0] == str(at) for own in rows for at, fields in enumerate(own, start=1))
     # Among characters, a space has a line too.
     sentences = [[(fields[numbered].strip() or " ", fields[-1].strip()) for fields in own] for own in rows]
@@ -76,17 +78,18 @@ def read_conll(path: Path, config: DataConfig) -> Iterator[Record]:
         yield Tagged(text, entities, by_character).record()
 
 
-def _sentences(path: Path, encoding: str | None) -> Iterator[list[list[str]]]:
-    """Each line's fields: perhaps its number in the sentence, then the word, and last its tag."""
+def _sentences(path: Path, encoding: str | None, tag_column: int) -> Iterator[list[list[str]]]:
+    """Each line's fields up to its tag, by default the last: perhaps its number in the sentence, then the word."""
     sentence: list[list[str]] = []
     for number, line in enumerate([*read_lines(path, encoding), ""], start=1):
         fields = line.rstrip().split("\t") if "\t" in line.rstrip() else line.split()
+        fields = fields[: tag_column or None]
         tag = fields[-1].strip() if fields else ""
         if not line.strip() or fields[0] == "-DOCSTART-":
             if sentence:
                 yield sentence
             sentence = []
-        elif len(fields) > 1 and _TAG.fullmatch(tag):
+        elif len(fields) >= max(2, tag_column) and _TAG.fullmatch(tag):
             sentence.append(fields)
         elif not line.startswith("#"):  # A comment. With a tag, it would be a word such as #hashtag.
             raise InputError(

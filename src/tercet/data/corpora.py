@@ -30,7 +30,7 @@ def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
     opener, layouts = _CORPORA[config.name]
     if layout not in layouts:
         fitting = ", ".join(name for name, (_, offered) in _CORPORA.items() if layout in offered)
-        raise InputError(f"This task reads {layout}, which data={config.name} lacks. Choose data= one of {fitting}.")
+        raise InputError(f"data={config.name} is a corpus for another task. Choose data= one of {fitting}.")
     return opener(config, layout)
 
 

@@ -15,6 +15,7 @@ from tercet.text.tokenizer import composed
 
 USER, ASSISTANT = "User", "Assistant"
 _ROLES = {"user": USER, "assistant": ASSISTANT, "system": "System"}
+_LISTS = ("messages", "conversations")
 
 
 def _is_text(cells: Cells) -> bool:
@@ -31,24 +32,25 @@ def turn(role: str, text: str) -> str:
 
 
 def read_dialogues(path: Path, config: DataConfig) -> Iterator[Record]:
+    n_empty = 0
+    for turns in _conversations(path, config):
+        if turn(USER, "") in turns or turn(ASSISTANT, "") in turns:
+            n_empty += 1
+        else:
+            yield turns
+    if n_empty:
+        notice_once(f"{n_empty:,} conversations of {path} have an empty question or answer, and are left out.")
+
+
+def _conversations(path: Path, config: DataConfig) -> Iterator[Record]:
     if is_json(path) and not config.source:
         objects, place = read_objects(path, config.encoding)
         remaining = iter(objects)
         first = list(islice(remaining, 1))
-        if first and isinstance(first[0][1], dict) and "messages" in first[0][1]:
+        if first and isinstance(first[0][1], dict) and any(isinstance(first[0][1].get(key), list) for key in _LISTS):
             return (_conversation(one, f"{place} {number:,},") for number, one in chain(first, remaining))
-    return _exchanges(path, config)
-
-
-def _exchanges(path: Path, config: DataConfig) -> Iterator[Record]:
-    n_empty = 0
-    for *asked, answer in read_roles(path, [_QUESTION, SECOND, _ANSWER], config):
-        if asked[0].strip() and answer.strip():
-            yield turn(USER, "\n".join(asked)), turn(ASSISTANT, answer)
-        else:
-            n_empty += 1
-    if n_empty:
-        notice_once(f"{n_empty:,} rows of {path} lack a question or an answer, and are left out.")
+    rows = read_roles(path, [_QUESTION, SECOND, _ANSWER], config)
+    return ((turn(USER, "\n".join(asked)), turn(ASSISTANT, answer)) for *asked, answer in rows)
 
 
 def turns_of(messages: Any, place: str) -> Record:
@@ -64,7 +66,10 @@ def turns_of(messages: Any, place: str) -> Record:
 
 
 def _conversation(entry: Any, place: str) -> Record:
-    turns = turns_of(entry.get("messages") if isinstance(entry, dict) else None, place)
+    fields = entry if isinstance(entry, dict) else {}
+    turns = turns_of(next((fields[key] for key in _LISTS if key in fields), None), place)
+    if fields.get("system"):
+        turns = turns_of([{"role": "system", "content": fields["system"]}], place) + turns
     if not any(said.startswith(ASSISTANT) for said in turns):
         raise InputError(f"{place} has no message of the assistant's to learn. Add one, or remove the conversation.")
     return turns

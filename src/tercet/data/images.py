@@ -72,6 +72,8 @@ def read_image(path: Path) -> Image.Image:
     """In RGB, upright as a viewer shows it, and with white behind what is transparent."""
     try:
         with Image.open(path) as opened:
+            if opened.mode == "F" or (opened.mode, opened.format) == ("I", "TIFF"):
+                raise InputError(f"{path} has pixels with no set range. Save it with 8 or 16 unsigned bits.")
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I"):  # 16 bits, which converting would clip and not scale.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

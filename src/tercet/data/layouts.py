@@ -40,6 +40,9 @@ class Traits:
     distinct: bool = False
     """Its texts should not repeat."""
 
+    def texts_of(self, record: Record) -> Record:
+        return record[slice(*self.texts)] if self.texts else ("",)
+
 
 LAYOUTS: dict[Layout, Traits] = {
     "pairs": Traits("pairs", text_name="sentences", streamed=True, written=True, distinct=True),

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -26,8 +27,10 @@ def holds_images(path: Path, config: DataConfig) -> bool:
     """Whether labelled data is of images, and not of texts."""
     if path.is_dir():
         return True
-    head = list(islice(read_labelled(path, config), 5))
-    return bool(head) and all(len(record) == 2 and record[1].lower().endswith(IMAGES) for record in head)
+    names = ["\t".join(texts) for _, *texts in islice(read_labelled(path, config), 5)]
+    if names and all(_names_a_file(name, path, AUDIO) for name in names):
+        raise InputError(f"{path} names audio files, and only texts and images can be classified. Use task=speech.")
+    return bool(names) and all(_names_a_file(name, path, IMAGES) for name in names)
 
 
 def read_labelled_images(path: Path, config: DataConfig) -> Iterator[Record]:
@@ -59,6 +62,13 @@ def read_described(suffixes: tuple[str, ...], path: Path, config: DataConfig) ->
     names = r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일"
     rows = read_roles(table, [Role("file", "source", names, named_files), _TEXT], config)
     return ((_find(name.strip(), table, suffixes), text.strip()) for name, text in rows)
+
+
+def _names_a_file(text: str, table: Path, suffixes: tuple[str, ...]) -> bool:
+    if len(text.split()) == 1:
+        with suppress(InputError, OSError):  # It may lack its suffix.
+            text = _find(text, table, suffixes)
+    return text.lower().endswith(suffixes)
 
 
 def _table(path: Path) -> Path:

@@ -54,7 +54,7 @@ class Dataset:
             raise InputError("tokenizer=pretrained is that of the model that init names. Pass init=MODEL.")
 
         def train(folder: Path) -> None:
-            texts = chain.from_iterable(map(self._texts, self._read("train", "Training the tokenizer")))
+            texts = chain.from_iterable(map(self.traits.texts_of, self._read("train", "Training the tokenizer")))
             trained = train_tokenizer(
                 texts, config.name, config.vocab_size, config.lowercase, self.layout == "passages"
             )
@@ -76,15 +76,12 @@ class Dataset:
             records: Iterable[Record] = self._read(name, f"Tokenising {name}")
             if kept := name != "train" or not self.traits.streamed:
                 records = list(records)
-            write_store(folder, map(self._texts, records), tokenizer)
+            write_store(folder, map(self.traits.texts_of, records), tokenizer)
             if kept:
                 (folder / "records.json").write_text(json.dumps(records))
 
         folder = cached("tokens", [self.digest + self.corpus.places, name, tokenizer.digest, store.FORMAT], tokenise)
         return Split(name, TokenStore(folder), folder)
-
-    def _texts(self, record: Record) -> Record:
-        return record[slice(*self.traits.texts)] if self.traits.texts else ("",)
 
     def _read(self, split: str, purpose: str) -> Iterator[Record]:
         if split not in self.corpus.splits:

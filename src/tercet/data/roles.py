@@ -18,6 +18,7 @@ from tercet.errors import InputError
 Cells = Sequence[str]
 
 _SEEN_ROWS = 2000
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _PAIRS = [  # Usual names of a text and of the second that goes with it.
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -97,9 +98,10 @@ def _find_header(rows: list[list[str]], roles: Sequence[Role], config: DataConfi
 
 
 def _stands_apart(name: str, column: Counter[str]) -> bool:
-    """As a word does above labels that all repeat, or above names of files."""
+    """As a word does above labels that all repeat, above numbers, or above names of files."""
     files = all(re.search(r"\.[a-z]\w{1,3}$", cell) for cell in column) and "." not in name
-    return bool(column) and not name.isdecimal() and (files or min(column.values()) >= 5)
+    numbers = all(map(_NUMBER.fullmatch, column))
+    return bool(column) and not _NUMBER.fullmatch(name) and (files or numbers or min(column.values()) >= 5)
 
 
 def _choose(path: Path, roles: Sequence[Role], config: DataConfig, names: Cells, rows: list[list[str]]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Faults of a corpus that are cheaper to find before training than after: repeats, leaks and misaligned pairs."""
+"""Faults of a corpus that are cheaper to find before training than after: repeats, leaks, misaligned pairs."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,13 +11,15 @@ from tercet.data.cache import cached
 from tercet.data.layouts import LAYOUTS, Layout
 from tercet.data.prepare import Split
 from tercet.data.store import TokenStore
+from tercet.text.tokenizer import Tokenizer
 
 Hashes = NDArray[np.uint64]
 
-_VERSION = 1  # Raise it whenever the findings change, to outdate the cached ones.
+_VERSION = 2  # Raise it whenever the findings change, to outdate the cached ones.
 _BLOCK_TEXTS = 2**12
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _COMPARED_BLOCKS = 2**11  # Repeats are sought in the first 8 million texts, which keeps memory flat.
+_SEARCHED_TEXTS, _FEW = 2**16, 0.01  # For unknown words.
 _BLOCK_PAIRS, _WINDOW, _SHIFTS = 100_000, 100, range(-3, 4)
 
 
@@ -27,7 +29,7 @@ def survey(splits: Mapping[str, Split], layout: Layout) -> list[str]:
         return []
 
     def write(folder: Path) -> None:
-        found = list(_repeats({name: split.store for name, split in splits.items()}, layout))
+        found = list(_repeats(splits, layout))
         if layout == "pairs":
             found += [finding for split in splits.values() for finding in _misalignment(split)]
         folder.mkdir()
@@ -37,13 +39,32 @@ def survey(splits: Mapping[str, Split], layout: Layout) -> list[str]:
     return list(json.loads((cached("surveys", key, write) / "findings.json").read_text()))
 
 
-def _repeats(stores: Mapping[str, TokenStore], layout: Layout) -> Iterator[str]:
-    unit = "source sentences" if layout == "pairs" else LAYOUTS[layout].text_name
+def unknown_words(split: Split, tokenizer: Tokenizer) -> list[str]:
+    """A warning if more than a few texts lose something to the unknown token, as Korean does to an English BERT's."""
+    if not tokenizer.size or tokenizer.lossless:
+        return []
+    starts = split.store.text_starts[: _SEARCHED_TEXTS + 1]
+    places = np.flatnonzero(split.store.tokens[: starts[-1]] == tokenizer.unknown)
+    share = len(np.unique(np.searchsorted(starts, places, side="right"))) / (len(starts) - 1)
+    finding = f"{share:.0%} of the {split.name} texts have a word that the tokenizer can only read as unknown."
+    return [f"{finding} Another tokenizer, or a model of their language, may suit them better."] * bool(share > _FEW)
+
+
+def _repeats(splits: Mapping[str, Split], layout: Layout) -> Iterator[str]:
+    traits = LAYOUTS[layout]
+    unit = "source sentences" if layout == "pairs" else traits.text_name if traits.streamed else traits.parts
     stride = 2 if layout == "pairs" else 1
-    held_out = {name: np.concatenate([*_hashes(store)])[::stride] for name, store in stores.items() if name != "train"}
+
+    def hashes(split: Split) -> Iterator[Hashes]:
+        if traits.streamed:
+            return _hashes(split.store)
+        inputs = [hash(traits.texts_of(record)) for record in split.records()]
+        return iter([np.array(inputs).view(np.uint64)])
+
+    held_out = {name: np.concatenate([*hashes(split)])[::stride] for name, split in splits.items() if name != "train"}
     wanted = np.unique(np.concatenate([*held_out.values()]))
     trained_on, compared = np.zeros(len(wanted), bool), []
-    for number, texts in enumerate(_hashes(stores["train"])):
+    for number, texts in enumerate(hashes(splits["train"])):
         nearest = np.searchsorted(wanted, texts[::stride]).clip(max=len(wanted) - 1)
         trained_on[nearest[wanted[nearest] == texts[::stride]]] = True
         if number < _COMPARED_BLOCKS:

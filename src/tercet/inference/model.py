@@ -19,6 +19,7 @@ from tercet.console import notice
 from tercet.data.dialogues import turns_of
 from tercet.data.layouts import Record
 from tercet.data.store import Array
+from tercet.data.survey import unknown_words
 from tercet.decoding.sampling import Sampling
 from tercet.errors import InputError
 from tercet.files import atomic
@@ -116,9 +117,10 @@ class Model:
             )
         records = list(map(_as_record, inputs))
         if wrong := next((record for record in records if len(record) not in allowed), None):
+            advice = "a pair as two arguments, or on one line with a tab between" if 2 in allowed else "one, in quotes"
             raise InputError(
                 f"This model reads {' or '.join(map(str, allowed))} at a time, and {wrong[0][:40]!r} comes as "
-                f"{len(wrong)}. Give a pair as two arguments, or on one line with a tab between."
+                f"{len(wrong)}. Give {advice}."
             )
         return self.task.predict(self.transformer, records)
 
@@ -155,8 +157,9 @@ class Model:
         model = self._with(data=data, task=task)
         require_fit(model.blueprint, model.task, self.transformer, task)
         config = model.blueprint.data
-        evaluation = Evaluation(model.task, held_out(self.blueprint, config, model.task, split), config.split_seed)
-        for note in evaluation.examples.notes:
+        scored = held_out(self.blueprint, config, model.task, split)
+        evaluation = Evaluation(model.task, scored, config.split_seed)
+        for note in [*evaluation.examples.notes, *unknown_words(scored, model.task.tokenizer)]:
             notice(f"Warning: {note}")
         return evaluation.scores(self.transformer, config.eval_lengths)
 

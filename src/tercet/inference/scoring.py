@@ -42,6 +42,8 @@ def require_fit(blueprint: Blueprint, task: Task, trained: Transformer, changes:
 
 def held_out(trained: Blueprint, config: DataConfig, task: Task, split: str | None) -> Split:
     """The split to score: by default the test split, if there is one."""
+    if config.name == "files" and not (config.train or config.val or config.test):
+        raise InputError("There is nothing to score this model on. Pass data=files data.test=PATH.")
     dataset = Dataset(config, task.layout)
     if dataset.layout != task.layout:
         raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")

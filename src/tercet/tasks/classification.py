@@ -10,7 +10,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from tercet.bounds import Count
-from tercet.console import notice
 from tercet.data.examples import Batch, Examples, Exercise, Listed
 from tercet.data.images import ImageSize, image_settings
 from tercet.data.layouts import Layout, Record
@@ -20,7 +19,7 @@ from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import LabelHead, picked
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import Downstream, choose_labels, judge, judge_prior, require_known
+from tercet.tasks.downstream import Downstream, announce_untaught, choose_labels, judge, judge_prior, require_known
 from tercet.tasks.framing import Framed
 from tercet.tasks.gathering import gather
 
@@ -48,8 +47,7 @@ class Classification(Downstream):
                 f"The {found.total():,} examples have {len(found):,} different labels, such as {min(found)[:40]!r}. "
                 "Name the column of labels with data.target, and that of the texts with data.source."
             )
-        if untaught := sorted(found.keys() - {label for label, *_ in records["train"]}):
-            notice(f"Warning: {len(untaught):,} labels have no training example: {', '.join(untaught[:5])}.")
+        announce_untaught(found, (label for label, *_ in records["train"]))
         if dataset.layout == "labelled":
             if chosen.get("image_size") or chosen.get("patch_size"):
                 raise InputError(
@@ -67,7 +65,13 @@ class Classification(Downstream):
         return (1, 2) if self.pairs is None else (1 + self.pairs,)
 
     def examples(self, split: Split) -> Examples[Exercise]:
-        framed = self.framing.frame_all([record[1:] for record in split.records()])
+        inputs = [record[1:] for record in split.records()]
+        if any(len(texts) not in self.n_inputs for texts in inputs):
+            wanted, found = ("pairs of texts", "single ones") if self.pairs else ("single texts", "pairs")
+            raise InputError(
+                f"The model reads {wanted}, and the {split.name} split has {found}. Give all files the same columns."
+            )
+        framed = self.framing.frame_all(inputs)
         exercises = list(map(self._labelled, map(_unlabelled, framed), self._answers(split)))
         return Listed.of(exercises, self.framing.notes(framed, f"{split.name} examples"))
 

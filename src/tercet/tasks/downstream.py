@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tercet.console import notice
 from tercet.data.examples import Exercise
 from tercet.errors import InputError
 from tercet.nn.architectures import MakePositions, Transformer
@@ -61,6 +62,11 @@ def choose_labels(found: Iterable[str], inherited: Settings) -> list[str]:
     """A model that knows them all already keeps its own, and with them its head."""
     labels, known = set(found), list(inherited.get("labels", ()))
     return known if labels <= set(known) else sorted(labels)
+
+
+def announce_untaught(found: Iterable[str], taught: Iterable[str]) -> None:
+    if untaught := sorted(set(found) - set(taught)):
+        notice(f"Warning: {len(untaught):,} labels have no training example: {', '.join(untaught[:5])}.")
 
 
 def require_known(found: Iterable[str], known: Iterable[str], split: str) -> None:

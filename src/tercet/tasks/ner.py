@@ -14,11 +14,12 @@ from tercet.data.conll import OUTSIDE, Entity, Tagged, entities_of
 from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
 from tercet.data.layouts import Record
 from tercet.data.prepare import Dataset, Split
+from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import StateHead, picked
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import Downstream, choose_labels, judge, judge_prior, require_known
+from tercet.tasks.downstream import Downstream, announce_untaught, choose_labels, judge, judge_prior, require_known
 from tercet.tasks.gathering import gather
 from tercet.text.tokenizer import Span, composed, original_offsets
 
@@ -39,9 +40,14 @@ class Entities(Downstream):
 
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
-        sentences = [Tagged.of(record) for split in dataset.corpus.splits for record in dataset.records(split)]
-        tags = [OUTSIDE, *_tags_for(sentences)]
-        return {"labels": choose_labels(tags, inherited), "by_character": any(one.by_character for one in sentences)}
+        splits = {split: list(map(Tagged.of, dataset.records(split))) for split in dataset.corpus.splits}
+        sentences = [sentence for own in splits.values() for sentence in own]
+        tags, taught = _tags_for(sentences), _tags_for(splits["train"])
+        if not taught:
+            raise InputError("Every tag of the training split is O. Give the number of their column in data.target.")
+        announce_untaught(tags, taught)
+        labels = choose_labels([OUTSIDE, *tags], inherited)
+        return {"labels": labels, "by_character": any(one.by_character for one in sentences)}
 
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
         return {"state_head": StateHead(config, len(self.labels))}

@@ -103,7 +103,8 @@ class Answering(Downstream):
 
     def _answer(self, passage: str, windows: list[Window], log_probs: list[Tensor]) -> Prediction:
         """The likeliest span of any window, unless every window thinks no answer likelier."""
-        spans = (self._best_span(window, row) for window, row in zip(windows, log_probs, strict=True) if window.spans)
+        text, read = composed(passage), zip(windows, log_probs, strict=True)
+        spans = (self._best_span(text, window, row) for window, row in read if window.spans and text.strip())
         score, span = max(spans, default=(-math.inf, None))
         abstaining = min(row[0].sum().item() for row in log_probs)
         if span is None or (self.unanswerable and abstaining > score):
@@ -113,10 +114,11 @@ class Answering(Downstream):
         start = end - len(passage[start:end].lstrip())  # A token may hold the space before it.
         return {"answer": passage[start:end], "start": start, "end": end, "probability": math.exp(score)}
 
-    def _best_span(self, window: Window, log_probs: Tensor) -> tuple[float, Span]:
+    def _best_span(self, passage: str, window: Window, log_probs: Tensor) -> tuple[float, Span]:
         starts, ends = log_probs[window.framed.last_starts :][: len(window.spans)].T
         scores = starts[:, None] + ends  # (first, last)
         allowed = torch.ones_like(scores, dtype=torch.bool).triu().tril(self.max_answer_tokens - 1)
+        allowed &= torch.tensor([bool(passage[start:end].strip()) for start, end in window.spans])  # Not a space, last.
         first, last = divmod(int(scores.masked_fill(~allowed, -math.inf).argmax()), len(ends))
         return scores[first, last].item(), (window.spans[first][0], window.spans[last][1])
 

@@ -13,7 +13,7 @@ from tercet.config.schema import Config
 from tercet.data.batching import Batches
 from tercet.data.examples import Examples, Exercise
 from tercet.data.prepare import Dataset, Split
-from tercet.data.survey import survey
+from tercet.data.survey import survey, unknown_words
 from tercet.errors import InputError
 from tercet.inference.blueprint import Blueprint
 from tercet.nn.architectures import Transformer
@@ -146,4 +146,5 @@ class Plan:
             )
         if not self.task.tokenizer.lossless and self.dataset.traits.written:
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
+        found += unknown_words(self.splits["train"], self.task.tokenizer)
         return found if self.dataset.corpus.synthetic else found + survey(self.splits, self.task.layout)
