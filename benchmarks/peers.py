@@ -63,7 +63,7 @@ def transformers_translate(peer: Any, tokenizer: Tokenizer, texts: Sequence[str]
         tokens, real = pad([rows[row] for row in group])
         found = peer.generate(tokens, attention_mask=real, num_beams=beam, max_length=tokens.size(1) + 50)
         for row, own in zip(group, found.tolist(), strict=True):
-            outputs[row] = tokenizer.decode(own)
+            outputs[row] = tokenizer.decode([token for token in own if token != peer.config.pad_token_id])
     return outputs
 
 
