@@ -34,7 +34,7 @@ NANOGPT = (
     f"{CHARACTERS} recipe=gpt2 model.n_layers=4 model.d_ff=512 model.max_length=64 data.batch_tokens=768 "
     "trainer.max_steps=2000 optim.lr=1e-3 optim.warmup=100"
 )
-MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=300 optim.lr=0.024"
+MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=340 optim.lr=0.024"
 
 Rival = Callable[[rivals.Trial], float]
 """Trains, and returns its score."""
@@ -99,10 +99,10 @@ class Race:
             for lr in rates:
                 yield from run_theirs(name, PILOT, lr)
             yield from run_theirs(name, FIRST, best(theirs[name]).lr)
-        yield from run_ours()
+        while len(ours) < N_SEEDS:
+            yield from run_ours()
         leader = best(runs[-1] for runs in theirs.values())
         yield from run_theirs(leader.contender, SHORTER if self.reached(leader) else LONGER, leader.lr)
-        yield from run_ours()
         yield self.our_row(ours)
         for name, runs in theirs.items():
             yield Row(f"{self.title}: sooner than {name}", self._bounds(runs, ours), f"{LONGER}×")
@@ -134,7 +134,7 @@ def to_masked_loss() -> Iterator[Row | Point]:
     keep_memory()
     peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert pe=learned"))
     race = Race("WikiText-2, to an MLM loss of 4.25", "val/loss", 4.25, MASKED_MODEL)
-    return race.against({"BERT": (peer, (1e-3, 3e-3, 9e-3))})
+    return race.against({"BERT": (peer, (5e-4, 1e-3, 2e-3))})
 
 
 def to_character_loss() -> Iterator[Row | Point]:
