@@ -8,7 +8,7 @@ experiment: multi30k
 model:
   n_decoder_layers: 2
   d_ff: 512
-  dropout: 0.1
+  dropout: 0.15
 optim:
   lr: 0.008
 task:
@@ -17,6 +17,6 @@ task:
 data:
   batch_tokens: 2000
 trainer:
-  max_epochs: 14
+  max_epochs: 22
 checkpoint:
   select: last
