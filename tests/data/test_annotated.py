@@ -172,6 +172,8 @@ def test_names_of_files_are_never_classified_as_texts(tmp_path):
     assert holds_images(table, config)
     table.write_text("text,label\ncat,yes\ndog,no\n")
     assert not holds_images(table, config)
+    table.write_text("premise,hypothesis,label\nOpen it,It is cat.png,yes\n")
+    assert not holds_images(table, config)
     table.write_text("path,label\nbark.wav,yes\n")
     with pytest.raises(InputError, match="names audio files"):
         holds_images(table, config)

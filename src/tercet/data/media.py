@@ -27,10 +27,12 @@ def holds_images(path: Path, config: DataConfig) -> bool:
     """Whether labelled data is of images, and not of texts."""
     if path.is_dir():
         return True
-    names = ["\t".join(texts) for _, *texts in islice(read_labelled(path, config), 5)]
-    if names and all(_names_a_file(name, path, AUDIO) for name in names):
+    head = list(islice(read_labelled(path, config), 5))
+    if {len(record) for record in head} != {2}:  # Pairs are texts.
+        return False
+    if all(_names_a_file(name, path, AUDIO) for _, name in head):
         raise InputError(f"{path} names audio files, and only texts and images can be classified. Use task=speech.")
-    return bool(names) and all(_names_a_file(name, path, IMAGES) for name in names)
+    return all(_names_a_file(name, path, IMAGES) for _, name in head)
 
 
 def read_labelled_images(path: Path, config: DataConfig) -> Iterator[Record]:
