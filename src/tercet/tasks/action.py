@@ -18,9 +18,9 @@ from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.embedders import VectorEmbedder
-from tercet.nn.heads import StateHead, picked
+from tercet.nn.heads import StateHead
 from tercet.tasks.base import Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import Downstream, judge, judge_prior
+from tercet.tasks.downstream import Downstream, judge, judge_prior, read_out
 from tercet.tasks.gathering import gather
 from tercet.tasks.rollouts import check_environment, roll_out
 
@@ -75,7 +75,7 @@ class Cloning(Downstream):
         return Listed.of([window for episode in read_episodes(split.records()) for window in self._windows(episode)])
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        outputs = model.state_head(picked(model.read(batch).last, batch["places"]))  # (N, actions)
+        outputs = read_out(model, batch)  # (N, actions)
         if self.n_actions:
             return judge(outputs, batch["targets"])
         return {"loss": (outputs - batch["targets"]).square().mean(dim=1)}
@@ -117,7 +117,7 @@ class Cloning(Downstream):
         """The next action after each history of observations."""
 
         def actions(batch: Batch) -> Array:
-            outputs = model.state_head(picked(model.read(batch).last, batch["places"])).cpu().numpy()
+            outputs = read_out(model, batch).cpu().numpy()
             if self.n_actions:
                 return outputs.argmax(axis=1)
             return self.low + (outputs.clip(-1, 1) + 1) / 2 * np.subtract(self.high, self.low)

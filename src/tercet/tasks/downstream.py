@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tercet.console import notice
-from tercet.data.examples import Exercise
+from tercet.data.examples import Batch, Exercise
 from tercet.errors import InputError
 from tercet.nn.architectures import MakePositions, Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.embedders import TokenEmbedder
+from tercet.nn.heads import picked
 from tercet.tasks.base import Settings, Task
 from tercet.tasks.framing import Framing
 
@@ -44,6 +45,11 @@ class Downstream(Task):
         """A tab parts the two texts of a pair."""
         [framed] = self.framing.announced([tuple(text.split("\t", max(self.n_inputs, default=1) - 1))])
         return Exercise(framed.tokens, segments=framed.segments)
+
+
+def read_out(model: Transformer, batch: Batch) -> Tensor:
+    """The state head's outputs at the batch's places (N, outputs)."""
+    return model.state_head(picked(model.read(batch).last, batch["places"]))
 
 
 def judge(logits: Tensor, targets: Tensor) -> dict[str, Tensor]:

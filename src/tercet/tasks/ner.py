@@ -17,9 +17,17 @@ from tercet.data.prepare import Dataset, Split
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
-from tercet.nn.heads import StateHead, picked
+from tercet.nn.heads import StateHead
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import Downstream, announce_untaught, choose_labels, judge, judge_prior, require_known
+from tercet.tasks.downstream import (
+    Downstream,
+    announce_untaught,
+    choose_labels,
+    judge,
+    judge_prior,
+    read_out,
+    require_known,
+)
 from tercet.tasks.gathering import gather
 from tercet.text.tokenizer import Span, composed, original_offsets
 
@@ -73,7 +81,7 @@ class Entities(Downstream):
         return Listed.of(exercises, [f"{note} Try tokenizer=char."] if n_hidden else [])
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        return judge(_logits(model, batch), batch["targets"])
+        return judge(read_out(model, batch), batch["targets"])
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         """On the file's own words, so that the score is the one that CoNLL's script would give."""
@@ -186,7 +194,3 @@ def _given_units(sentence: Tagged) -> list[Span]:
 
 def _spans(pattern: re.Pattern[str], text: str) -> list[Span]:
     return [match.span() for match in pattern.finditer(text)]
-
-
-def _logits(model: Transformer, batch: Batch) -> Tensor:
-    return model.state_head(picked(model.read(batch).last, batch["places"]))  # (N, tags)
