@@ -1,101 +1,118 @@
-"""Utilisation and throughput on one GPU, beside `transformers`: `python benchmarks/gpu.py [OVERRIDES]`.
+"""The throughput of real training runs on one GPU, beside `transformers`: `python benchmarks/gpu.py [OVERRIDES]`.
 
-The tokens are random, so it needs no corpus. The overrides apply to all three models.
+The corpus is random words, so nothing is downloaded. The overrides apply to all three models.
 """
 
+import statistics
 import sys
+import tempfile
+import time
 from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
+import tokenizers
 import torch
-from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
 from peers import transformers_loss, untrained
-from tercet.data.batching import Counts, moved
-from tercet.data.examples import Batch, Exercise, collate
-from tercet.data.posing import Cloze, Continuation, pose
-from tercet.training.optimiser import MuonAdamW
+from tercet.cli.composition import compose_config, typed
+from tercet.data.batching import moved, share
+from tercet.jobs.claim import claim
+from tercet.jobs.placement import device_type
+from tercet.runs.folder import RunFolder
+from tercet.text.backed import Pretrained
+from tercet.training.fit import fit
 from tercet.training.plan import Plan
-from tercet.training.utilisation import peak_flops
-from timing import in_turns, plan_of, speed_up, spread
+from tercet.training.precision import gpu_kernels
+from tercet.training.world import World
+from timing import speed_up
 
-MODELS = {  # The overrides, the size of the vocabulary, the length of an example, and the target of utilisation.
-    "gpt2": ("task=lm recipe=gpt2 size=gpt2 model.dropout=0 data.batch_tokens=16384", 50304, 1024, "45%"),
-    "bert_base": ("task=mlm_nsp recipe=bert size=bert_base data.batch_tokens=32768", 30528, 128, "45%"),
-    "base": ("recipe=vaswani size=base task.label_smoothing=0 data.batch_tokens=25000", 37056, 32, "35%"),
+MODELS = {
+    "GPT-2 124M": "experiment=gpt2_small data.batch_tokens=16384",
+    "BERT-base": "experiment=bert_base",
+    "Transformer-base": "experiment=vaswani_base task.label_smoothing=0 data.length=64",
 }
-N_BATCHES, ROUNDS = 4, 8
+SETTINGS = "data=files logger=none checkpoint.select=last optim.warmup=10 trainer.device_batch_tokens=null"
+STEPS = "trainer.max_steps=40 trainer.val_every_n_steps=40 trainer.log_every_n_steps=4"
+WARM_UP_ROWS = 3
+SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
-def random_examples(plan: Plan, length: int, rng: np.random.Generator) -> list[Exercise]:
-    def tokens(count: int) -> np.ndarray:
-        return rng.integers(5, plan.task.tokenizer.size, count)
+def random_plan(overrides: list[str], folder: Path) -> Plan:
+    """A run on documents of ten sentences, or on pairs, in a vocabulary of exactly the model's size."""
+    files = [f"data.{split}={folder / split}.txt" for split in ("train", "val", "test")]
+    config, rng = typed(compose_config([*overrides, *files])), np.random.default_rng(0)
+    words = [f"w{number}" for number in range(config.tokenizer.vocab_size - len(SPECIALS))]
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: n for n, w in enumerate(SPECIALS + words)}, "[UNK]"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
 
-    def example() -> Continuation | Cloze:
-        if plan.config.arch == "decoder":
-            return Continuation(tokens(length + 1))
-        own = int(rng.integers(0.9 * length, length + 1))  # As in a batch of like lengths, with some padding.
-        if plan.config.arch == "enc_dec":
-            return Continuation(tokens(own + 1), tokens(own))
-        holes = np.sort(rng.permutation(own)[: max(1, round(0.15 * own))])
-        return Cloze(tokens(own), np.zeros(own, np.int64), holes, tokens(len(holes)), 0)
+    def sentence(length: int) -> str:
+        return " ".join(words[at] for at in rng.integers(len(words), size=length))
 
-    count = max(2, plan.config.data.batch_tokens // length)
-    return [pose(example(), plan.config.arch, plan.task.tokenizer, seed=[]) for _ in range(count)]
+    for split, count in {"train": 100 + config.data.batch_tokens, "val": 30, "test": 30}.items():
+        lengths = rng.integers(10, 45, count)
+        if config.arch == "enc_dec":
+            lines = [f"{sentence(length)}\t{sentence(length + rng.integers(-2, 3))}" for length in lengths]
+        else:
+            lines = [sentence(length) + "\n" * (number % 10 == 9) for number, length in enumerate(lengths)]
+        (folder / f"{split}.txt").write_text("\n".join(lines))
+    return Plan.make(config, Pretrained.of(backend, SPECIALS))
 
 
-def measure(plan: Plan, length: int, device: torch.device) -> tuple[str, str]:
-    """Our utilisation, and our speed against the peer's. On a GPU both are compiled."""
-    rng = np.random.default_rng(0)
-    batches = [random_examples(plan, length - (length // 16) * (number % 2), rng) for number in range(N_BATCHES)]
-    shares = [(collate(examples), Counts.of(examples)) for examples in batches]
-    model = plan.starting_model()
-    peer = untrained(plan).to(device)
-    model.to(device)
+def peer_steps(plan: Plan, device: torch.device, precision: str) -> Callable[[range], float]:
+    """A function from steps to the seconds that `transformers` takes over their batches, tuned as Tercet is."""
+    peer, config = untrained(plan), plan.config
+    peer.resize_token_embeddings(pad_to_multiple_of=64, mean_resizing=False)
+    optimiser = torch.optim.AdamW(peer.to(device).parameters(), lr=1e-5, fused=True)
+    scaler = torch.amp.GradScaler(device.type, enabled=precision == "16-mixed")
+    dtype = torch.float16 if scaler.is_enabled() else torch.bfloat16
+    if config.trainer.compile is True:
+        for layer in (layer for own in peer.modules() if isinstance(own, torch.nn.ModuleList) for layer in own):
+            layer.compile(dynamic=True)
 
-    def our_loss(batch: Batch, whole: Counts) -> Tensor:
-        return plan.task.loss(model, batch, whole).objective
+    def take(steps: range) -> float:
+        start = time.perf_counter()
+        for step in steps:
+            with torch.autocast(device.type, dtype, enabled=precision != "32-true"):
+                loss = transformers_loss(peer, moved(share(plan.batches.at(step), 0, 1).batch, device))
+            scaler.scale(loss).backward()
+            if config.optim.clip_norm:
+                scaler.unscale_(optimiser)
+                torch.nn.utils.clip_grad_norm_(peer.parameters(), config.optim.clip_norm)
+            scaler.step(optimiser)
+            scaler.update()
+            optimiser.zero_grad()
+        loss.item()  # Waits for the device.
+        return time.perf_counter() - start
 
-    def passes(loss: Callable[[Batch, Counts], Tensor], optimiser: torch.optim.Optimizer) -> Callable[[int], None]:
-        def run(_: int) -> None:
-            for batch, whole in shares:
-                with torch.autocast(device.type, torch.bfloat16):
-                    objective = loss(moved(batch, device), whole)
-                objective.backward()
-                optimiser.step()
-                optimiser.zero_grad()
-            objective.item()  # Waits for the device.
+    return take
 
-        return run
 
-    ours = passes(our_loss, MuonAdamW(model, plan.config.optim, torch.bfloat16))
-    theirs = passes(lambda batch, _: transformers_loss(peer, batch), torch.optim.AdamW(peer.parameters(), fused=True))
-    with FlopCounterMode(display=False) as counter:
-        ours(0)
-    peak = None
-    if device.type == "cuda":
-        peak = peak_flops(torch.cuda.get_device_name(device))
-        layers = [layer for module in peer.modules() if isinstance(module, torch.nn.ModuleList) for layer in module]
-        for block in [*model.blocks(), *layers]:
-            block.compile(dynamic=True)
-    seconds = in_turns({"ours": ours, "theirs": theirs}, ROUNDS, warm_up=2)
-    used = peak and spread([counter.get_total_flops() / own / peak for own in seconds["ours"]], "{:.0%}")
-    return used or "the device's peak is unknown", speed_up(seconds["ours"], seconds["theirs"])
+def measure(plan: Plan, folder: Path) -> str:
+    world, rows = World(device_type(plan.config.trainer)), [{"step": 0.0, "seconds": 0.0}]
+    claimed = claim(plan, world, RunFolder(folder))
+    precision = claimed.result.resolved["precision"]
+    fit(plan, world, claimed.folder, precision, None, rows.append)
+    take, spans = peer_steps(plan, world.device, precision), list(pairwise(rows))
+    with gpu_kernels(world.device):
+        theirs = [take(range(int(first["step"]), int(last["step"]))) for first, last in spans][WARM_UP_ROWS:]
+    ours, timed = [last["seconds"] - first["seconds"] for first, last in spans][WARM_UP_ROWS:], rows[WARM_UP_ROWS + 1 :]
+    figures = [f"{statistics.median(row['perf/tokens_per_second'] for row in timed):,.0f} tokens/s in {precision}"]
+    if "perf/mfu" in timed[0]:
+        figures.append(f"{statistics.median(row['perf/mfu'] for row in timed):.0%} utilisation")
+    return ", ".join([*figures, f"{speed_up(ours, theirs)} the speed of transformers"])
 
 
 def main(overrides: list[str]) -> None:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if device.type == "cpu" and not overrides:
-        sys.exit("There is no CUDA GPU. To try the script on a CPU, pass overrides that shrink the models.")
-    print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "with PyTorch", torch.__version__)
-    print("\n| Model | Utilisation | Target | Tokens/s against `transformers` | Target |\n|---|---|---|---|---|")
-    for name, (settings, vocab_size, length, target) in MODELS.items():
-        plan = plan_of(" ".join([settings, *overrides]))
-        plan.task.tokenizer.size = vocab_size  # The demo's tokenizer lends only its special tokens.
-        used, speed = measure(plan, min(length, plan.config.model.max_length), device)
-        print(f"| `{name}` | {used} | {target} | {speed} | 1.3× |", flush=True)
-        torch.compiler.reset()
+    for name, model in MODELS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            plan = random_plan([*f"{model} {SETTINGS} {STEPS} trainer.compile=false".split(), *overrides], Path(folder))
+            # A CPU would compile for minutes, and gain nothing. There the graphs are only traced.
+            backend = "eager" if device_type(plan.config.trainer) == "cpu" else None
+            torch.compiler.reset()
+            torch.compiler.set_stance(force_backend=backend)
+            print(f"{name}{', compiled' * plan.config.trainer.compile}: {measure(plan, Path(folder))}", flush=True)
 
 
 if __name__ == "__main__":

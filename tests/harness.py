@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -12,19 +13,18 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
+from tercet.jobs import workers
+
 ROOT = Path(__file__).parents[1]
 
 # Each command is a process of its own, forked from one that has the imports done.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
+        *workers.PRELOADED,
         "tercet.cli.configured",
-        "tercet.jobs.launch",
-        "tercet.training.tracking",
         "tercet.studies.output",
-        "torch._dynamo",
         "torch.distributed.checkpoint.state_dict",
-        "sacrebleu",
     ]
 )
 
@@ -45,11 +45,12 @@ BRIEFLY = ["trainer.max_steps=150", "optim.lr=0.04"]
 
 
 class Command:
-    def __init__(self, *arguments, cwd=None, env=None, stdin=b""):
+    def __init__(self, *arguments, cwd=None, env=None, stdin=b"", gpu=None):
+        """`gpu` names a card of `fake_gpu` for it to find."""
         self._streams = tempfile.TemporaryDirectory()
         Path(self._streams.name, "0").write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
         settings = (list(map(str, arguments)), str(cwd or Path.cwd()), os.environ | (env or {}), self._streams.name)
-        self.process = _PROCESSES.Process(target=_main, args=settings)
+        self.process = _PROCESSES.Process(target=_main, args=(*settings, gpu))
         self.process.start()
 
     @property
@@ -97,7 +98,7 @@ class Command:
         return path.read_text(encoding="utf-8") if path.exists() else ""
 
 
-def _main(arguments, cwd, env, streams):
+def _main(arguments, cwd, env, streams, gpu):
     from tercet.cli.main import main
 
     os.setsid()
@@ -107,11 +108,22 @@ def _main(arguments, cwd, env, streams):
     for number, flags in enumerate([os.O_RDONLY, os.O_WRONLY | os.O_CREAT, os.O_WRONLY | os.O_CREAT]):
         os.dup2(os.open(Path(streams, str(number)), flags), number)
     sys.stdin = os.fdopen(0, closefd=False)
-    try:
-        main(arguments)
-    finally:
-        for worker in multiprocessing.active_children():  # A real exit would end joblib's workers, not wait for them.
-            worker.terminate()
+    if gpu:
+        import fake_gpu
+
+        fake_gpu.install(gpu)
+    _fork_server()
+    main(arguments)
+
+
+def _fork_server():
+    """This process is still as clean as a new one, and so spares each command the imports of its workers' server."""
+    ours, theirs = socket.socketpair()
+    if os.fork() == 0:
+        ours.close()
+        workers.serve(theirs.detach())
+    theirs.close()
+    workers.SERVER.connect = lambda: ours
 
 
 def train(output_dir, *overrides, **settings):
@@ -170,6 +182,10 @@ def reached(root, step):
 def children(pid):
     tasks = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for path in tasks for child in path.read_text().split()]
+
+
+def workers_of(pid):
+    return [worker for server in children(pid) for worker in children(server)]
 
 
 def is_alive(pid):

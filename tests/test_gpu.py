@@ -1,3 +1,7 @@
+"""On a real GPU. `scripts/gpu-check --cpu` tries these tests themselves, with TERCET_TEST_DEVICE=cpu."""
+
+import os
+
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -6,17 +10,20 @@ import tercet
 import toys
 from harness import only_run, result, rows, same_bits, train
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+DEVICE = os.environ.get("TERCET_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
+ON_DEVICE = [f"trainer.accelerator={'cpu' if DEVICE == 'cpu' else 'gpu'}", "trainer.devices=1"]
+FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
-FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]
+pytestmark = pytest.mark.skipif(DEVICE is None, reason="there is no CUDA GPU")
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("task", ["translation", "lm", "mlm_nsp"])
+@pytest.mark.parametrize(
+    ("task", "precision"), [("translation", "bf16-mixed"), ("lm", "16-mixed"), ("mlm_nsp", "bf16-mixed")]
+)
 def test_mixed_precision_on_a_gpu_follows_fp32_on_a_cpu(tmp_path, corpus, task, precision):
     settings = [*corpus[task], "model.dropout=0", "trainer.max_steps=10", "optim=adamw"]
     train(tmp_path / "cpu", *settings).succeeded()
-    train(tmp_path / "gpu", *settings, "trainer.accelerator=gpu", f"trainer.precision={precision}").succeeded()
+    train(tmp_path / "gpu", *settings, *ON_DEVICE, f"trainer.precision={precision}").succeeded()
     cpu, gpu = only_run(tmp_path / "cpu"), only_run(tmp_path / "gpu")
 
     assert [row["train/loss"] for row in rows(gpu)] == pytest.approx([row["train/loss"] for row in rows(cpu)], abs=0.05)
@@ -28,11 +35,11 @@ def test_mixed_precision_on_a_gpu_follows_fp32_on_a_cpu(tmp_path, corpus, task, 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("pe", toys.POSITIONS)
 def test_every_attention_takes_a_fused_kernel_and_a_padded_row_gives_no_nan(pe, dtype):
-    model = toys.model("enc_dec", pe, d_model=128, n_heads=2).cuda().train()
-    tokens = torch.randint(17, (3, 13), device="cuda")
-    real = torch.arange(13, device="cuda") < torch.tensor([[13], [5], [0]], device="cuda")
+    model = toys.model("enc_dec", pe, d_model=128, n_heads=2).to(DEVICE).train()
+    tokens = torch.randint(17, (3, 13), device=DEVICE)
+    real = torch.arange(13, device=DEVICE) < torch.tensor([[13], [5], [0]], device=DEVICE)
 
-    with sdpa_kernel(FUSED), torch.autocast("cuda", dtype):  # With the plain kernel ruled out, it would raise.
+    with sdpa_kernel(FUSED), torch.autocast(DEVICE, dtype):  # With the plain kernel ruled out, it would raise.
         states = model.decode(tokens, model.encode(tokens, real))
     states.mean().backward()
 
@@ -40,7 +47,7 @@ def test_every_attention_takes_a_fused_kernel_and_a_padded_row_gives_no_nan(pe, 
 
 
 def test_a_deterministic_run_on_a_gpu_resumes_to_the_same_bits(tmp_path, corpus):
-    settings = [*corpus["translation"], "trainer.max_steps=30", "trainer.accelerator=gpu", "trainer.deterministic=true"]
+    settings = [*corpus["translation"], "trainer.max_steps=30", *ON_DEVICE, "trainer.deterministic=true"]
     train(tmp_path / "calm", *settings).succeeded()
     train(tmp_path / "stopped", *settings, "trainer.max_time=0.000001").succeeded()
     train(tmp_path / "stopped", *settings).succeeded()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -6,11 +7,13 @@ import venv
 
 import pytest
 
-from harness import ROOT, SMALL, runs
+from harness import ROOT, SMALL, result, runs
+from tercet.errors import InputError, optional
+from wandb_server import WandbServer
 
 
-def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+def run(*command, cwd=None, env=None):
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -34,3 +37,36 @@ def test_an_installed_copy_trains_outside_the_checkout(tmp_path, corpus, source)
     assert run(python, "-c", "import tercet; print(tercet.__file__)", cwd=tmp_path).startswith(site)
     assert len(runs(tmp_path / "outputs/norm")) == 2
     assert (tmp_path / "outputs/norm/report.html").is_file()
+
+
+@pytest.mark.slow
+def test_the_lowest_declared_versions_train_report_and_import(tmp_path, corpus):
+    uv, python = [sys.executable, "-m", "uv"], tmp_path / "env/bin/python"
+    run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
+    run(*uv, "pip", "install", "--python", python, "--resolution=lowest-direct", "-r", ROOT / "pyproject.toml")
+    run(*uv, "pip", "install", "--python", python, "--no-deps", ROOT)
+    study = ["sweep=norm", "seed=1,2", *SMALL, *corpus["translation"], "trainer.max_steps=2", "logger=wandb"]
+    tercet = tmp_path / "env/bin/tercet"
+
+    run(tercet, "train", *study, cwd=tmp_path)
+    run(tercet, "train", *SMALL, *corpus["mlm_nsp"], "recipe=bert", "trainer.max_steps=2", cwd=tmp_path)
+    with WandbServer() as server:
+        run(tercet, "report", "outputs/norm", "--wandb", cwd=tmp_path, env=os.environ | server.environment(tmp_path))
+    run(python, "-c", "import pooch, huggingface_hub.utils as hub\nwith hub.disable_progress_bars(): pass")
+
+    assert run(python, "-c", "import torch; print(torch.__version__)").startswith("2.11.")
+    assert [result(one)["status"] for one in runs(tmp_path / "outputs")] == ["finished"] * 5
+    assert len(server.views) == 1
+    shutil.rmtree(tmp_path / "env")  # Gigabytes.
+
+
+def test_the_advice_for_a_missing_extra_installs_this_project():
+    with pytest.raises(InputError, match=r"checkout, run: pip install -e '\.\[speech\]'"):
+        optional("no_such_module", extra="speech")
+
+
+def test_a_torch_without_its_private_operators_is_only_slower():
+    without = "import types, torch; torch.ops.mkldnn = types.SimpleNamespace()"
+    uses = "from tercet.nn.layers import linear; print(linear(torch.ones(99, 2), torch.ones(3, 2), None).sum().item())"
+
+    assert run(sys.executable, "-c", f"{without}; torch.set_grad_enabled(False); {uses}") == "594.0\n"

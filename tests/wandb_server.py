@@ -29,14 +29,17 @@ class UploadedRun:
 
 
 class WandbServer:
-    """Set `down` to have requests go unanswered. `sweep` is a sweep's config, and `trials` what its agent is handed."""
+    """Set `down` to have requests go unanswered, and `refusal` to an HTTP status and a reason to have runs refused.
+
+    `sweep` is a sweep's config, and `trials` what its agent is handed.
+    """
 
     def __init__(self, sweep=None, trials=()):
         self.operations = []
         self.runs = defaultdict(UploadedRun)
         self.views = []
         self.sweep, self.trials = sweep or {}, list(trials)
-        self.down = False
+        self.down, self.refusal = False, None
         self._handed_out = 0
         self._closing = threading.Event()
         self._lock = threading.Lock()
@@ -78,6 +81,8 @@ class WandbServer:
                 request = json.loads(body)
                 operation = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1]
                 self.operations.append(operation)
+                if self.refusal and operation == "UpsertBucket":
+                    return {"status": self.refusal[0], "errors": [{"message": self.refusal[1]}], "data": None}
                 return {"data": self._graphql(operation, request.get("variables") or {})}
             if path.endswith("/file_stream"):
                 self.operations.append("file_stream")
@@ -174,8 +179,8 @@ class _Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body)
         answer = self.server.service.answer(self.path, body)
         if answer is not None:
+            self.send_response(answer.pop("status", 200))
             reply = json.dumps(answer).encode()
-            self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()

@@ -1,19 +1,28 @@
 """Progress and notices. They go to stderr, so that stdout holds results alone."""
 
+from collections.abc import Callable
 from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, TextColumn
 
 # Markup is off because messages quote users' text, in which "[MASK]" is no style.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
+
+_show: Callable[[str], object] = console.print
 
 
 def notice(message: str) -> None:
-    console.print(message)
+    _show(message)
 
 
 notice_once = cache(notice)  # For what is read several times over.
+
+
+def redirect_notices(show: Callable[[str], object]) -> None:
+    """Have this process leave the terminal to another."""
+    global _show
+    _show, console.quiet = show, True
 
 
 def progress_bar(*columns: ProgressColumn) -> Progress:

@@ -18,7 +18,7 @@ def optional(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except (ImportError, OSError):
-        raise InputError(f"This needs {module}. Install it with: pip install 'tercet[{extra}]'") from None
+        raise InputError(f"This needs {module}. In Tercet's checkout, run: pip install -e '.[{extra}]'") from None
 
 
 def explain(error: BaseException) -> str | None:

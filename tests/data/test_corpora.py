@@ -1,8 +1,10 @@
 import hashlib
 import json
 import threading
+import time
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from itertools import cycle
 
 import pytest
 
@@ -90,9 +92,16 @@ def test_a_vocabulary_that_the_corpus_cannot_fill_shrinks_with_a_notice(capsys):
     assert f"fills only a vocabulary of {tokenizer.size:,}, not 30,000" in capsys.readouterr().err
 
 
-def test_a_download_is_kept_only_if_its_checksum_holds(tmp_path):
+def test_a_download_is_retried_and_kept_only_if_its_checksum_holds(tmp_path, monkeypatch):
+    class Flaky(SimpleHTTPRequestHandler):
+        answers = cycle([False, True])
+
+        def do_GET(self):
+            super().do_GET() if next(self.answers) else self.send_error(503)
+
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     (tmp_path / "a.txt").write_bytes(b"text")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    with HTTPServer(("127.0.0.1", 0), partial(Flaky, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         download = partial(fetch, "served", "a.txt", f"http://127.0.0.1:{server.server_port}/a.txt")
         with pytest.raises(InputError, match="has changed"):
@@ -102,6 +111,14 @@ def test_a_download_is_kept_only_if_its_checksum_holds(tmp_path):
 
     assert path.read_bytes() == b"text"
     assert download(None) == path
+
+
+def test_a_dataset_that_is_a_script_is_refused(tmp_path):
+    pytest.importorskip("datasets")
+    (tmp_path / f"{tmp_path.name}.py").write_text("raise SystemExit")
+
+    with pytest.raises(InputError, match="scripts are no longer supported"):
+        dataset("datasets", path=str(tmp_path))
 
 
 def test_wmt14_is_read_through_datasets_from_a_local_copy(tmp_path, monkeypatch):

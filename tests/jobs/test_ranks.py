@@ -1,4 +1,3 @@
-import os
 import socket
 import subprocess
 import sys
@@ -6,7 +5,6 @@ import sys
 import pytest
 
 from harness import SMALL, curve, only_run, result, runs, same_bits, train
-from tercet.jobs import slots
 
 EXACT = ["model.dropout=0", "trainer.max_steps=10", "trainer.log_every_n_steps=1", "optim.clip_norm=1"]
 
@@ -153,16 +151,3 @@ def test_nodes_started_by_hand_each_start_their_own_ranks(tmp_path, corpus):
 
     assert result(only_run(tmp_path / "four"))["hardware"]["devices"] == 4
     assert_agrees(only_run(tmp_path / "four"), only_run(tmp_path / "one"))
-
-
-def test_jobs_side_by_side_get_their_own_cores_and_gpus(monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4,5,6,7")
-    divided = slots.divide(n_jobs=8, gpus_each=2)
-
-    assert divided == [slots.Slot((0, 1, 2, 3), ("3", "4")), slots.Slot((4, 5, 6, 7), ("5", "6"))]
-    with slots.free_slot(divided, tmp_path) as first:
-        with slots.free_slot(divided, tmp_path) as second:
-            assert [first, second] == divided
-        with slots.free_slot(divided, tmp_path) as third:
-            assert third == second

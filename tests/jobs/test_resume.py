@@ -8,7 +8,6 @@ import pytest
 from torch.testing import assert_close
 
 from harness import (
-    children,
     curve,
     is_alive,
     only_run,
@@ -20,6 +19,7 @@ from harness import (
     train,
     wait_until,
     weights,
+    workers_of,
 )
 
 LONG = [
@@ -165,7 +165,7 @@ def test_no_rank_outlives_its_job(tmp_path, corpus, victim, number, status):
     command = train(tmp_path, *corpus["lm"], "trainer.max_steps=100000", "trainer.devices=2")
     try:
         run = wait_until(lambda: reached(tmp_path, 10))
-        ranks = children(command.process.pid)
+        ranks = workers_of(command.process.pid)
         os.kill(command.process.pid if victim == "parent" else ranks[victim], number)
 
         assert len(ranks) == 2

@@ -1,11 +1,13 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 
 import pytest
 
-from harness import ROOT, curve, only_run, reached, result, runs, same_bits, train, wait_until
+from fake_gpu import events
+from harness import ROOT, SMALL, curve, only_run, reached, result, runs, same_bits, train, wait_until
 
 LAUNCHER = ["-m", "hydra/launcher=slurm", "hydra.launcher.partition=local", "hydra.launcher.cpus_per_task=1"]
 
@@ -26,7 +28,11 @@ def slurm():
 )
 def test_slurm_runs_a_sweep_as_an_array_and_a_requeued_job_resumes(tmp_path, corpus, slurm, event, devices):
     settings = [*corpus["lm"], "trainer.max_steps=500", f"trainer.devices={devices}"]
-    sweep = train(tmp_path / "out", *settings, *LAUNCHER, "seed=1,2", env=slurm, cwd=tmp_path)
+    # srun ends every task as soon as one fails. A slow scontrol leaves it the time to.
+    (tmp_path / "scontrol").write_text(f'#!/bin/sh\nsleep 5\nexec {shutil.which("scontrol")} "$@"\n')
+    (tmp_path / "scontrol").chmod(0o755)
+    strict = slurm | {"SLURM_KILL_BAD_EXIT": "1", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    sweep = train(tmp_path / "out", *settings, *LAUNCHER, "seed=1,2", env=strict, cwd=tmp_path)
     try:
         interrupted = wait_until(lambda: reached(tmp_path / "out", 20))
         jobs = subprocess.check_output(
@@ -46,3 +52,14 @@ def test_slurm_runs_a_sweep_as_an_array_and_a_requeued_job_resumes(tmp_path, cor
     train(tmp_path / "calm", *settings, f"seed={int(job[-1]) + 1}").succeeded()
     assert same_bits(interrupted, only_run(tmp_path / "calm"))
     assert len(curve(interrupted)) == len(curve(only_run(tmp_path / "calm")))
+
+
+@pytest.mark.slow
+def test_srun_may_show_each_rank_one_gpu(tmp_path, corpus, slurm):
+    job = ["train", *SMALL, *corpus["lm"], "trainer.accelerator=gpu", "trainer.max_steps=5"]
+    command = ["srun", "--ntasks=2", "--gpus-per-task=1", sys.executable, ROOT / "tests/fake_gpu.py", "A100", *job]
+    subprocess.run(command, env=os.environ | slurm | {"FAKE_GPU_EVENTS": "events"}, cwd=tmp_path, check=True)
+
+    assert {one["gpu"] for one in events(tmp_path / "events", "device")} == {"0", "1"}
+    assert [one["device_ids"] for one in events(tmp_path / "events", "ddp")] == [[0], [0]]
+    assert result(only_run(tmp_path))["hardware"]["devices"] == 2

@@ -104,6 +104,17 @@ def test_what_could_mislead_is_pointed_out(study, change, caveat):
     assert caveat in " ".join(report.warnings + report.notes)
 
 
+@pytest.mark.parametrize(
+    ("kind", "values", "purposely"),
+    [("precision", ["32-true", "bf16-mixed"], False), ("accelerator", ["cpu", "cuda"], False), ("precision", ["32-true", "16-mixed"], True)],
+)
+def test_a_study_that_mixes_precisions_or_devices_by_accident_is_warned_of(study, kind, values, purposely):
+    for pe, value in zip(["rope", "none"], values, strict=True):
+        study.add({"trainer.precision": value} if purposely else {"pe": pe}, [3.0, 3.1], resolved={kind: value})
+
+    assert any(f"differ in their {kind}" in warning for warning in build_report(study.path).warnings) != purposely
+
+
 def test_a_repeated_seed_is_counted_once_and_reported(two_variants):
     two_variants.add({"pe": "learned"}, [99.0])
 

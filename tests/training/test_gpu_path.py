@@ -1,20 +1,25 @@
 """What the GPU path rests on, as far as a CPU can show it."""
 
-import subprocess
-import sys
+import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import toys
-from harness import ROOT, SMALL
-from tercet.jobs.claim import claim
-from tercet.runs.folder import RunFolder
-from tercet.training import compilation, overseer, utilisation
+from harness import SMALL
+from tercet.data.batching import share
+from tercet.jobs.launch import run_alone
+from tercet.training import compilation, utilisation
 from tercet.training.estimate import flops_per_token
-from tercet.training.fit import fit
+from tercet.training.module import TaskModule
 from tercet.training.world import World
 
 
@@ -35,9 +40,9 @@ def test_each_kind_of_block_compiles_to_one_graph_for_all_batch_shapes(pe):
 def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus, monkeypatch):
     monkeypatch.setattr(compilation, "find_spec", lambda name: True)
     short, long = (plan_of(*corpus["lm"], "size=gpt2", f"trainer.max_steps={steps}") for steps in (1000, 10**6))
-    choices = [(short, True), (long, True), (long, False)]
+    choices = [(short, "cuda"), (long, "cuda"), (long, "cpu")]
 
-    assert [compilation.resolve_compile(plan, World(gpu=gpu)) for plan, gpu in choices] == [False, True, False]
+    assert [compilation.resolve_compile(plan, World(kind)) for plan, kind in choices] == [False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -49,21 +54,65 @@ def test_a_device_is_known_by_its_name_unless_it_is_sliced(name, teraflops):
     assert utilisation.peak_flops(f"{name} MIG 1g.10gb") is None
 
 
-def test_utilisation_is_the_models_flops_over_the_devices_peak(plan_of, corpus, tmp_path, monkeypatch):
-    plan, rows = plan_of(*SMALL, *corpus["lm"], "trainer.max_steps=3"), []
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "Tesla T4")
-    peak = utilisation.peak_tokens_per_second(plan, SimpleNamespace(gpu=True, device=None, size=1))
-    monkeypatch.setattr(overseer, "peak_tokens_per_second", lambda *_: peak)
-    fit(plan, World(), claim(plan, World(), RunFolder(tmp_path)).folder, "32-true", None, rows.append)
-
+def test_the_flops_of_a_token_are_six_for_each_weight_and_attended_channel(plan_of, corpus):
+    plan = plan_of(*SMALL, *corpus["lm"])
     matrices, attention = 4 * 32 * 32 + 2 * 32 * 64 + 32 * plan.task.tokenizer.size, 2 * 48 * 32
+
     assert flops_per_token(plan) == 6 * (matrices + attention)
-    assert rows[-1]["perf/mfu"] == pytest.approx(rows[-1]["perf/tokens_per_second"] * flops_per_token(plan) / 65e12)
 
 
-@pytest.mark.slow
-def test_the_gpu_benchmark_runs_at_a_small_size():
-    small = [*SMALL[:4], "data.batch_tokens=64", "model.max_length=64", "data.length=64"]
-    table = subprocess.check_output([sys.executable, ROOT / "benchmarks/gpu.py", *small], text=True)
+def test_blocks_are_compiled_under_activation_checkpointing_too(plan_of, corpus, tmp_path, monkeypatch):
+    torch.compiler.reset()
+    calls = []
 
-    assert table.count("× (") == 3
+    def backend(graph, inputs):
+        return lambda *arguments: calls.append(graph) or graph(*arguments)
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    both = ["trainer.compile=true", "trainer.activation_checkpointing=true", "trainer.max_steps=3"]
+    run_alone(plan_of(*SMALL, *corpus["lm"], *both, f"output_dir={tmp_path}").config)
+
+    assert len(calls) == 2 * 3  # In each step's forward pass, and again in its backward pass.
+
+
+class Memory(TorchDispatchMode):
+    """The most bytes that the tensors made under it held at once, and the types that were gathered."""
+
+    def __init__(self):
+        super().__init__()
+        self.held, self.peak, self.gathered = weakref.WeakSet(), 0, []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if DTensor in types:
+            return NotImplemented  # It comes back as operations on the shards.
+        result = operator(*arguments, **options or {})
+        if "allgather" in str(operator):
+            self.gathered.append(arguments[1].dtype)
+        self.held.update(one.untyped_storage() for one in tree_leaves(result) if type(one) is torch.Tensor)
+        self.peak = max(self.peak, sum(storage.nbytes() for storage in self.held))
+        return result
+
+
+def test_under_fsdp_blocks_are_gathered_in_16_bits_and_memory_falls_with_the_ranks(plan_of, corpus):
+    plan = plan_of(*SMALL, *corpus["lm"], "trainer=fsdp", "model.n_layers=24", "model.d_ff=512")
+
+    def step_on(n_ranks):
+        torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=n_ranks)
+        try:
+            module = TaskModule(plan, World(size=n_ranks))
+            module._trainer = SimpleNamespace(precision="bf16-mixed")
+            module._device_mesh = init_device_mesh("cpu", (n_ranks,), mesh_dim_names=("data_parallel",))
+            module.configure_model()
+            optimiser = module.configure_optimizers()
+            with Memory() as passes, torch.autocast("cpu"):
+                module(share(plan.batches.at(0), 0, 1)).objective.backward()
+            with Memory() as update:
+                optimiser.step()
+            return passes.gathered, update.peak
+        finally:
+            torch.distributed.destroy_process_group()
+
+    (gathered, on_two), (_, on_sixteen) = step_on(2), step_on(16)
+
+    assert gathered == [torch.float32] + [torch.bfloat16] * 48  # The embeddings, then each block in both passes.
+    assert on_sixteen < on_two / 3

@@ -9,6 +9,7 @@ import yaml
 
 import wandb_server
 from harness import ROOT, SMALL, only_run, reached, result, rows, runs, train, wait_until
+from tercet.training import tracking
 from wandb_server import WandbServer
 
 BIN = Path(sys.executable).parent
@@ -47,7 +48,9 @@ def test_four_jobs_leave_four_offline_runs_that_match_their_folders(tmp_path, co
         assert (about["run_group"], about["tags"]) == ("pe", ["실험"])
         assert about["display_name"] == f"pe={stored['pe']['name']} seed={stored['seed']}"
         assert [config[key] for key in ("arch", "task", "pe")] == ["enc_dec", "translation", stored["pe"]["name"]]
-        assert (config["seed"], config["model.d_model"]) == (stored["seed"], 32)
+        assert (config["seed"], config["model"]["d_model"]) == (stored["seed"], 32)
+        assert config["pe_settings"].get("base") == stored["pe"].get("base")
+        assert not [key for key in config if "." in key]  # W&B would read it as nested, and no filter would find it.
         assert curve(history) == rows(run)
         assert result(run)["metrics"].items() <= summary.items()
         assert summary["best/val/loss"] == min(row.get("val/loss", 99) for row in rows(run))
@@ -76,6 +79,38 @@ def test_a_killed_and_resumed_run_is_one_unbroken_curve(tmp_path, corpus, logged
     assert [(row["step"], row["train/loss"]) for row in curve(uploaded.history)] == [
         (row["step"], pytest.approx(row["train/loss"])) for row in rows(run)
     ]
+
+
+def test_a_run_that_goes_on_offline_is_whole_once_it_is_uploaded(tmp_path, corpus):
+    settings = [*corpus["lm"], "logger=wandb", "trainer.max_steps=6", "trainer.log_every_n_steps=1"]
+    with WandbServer() as server:
+        env = server.environment(tmp_path)
+        train(tmp_path / "out", *settings, "trainer.max_time=0.000001", env=env).succeeded()
+        train(tmp_path / "out", *settings, "logger.mode=offline", env=env).succeeded()
+        wandb("sync", *only_run(tmp_path / "out").glob("wandb/offline-run-*"), env=env)
+
+    [uploaded] = server.runs.values()
+    assert [row["step"] for row in curve(uploaded.history)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_refusal_is_shown_with_its_reason_and_is_no_outage(tmp_path, corpus):
+    settings = [*corpus["lm"], "logger=wandb", "trainer.max_steps=2", "-m", "seed=1,2"]
+    with WandbServer() as server:
+        server.refusal = (404, "entity nobody not found")
+        printed = train(tmp_path / "out", *settings, env=server.environment(tmp_path)).succeeded().stderr
+
+    assert "since it refused the run (entity nobody not found)" in printed
+    assert "not answer" not in printed
+    assert [len(list(run.glob("wandb/offline-run-*"))) for run in runs(tmp_path / "out")] == [1, 1]
+
+
+@pytest.mark.parametrize(("n_predicted", "n_rows"), [(2, 300), (150, 10_000)])
+def test_the_confusion_matrix_of_many_labels_stays_within_the_limit(n_predicted, n_rows):
+    confusion = {str(true): {str(name): 1 + true for name in range(n_predicted)} for true in range(150)}
+    cells = tracking._confusion_matrix(confusion).table.data
+
+    assert len(cells) == n_rows
+    assert ["149", "1", 150] in cells
 
 
 def test_an_outage_stops_no_job_and_one_command_uploads_the_study(tmp_path, corpus):

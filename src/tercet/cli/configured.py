@@ -43,7 +43,7 @@ def train(composed: DictConfig) -> "Outcome | None":
     if hydra_config.mode == RunMode.MULTIRUN:
         from tercet.cli.sweep import run_job
 
-        return run_job(config, hydra_config)
+        return run_job(config, int(hydra_config.job.num))
     if not hydra_config.launcher["_target_"].endswith("BasicLauncher"):
         raise InputError("Hydra uses a launcher only in a multirun. Add -m, even for one job.")
     _train_alone(config)
@@ -62,7 +62,7 @@ def prepare(composed: DictConfig) -> None:
 def _train_alone(config: Config) -> None:
     from tercet.cli.printing import how_to_resume, print_run
     from tercet.jobs.launch import run_alone
-    from tercet.jobs.placement import is_first_process
+    from tercet.runs.environment import is_first_process, stopped_status
     from tercet.runs.folder import RunFolder
 
     outcome = run_alone(config)
@@ -73,7 +73,7 @@ def _train_alone(config: Config) -> None:
     if outcome.status == "unfinished":
         reason = "Stopped by a signal" if outcome.signal else "trainer.max_time is up"
         notice(f"{reason}. The run is unfinished. {how_to_resume(config)}")
-        sys.exit(128 + outcome.signal if outcome.signal else 0)
+        sys.exit(outcome.signal and stopped_status(outcome.signal))
 
 
 _JOBS = {"train": train, "prepare": prepare}

@@ -1,9 +1,11 @@
 """`dry_run=true`: what a run would cost."""
 
+import torch
+
 from tercet.cli.printing import print_table
 from tercet.config.schema import Config
 from tercet.console import notice
-from tercet.jobs.placement import count_devices, uses_gpu
+from tercet.jobs.placement import count_devices, device_type
 from tercet.training.estimate import estimate
 from tercet.training.plan import Plan
 from tercet.training.precision import resolve_precision
@@ -40,7 +42,7 @@ def _precision(config: Config) -> str:
         return trainer.precision
     if trainer.accelerator == "gpu":
         return "bf16-mixed"
-    return resolve_precision("auto", uses_gpu(trainer), config.model.d_model)
+    return resolve_precision("auto", torch.device(device_type(trainer)), config.model.d_model)
 
 
 def _gigabytes(n_bytes: int) -> str:

@@ -1,14 +1,14 @@
 """A multirun as a study: every job checked first, none stopped by another's failure, and a report at the end."""
 
-import os
 import re
 import signal
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tercet.cli.composition import typed
 from tercet.cli.overrides import in_quotes
@@ -16,10 +16,14 @@ from tercet.cli.printing import how_to_resume
 from tercet.config.schema import Config
 from tercet.console import notice
 from tercet.errors import InputError, not_started
+from tercet.jobs.display import Display
+from tercet.jobs.launch import run_in_slots, supervise
+from tercet.jobs.outcome import Outcome
+from tercet.jobs.slots import Machine, Slot, divide
+from tercet.jobs.workers import call
+from tercet.runs.environment import is_first_process, started_once, stopped_status
 from tercet.runs.identity import run_name, study_path
-
-if TYPE_CHECKING:
-    from tercet.jobs.outcome import Outcome
+from tercet.signals import StopRequest
 
 
 def run_study(sweeper: Any, grid: list[list[str]]) -> None:
@@ -34,46 +38,71 @@ def run_study(sweeper: Any, grid: list[list[str]]) -> None:
             )
         except InputError as error:
             raise not_started(" ".join(overrides[: len(grid[0])]), error) from None
-    from tercet.jobs.launch import check_all
-    from tercet.jobs.placement import is_first_process
-    from tercet.jobs.slots import Crew
+    launcher = sweeper.config.hydra.launcher
+    here = launcher["_target_"].endswith(("BasicLauncher", "JoblibLauncher")) and not configs[0].dry_run
+    here = here and sweeper.launcher.task_function.__name__ == "train"
+    if not here:
+        from tercet.jobs.preflight import check_all
 
-    check_all((run_name(config), config) for config in configs)
+        check_all(configs)
+    configs, slots = _share_machine(configs, launcher.get("n_jobs")) if here else (configs, [])
     study = study_path(configs[0])
-    notice(f"{len(jobs)} jobs in {study}")
-    os.environ["TERCET_SWEEP_JOBS"] = str(len(jobs))  # Reaches a launcher's workers, wherever they run.
+    notice(f"{len(jobs)} jobs in {study}" + f", {len(slots)} at a time" * (len(slots) > 1))
+    if here:
+        with StopRequest().listening() as stop:
+            outcomes = run_in_slots(configs, slots, stop)
+        if stop.requested:
+            notice(f"The sweep was stopped. {how_to_resume(configs[0])}")
+            sys.exit(stopped_status(stop.received[0]))
+    else:
+        outcomes = _launch(sweeper.launcher, jobs, study)
+    if None not in outcomes and is_first_process():  # A dry run and `tercet prepare` have no outcomes.
+        _conclude(configs, outcomes)
+
+
+def _preflight(send: object, configs: list[Config]) -> tuple[Machine, int]:
+    from tercet.jobs.preflight import check_all, survey_machine
+
+    check_all(configs)
+    return survey_machine(configs)
+
+
+def _share_machine(configs: list[Config], n_jobs: int | None) -> tuple[list[Config], list[Slot]]:
+    """`n_jobs` is joblib's, if that is the launcher: below 0, it counts back from one for each core."""
+    machine, job_bytes = call(_preflight, configs)
+    trainers = [config.trainer for config in configs]
+    whole = job_bytes > machine.memory / 2 or any(one.strategy != "auto" or one.num_nodes > 1 for one in trainers)
+    if not started_once() or (n_jobs is None and (whole or not machine.gpus or len(configs) < len(machine.gpus))):
+        return configs, [Slot()]
+    most = machine.cores if n_jobs is None else n_jobs if n_jobs > 0 else machine.cores + 1 + n_jobs
+    devices = [1 if one.devices == "auto" else one.devices for one in trainers]
+    configs = [replace(one, trainer=replace(one.trainer, devices=n)) for one, n in zip(configs, devices, strict=True)]
+    return configs, divide(machine, min(most, len(configs)), max(devices), job_bytes)
+
+
+def _launch(launcher: Any, jobs: list[list[str]], study: Path) -> list[Any]:
     try:
-        with Crew.led() if "n_jobs" in sweeper.config.hydra.launcher else nullcontext() as crew:
-            outcomes = [returned.return_value for returned in sweeper.launcher.launch(jobs, initial_job_idx=0)]
-            if crew and crew.requested:
-                sys.exit(128 + min(crew.received, default=signal.SIGTERM))
-    except (SystemExit, KeyboardInterrupt):
-        notice(f"The sweep was stopped. {how_to_resume(configs[0])}")
-        raise
+        return [returned.return_value for returned in launcher.launch(jobs, initial_job_idx=0)]
     except RuntimeError as error:
-        if not type(error).__module__.startswith(("submitit", "joblib")):
+        if not type(error).__module__.startswith("submitit"):
             raise
         raise InputError(
             f"The launcher lost a job: {str(error).strip().splitlines()[0]} Other jobs may still be running. "
             f"`tercet report {study}` shows how far they are, and the same command resumes the rest."
         ) from None
-    if None in outcomes or not is_first_process():  # A dry run, or `tercet prepare`.
-        return
-    _conclude(configs, outcomes)
 
 
-def run_job(config: Config, hydra_config: Any) -> "Outcome":
-    from tercet.jobs.launch import run_in_sweep
-    from tercet.jobs.placement import is_first_process
-    from tercet.jobs.slots import usable_cores
-
-    number, n_jobs = int(hydra_config.job.num), int(os.environ.get("TERCET_SWEEP_JOBS", 1))
-    workers = hydra_config.launcher.get("n_jobs", 1)  # As joblib counts them: -1 is one for each core.
-    if is_first_process():
-        notice(f"\nJob {number + 1} of {n_jobs}: {run_name(config)}")
-    outcome = run_in_sweep(config, number, min(n_jobs, workers if workers > 0 else len(usable_cores()) + 1 + workers))
+def run_job(config: Config, number: int) -> Outcome:
+    """One job of a sweep, where a launcher has put it. A failure is returned, so that the sweep goes on."""
+    with StopRequest().listening() as stop, Display().job(run_name(config)) as show:
+        outcome = supervise(config, number, Slot(), stop, show)
     if outcome.error and is_first_process():
         notice(f"Failed: {outcome.error}")
+    for received in stop.received:  # Now that the run is saved, the launcher may act: submitit requeues the job.
+        if callable(handler := signal.getsignal(received)):
+            handler(received, None)
+    if stop.received:
+        sys.exit(stopped_status(stop.received[0]))
     return outcome
 
 
@@ -119,11 +148,11 @@ def _from_each_run(overrides: list[str]) -> list[list[str]]:
     return jobs
 
 
-def _conclude(configs: Sequence[Config], outcomes: Sequence["Outcome"]) -> None:
+def _conclude(configs: Sequence[Config], outcomes: Sequence[Outcome]) -> None:
     from tercet.cli.report import show
     from tercet.runs.folder import find_runs
 
-    def state(outcome: "Outcome") -> str:
+    def state(outcome: Outcome) -> str:
         return "finished before" if outcome.status == "finished" and not outcome.trained else outcome.status
 
     notice("")

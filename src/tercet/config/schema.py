@@ -107,7 +107,7 @@ class OptimConfig:
 @dataclass(frozen=True, kw_only=True)
 class TrainerConfig:
     strategy: Literal["auto", "ddp", "fsdp"] = "auto"
-    accelerator: Literal["auto", "cpu", "gpu"] = "auto"
+    accelerator: Literal["auto", "cpu", "gpu", "mps"] = "auto"
     devices: Count | Literal["auto"] = "auto"
     num_nodes: Count = 1
     precision: Precision = "auto"

@@ -1,16 +1,13 @@
 """Finding a named corpus's files: under $TERCET_DATA, in the cache, or at their publisher."""
 
 import os
-import shutil
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
 
-from filelock import FileLock
-
-from tercet.console import notice
+from tercet.console import console
 from tercet.errors import InputError
-from tercet.files import atomic, cache_root, file_digest
+from tercet.files import cache_root
+
+_RETRIES = 3
 
 
 def local_copy(corpus: str, name: str = "") -> Path | None:
@@ -23,18 +20,11 @@ def fetch(corpus: str, name: str, url: str, sha256: str | None) -> Path:
     """A copy under $TERCET_DATA is the user's own, and is taken as it is. A download must match `sha256`."""
     if path := local_copy(corpus, name) or local_copy(corpus, name.removesuffix(".gz")):
         return path
-    path = cache_root() / "corpora" / corpus / name
-    advice = f"Put the file at $TERCET_DATA/{corpus}/{name}"
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            notice(f"Downloading {url}")
-            with atomic(path) as draft:
-                try:
-                    with urlopen(url, timeout=30) as response, draft.open("wb") as file:
-                        shutil.copyfileobj(response, file)
-                        cut_short = bool(response.length)
-                except (OSError, HTTPException) as error:
-                    raise InputError(f"{url} cannot be downloaded ({error}). {advice}, or try again online.") from None
-                if cut_short or (sha256 and file_digest(draft) != sha256):
-                    raise InputError(f"The download of {url} is cut short or has changed. {advice}, or try again.")
-    return path
+    import pooch  # Here, since it is slow to import.
+
+    files = pooch.Pooch(cache_root() / "corpora" / corpus, "", {name: sha256}, {name: url}, retry_if_failed=_RETRIES)
+    try:
+        return Path(files.fetch(name, progressbar=console.is_terminal and not console.quiet))
+    except (OSError, ValueError) as error:
+        fault = "has changed at its publisher" if isinstance(error, ValueError) else f"cannot be downloaded ({error})"
+        raise InputError(f"{url} {fault}. Put the file at $TERCET_DATA/{corpus}/{name}, or try again.") from None

@@ -59,6 +59,8 @@ def collate(exercises: Sequence[Exercise]) -> Batch:
     }
     if contexts := [one.context for one in exercises if one.context is not None]:
         batch["context"], batch["context_real"] = pad(contexts)  # (B, S, ...)
+    if batch.get("context_real", real).all():  # Noted here, since on a GPU the host would have to wait to find out.
+        batch["unpadded"] = torch.empty(0)
     if segments := [one.segments for one in exercises if one.segments is not None]:
         batch["segments"] = pad(segments)[0]
     if labels := [one.label for one in exercises if one.label is not None]:

@@ -11,7 +11,7 @@ from tercet.data.columns import pick_fields
 from tercet.data.corpus import Corpus, Reader, hold_out
 from tercet.data.download import local_copy
 from tercet.data.layouts import Layout, Record
-from tercet.errors import InputError
+from tercet.errors import InputError, optional
 from tercet.files import file_digest
 
 _THEIR_SPLITS = {"train": "train", "val": "validation", "test": "test"}
@@ -38,10 +38,7 @@ def hub_corpus(config: DataConfig, layout: Layout) -> Corpus:
 def _load(config: DataConfig) -> Any:
     if config.path is None:
         raise InputError(f"data={config.name} needs data.path, the name of a dataset or its folder.")
-    try:
-        import datasets
-    except ImportError:
-        raise InputError(f"data={config.name} needs Hugging Face datasets: pip install datasets") from None
+    datasets = optional("datasets", extra="datasets")
     folder = Path(config.path).expanduser()
     if config.name != "datasets" and not folder.is_dir():
         folder = local_copy(config.name) or folder
@@ -51,7 +48,7 @@ def _load(config: DataConfig) -> Any:
         if (folder / "dataset_dict.json").exists():
             return datasets.load_from_disk(str(folder))
         return datasets.load_dataset(str(folder / (config.subset or "")))
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
         raise InputError(
             f"{config.path} cannot be loaded ({' '.join(str(error).split())}). Check data.path and data.subset, or "
             "give data.path the folder of a copy."

@@ -5,7 +5,7 @@ from pathlib import Path
 from tercet.data.download import fetch
 
 _GITHUB = "https://raw.githubusercontent.com/"
-_EXPERTS = "HumanCompatibleAI/imitation/{}/tests/testdata/expert_models/{}_0/rollouts/final.npz"
+_EXPERTS = "HumanCompatibleAI/imitation/b56567f25a9888cfa9c3656756cb21fec0379b2f/tests/testdata/expert_models/"
 _URLS = {  # By corpus, with a place for the file's name, or by file.
     "multi30k": "multi30k/dataset/master/data/task1/raw/{}",
     "tinyshakespeare": "karpathy/char-rnn/master/data/tinyshakespeare/{}",
@@ -16,8 +16,8 @@ _URLS = {  # By corpus, with a place for the file's name, or by file.
     "klue": "KLUE-benchmark/KLUE/main/klue_benchmark/klue-ner-v1.1/{}",
     "xquad": "google-deepmind/xquad/master/{}",
     "chatbot_ko": "songys/Chatbot_data/master/{}",
-    "imitation/cartpole.npz": _EXPERTS.format("b56567f25a9888cfa9c3656756cb21fec0379b2f", "cartpole"),
-    "imitation/pendulum.npz": _EXPERTS.format("12f2b39d4685888e5c1b85c03c0f282f4ab7fa93", "pendulum"),
+    "imitation/cartpole.npz": _EXPERTS + "cartpole_0/rollouts/final.npz",
+    "imitation/pendulum.npz": _EXPERTS + "pendulum_0/rollouts/final.npz",
 }
 _SHA256 = {
     "multi30k/test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
@@ -43,8 +43,8 @@ _SHA256 = {
     "klue/klue-ner-v1.1_dev.tsv": "0f4d5e818f7b82d299c3a87856fc40a706f5943207580ddb252397e387050a54",
     "xquad/xquad.en.json": "e4c57d1c9143aaa1c5d265ba5987a65f4e69528d2a98f29d6e75019b10344f29",
     "chatbot_ko/ChatbotData.csv": "287eb129695b577321c80ad397bb3c2279164d4ca577874d129fd3db5b30afe2",
-    "imitation/cartpole.npz": "031f86b7c0c034086fc1a83be00f941f148c39184d95479e24e8b03202b58613",
-    "imitation/pendulum.npz": "111c25d8197f19cabbc7671f3a814fa96425c02b34433cc3f32de3587e377731",
+    "imitation/cartpole.npz": "f2dc865565d635767a6485af08047e3437d14609884006e5f3d8a0b73a72ca5a",
+    "imitation/pendulum.npz": "87ba63200068de7128849e9dc29e50be2daaec805bff51aad06229a747a2e5d5",
 }
 
 

@@ -39,7 +39,8 @@ def claim(plan: Plan, world: World, folder: RunFolder) -> Claim:
     resume = latest_checkpoint(folder.checkpoints)
     if earlier and resume:
         _require_same_code(earlier, code, plan, folder)
-        folder.update_result(status="unfinished", error=None, hardware=provenance.hardware(world))
+        resolved = earlier.resolved | {"accelerator": world.device_type}
+        folder.update_result(status="unfinished", error=None, resolved=resolved, hardware=provenance.hardware(world))
     else:
         folder.write_config(plain(config))
         with atomic(folder.tokenizer) as draft:
@@ -70,7 +71,8 @@ def _first_result(plan: Plan, world: World, code: str) -> Result:
         synthetic=plan.dataset.corpus.synthetic,
         fingerprints=plan.fingerprints() | {"code": code},
         resolved={
-            "precision": resolve_precision(config.trainer.precision, world.gpu, config.model.d_model),
+            "precision": resolve_precision(config.trainer.precision, world.device, config.model.d_model),
+            "accelerator": world.device_type,
             "compile": resolve_compile(plan, world),
             "loss": plan.task.loss_name,
             "vocab_size": plan.task.tokenizer.size,

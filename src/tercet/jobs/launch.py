@@ -1,76 +1,124 @@
-"""Starting a job: alone, or as one of a sweep."""
+"""Starting jobs and seeing them to their end. It imports no torch: whatever needs that happens in a worker.
 
+Each rank of a job is a worker of its own, so that nothing leaks out of a job and no death ends a sweep.
+"""
+
+import queue
 import signal
-import sys
 import tempfile
-from collections.abc import Iterable
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tercet.config.schema import Config
-from tercet.data.corpora import open_corpus
-from tercet.errors import InputError, not_started
-from tercet.inference.blueprint import Blueprint
-from tercet.interop.locating import find_model
-from tercet.jobs.outcome import Outcome
-from tercet.jobs.placement import own_ranks, uses_gpu
-from tercet.jobs.rank import run_rank
-from tercet.jobs.slots import Crew, Slot, divide, free_slot
-from tercet.jobs.supervisor import supervise
-from tercet.training.signals import StopRequest
+from tercet.errors import InputError
+from tercet.jobs.display import Display, Show
+from tercet.jobs.outcome import Outcome, Progress
+from tercet.jobs.slots import Slot
+from tercet.jobs.workers import Worker, poll_all
+from tercet.runs.folder import RunFolder
+from tercet.runs.identity import run_name
+from tercet.signals import StopRequest
 
-
-def check_all(configs: Iterable[tuple[str, Config]]) -> None:
-    """Refuse a sweep, before its first job, for whatever can be known without tokenising. Each config has a name."""
-    opened = set()
-    for name, config in configs:
-        try:
-            blueprint = Blueprint.of(config)
-            blueprint.check()
-            if config.init is not None:
-                find_model(config.init)
-            if (corpus := (config.data, blueprint.task_class.layout)) not in opened:
-                open_corpus(*corpus)
-                opened.add(corpus)
-        except InputError as error:
-            raise not_started(name, error) from None
+_GRACE_SECONDS = 10  # For the other ranks to notice a failure, and to record it.
 
 
 def run_alone(config: Config) -> Outcome:
     """A job of one rank runs in this process, where a debugger can follow it."""
+    from tercet.jobs.placement import own_ranks
+    from tercet.jobs.rank import run_rank
+
+    with Display().job("Training") as show:
+        if len(worlds := own_ranks(config, 0, Path())) == 1:
+            return run_rank(config, worlds[0], show)
+        with StopRequest().listening() as stop:
+            return supervise(config, 0, Slot(), stop, show)
+
+
+def run_in_slots(configs: Sequence[Config], slots: Sequence[Slot], stop: StopRequest) -> list[Outcome]:
+    """Run each job as soon as a slot is free. A failure is returned, so that the others go on."""
+    display, free = Display(side_by_side=len(slots) > 1), queue.SimpleQueue[Slot]()
+    for slot in slots:
+        free.put(slot)
+
+    def run(number: int, config: Config) -> Outcome:
+        if stop.requested:
+            return Outcome("unfinished")
+        slot = free.get()
+        with display.job(run_name(config)) as show:
+            show("\n" * (len(slots) == 1) + f"Job {number + 1} of {len(configs)}: {run_name(config)}")
+            outcome = supervise(config, number, slot, stop, show)
+            if outcome.error:
+                show(f"Failed: {run_name(config)}: {outcome.error}")
+        free.put(slot)
+        return outcome
+
+    with ThreadPoolExecutor(len(slots)) as pool:
+        return list(pool.map(run, range(len(configs)), configs))
+
+
+def supervise(config: Config, number: int, slot: Slot, stop: StopRequest, show: Show) -> Outcome:
+    """Run this process's ranks of the sweep's job `number` to their end, passing on a request to stop."""
+    ranks: list[Worker] = []
+    folder: Path | None = None
+
+    def hear(message: Progress | str | int) -> None:
+        nonlocal folder
+        if isinstance(message, int):  # The first rank has seen the devices, and says how many ranks there are.
+            ranks.extend(start(index) for index in range(1, message))
+            return
+        folder = message.folder if isinstance(message, Progress) else folder
+        show(message)
+
+    def start(index: int) -> Worker:
+        return Worker(_run_rank, (config, number, Path(scratch), index, slot.threads), slot.env, hear)
+
     with tempfile.TemporaryDirectory() as scratch:
-        worlds = own_ranks(config, 0, Path(scratch))
-        if len(worlds) == 1:
-            return run_rank(config, worlds[0])
-        stop = StopRequest()
-        with stop.listening():
-            outcome = supervise(config, worlds, stop)
-        return replace(outcome, signal=stop.received[0]) if stop.received and outcome.signal else outcome
-
-
-def run_in_sweep(config: Config, number: int, side_by_side: int = 1) -> Outcome:
-    """A failure is returned, so that the sweep goes on. A signal to this process ends the sweep."""
-    if crew := Crew.joined():
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # If an idle worker died of Ctrl-C, joblib would kill the rest.
-        if config.trainer.devices == "auto":
-            config = replace(config, trainer=replace(config.trainer, devices=1))
-        gpus_each = int(config.trainer.devices) * uses_gpu(config.trainer)
-        with free_slot(divide(side_by_side, gpus_each), crew.folder) as slot:
-            return Outcome("unfinished") if crew.requested else _supervised(config, number, crew, slot)
-
-    stop = StopRequest()
-    outcome = _supervised(config, number, stop)
-    for received in stop.received:  # Now that the run is saved, the launcher may act: submitit requeues the job.
-        if callable(handler := signal.getsignal(received)):
-            handler(received, None)
-    if stop.received:
-        sys.exit(128 + stop.received[0])
-    return outcome
-
-
-def _supervised(config: Config, number: int, stop: StopRequest, slot: Slot | None = None) -> Outcome:
-    with tempfile.TemporaryDirectory() as scratch, stop.listening():
         try:
-            return supervise(config, own_ranks(config, number, Path(scratch)), stop, slot)
-        except InputError as error:
-            return Outcome("failed", error=str(error))
+            ranks.append(start(0))
+            failure = _watch(ranks, stop)
+        finally:
+            for rank in ranks:
+                rank.close()
+
+    outcome: Outcome = ranks[0].result or Outcome("unfinished", folder)
+    if stop.requested and outcome.status != "finished":  # Outside its training loop, the signal itself ended it.
+        return replace(outcome, signal=stop.received[0])
+    if outcome.status == "finished" or failure is None:
+        return outcome
+    if folder:
+        with suppress(InputError, OSError), (run := RunFolder(folder)).locked():
+            if run.read_result().status != "finished":
+                run.update_result(status="failed", error=failure)
+    return Outcome("failed", folder, error=failure)
+
+
+def _watch(ranks: list[Worker], stop: StopRequest) -> str | None:
+    """Return the reason for the first failure. The other ranks only fail in its wake."""
+    failure, deadline, stopped = None, float("inf"), set[Worker]()
+    while running := [rank for rank in ranks if rank.running]:
+        for rank in running:
+            if time.monotonic() > deadline:
+                rank.signal(signal.SIGKILL)
+            elif stop.requested and rank not in stopped:
+                stopped.add(rank)
+                rank.signal(signal.SIGTERM)
+        poll_all(running)
+        if failure is None and (errors := [rank.error for rank in running if rank.error]):
+            failure, deadline = min(errors, key=lambda error: "by peer" in error), time.monotonic() + _GRACE_SECONDS
+    return failure
+
+
+def _run_rank(send: Any, config: Config, number: int, scratch: Path, index: int, threads: int | None) -> Outcome:
+    from tercet.jobs.placement import own_ranks, share_threads
+    from tercet.jobs.rank import run_rank
+
+    worlds = own_ranks(config, number, scratch)
+    if index == 0:
+        send(len(worlds))
+    share_threads(threads, len(worlds))
+    return run_rank(config, worlds[index], send)

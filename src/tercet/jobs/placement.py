@@ -7,39 +7,48 @@ import torch
 
 from tercet.config.schema import Config, TrainerConfig
 from tercet.errors import InputError
-from tercet.runs.environment import restarts
+from tercet.runs.environment import restarts, slurm_tasks
 from tercet.training.world import World
 
 
-def uses_gpu(config: TrainerConfig) -> bool:
-    present = torch.cuda.device_count() > 0  # Unlike is_available, it leaves CUDA fit to be forked.
-    if config.accelerator == "gpu" and not present:
-        raise InputError("trainer.accelerator=gpu, but PyTorch sees no CUDA GPU. Pass trainer.accelerator=cpu.")
-    return present and config.accelerator != "cpu"
+def device_type(config: TrainerConfig) -> str:
+    """`auto` takes a CUDA GPU if there is one. Apple's has not been tried, so it must be asked for."""
+    present = getattr(torch.accelerator.current_accelerator(check_available=True), "type", "cpu")
+    if config.accelerator == "auto":
+        return "cuda" if present == "cuda" else "cpu"
+    wanted = "cuda" if config.accelerator == "gpu" else config.accelerator
+    if wanted not in ("cpu", present):
+        raise InputError(
+            f"trainer.accelerator={config.accelerator}, but PyTorch sees no {wanted.upper()} GPU. "
+            "Pass trainer.accelerator=cpu."
+        )
+    return wanted
 
 
 def count_devices(config: TrainerConfig) -> int:
     """On each node."""
     if config.devices != "auto":
         return config.devices
-    return torch.cuda.device_count() if uses_gpu(config) else 1
+    return 1 if device_type(config) == "cpu" else torch.accelerator.device_count()
 
 
-def is_first_process() -> bool:
-    """Whether this process speaks for a command that was started several times over."""
-    names = ("RANK", "SLURM_PROCID" if _slurm_tasks() > 1 else "NODE_RANK")
-    return next((int(os.environ[name]) for name in names if name in os.environ), 0) == 0
+def share_threads(threads: int | None, n_ranks: int) -> None:
+    """Give this rank its part of a slot's threads, or of the machine's. The user's OMP_NUM_THREADS is for each."""
+    if threads is None and "OMP_NUM_THREADS" not in os.environ:
+        threads = torch.get_num_threads()
+    if threads is not None:
+        torch.set_num_threads(max(1, threads // n_ranks))
 
 
 def own_ranks(config: Config, job_number: int, scratch: Path) -> list[World]:
     """A command started once runs all ranks. Started for each node, it runs that node's, and for each rank, one."""
     env, trainer = os.environ, config.trainer
-    gpu, devices = uses_gpu(trainer), count_devices(trainer)
+    kind, devices = device_type(trainer), count_devices(trainer)
     if "RANK" in env and "WORLD_SIZE" in env:  # torchrun
         index, n_processes = int(env["RANK"]), int(env["WORLD_SIZE"])
         on_node, own, meeting = int(env.get("LOCAL_WORLD_SIZE", 1)), 1, "env://"
-    elif _slurm_tasks() > 1:
-        index, n_processes = int(env["SLURM_PROCID"]), _slurm_tasks()
+    elif slurm_tasks() > 1:
+        index, n_processes = int(env["SLURM_PROCID"]), slurm_tasks()
         on_node = n_processes // int(env["SLURM_STEP_NUM_NODES"])
         own = devices if on_node == 1 else 1
         # A file in the shared output folder needs no free port.
@@ -63,14 +72,12 @@ def own_ranks(config: Config, job_number: int, scratch: Path) -> list[World]:
         raise InputError(
             f"trainer.devices={trainer.devices}, but the launcher started {per_node} ranks a node. Make them equal."
         )
-    if gpu and per_node > torch.cuda.device_count():
+    # A launcher may show each process only its own GPUs. The ranks check that they share none once they have met.
+    visible = 1 if kind == "cpu" else torch.accelerator.device_count()
+    if kind != "cpu" and own > visible:
         raise InputError(
-            f"{per_node} ranks on this node need a GPU each, and PyTorch sees {torch.cuda.device_count()}. "
+            f"{own} ranks on this node need a GPU each, and PyTorch sees {visible}. "
             "Lower trainer.devices, or pass trainer.accelerator=cpu."
         )
-    job = f"tercet/{restarts()}/{job_number}"
-    return [World(gpu, index * own + offset, n_processes * own, per_node, meeting, job) for offset in range(own)]
-
-
-def _slurm_tasks() -> int:
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))  # Set by srun, and not in the batch script around it.
+    job, ranks = f"tercet/{restarts()}/{job_number}", range(index * own, (index + 1) * own)
+    return [World(kind, rank % per_node % visible, rank, n_processes * own, meeting, job) for rank in ranks]

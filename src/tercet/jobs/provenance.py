@@ -45,7 +45,7 @@ def git_commit() -> str | None:
 
 
 def hardware(world: World) -> dict[str, Any]:
-    device = torch.cuda.get_device_name(world.device) if world.gpu else _processor()
+    device = torch.cuda.get_device_name(world.device) if world.device_type == "cuda" else _processor()
     return {"device": device, "devices": world.size, "threads": torch.get_num_threads()}
 
 

@@ -6,12 +6,12 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from tercet.config.schema import Config
-from tercet.console import console, notice
+from tercet.console import notice, redirect_notices
 from tercet.errors import InputError, describe
 from tercet.inference.attention import AttentionMaps, attention_maps
 from tercet.inference.model import Model
 from tercet.jobs.claim import Claim, claim
-from tercet.jobs.outcome import Outcome
+from tercet.jobs.outcome import Outcome, Progress
 from tercet.runs.environment import under_agent
 from tercet.runs.folder import RunFolder
 from tercet.runs.identity import locate
@@ -21,16 +21,16 @@ from tercet.training.checkpoints import PREVIOUS
 from tercet.training.fit import fit
 from tercet.training.overseer import OUT_OF_TIME, Row
 from tercet.training.plan import Plan
-from tercet.training.progress import showing_progress
 from tercet.training.world import World
 
 if TYPE_CHECKING:
     from tercet.training.tracking import Tracker
 
 
-def run_rank(config: Config, world: World, on_claim: Callable[[RunFolder], None] = lambda folder: None) -> Outcome:
+def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> Outcome:
     """Train, resume or report the run. Only the first rank prints, writes files and talks to W&B."""
-    console.quiet = not world.leads
+    if not world.leads:
+        redirect_notices(lambda message: None)
     with world.joined(), ExitStack() as held:
         plan = Plan.make(config)  # The cache's lock lets one rank prepare the data while the others wait.
 
@@ -44,10 +44,11 @@ def run_rank(config: Config, world: World, on_claim: Callable[[RunFolder], None]
         if finished:
             notice(f"{folder.path} is finished already.")
         else:
-            on_claim(folder)
             if claimed.result.fingerprints["tokenizer"] != plan.task.tokenizer.digest:
                 plan = Plan.make(config, load_tokenizer(folder.tokenizer))  # Other code or libraries train another.
             _announce(plan, world, claimed)
+            if world.leads:
+                show(Progress(folder.path, claimed.resume.step if claimed.resume else 0, plan.steps, {}))
         tracker = None
         # A search learns only from runs, so an agent's trial logs even a result that was there.
         if world.leads and uses_wandb(config) and (under_agent() or not finished):
@@ -59,7 +60,7 @@ def run_rank(config: Config, world: World, on_claim: Callable[[RunFolder], None]
                 tracker.conclude([])
             return Outcome("finished", folder.path)
         try:
-            return _train(plan, world, claimed, tracker)
+            return _train(plan, world, claimed, tracker, show)
         except Exception as error:
             if world.leads:
                 with suppress(OSError):  # The disk may be what failed.
@@ -90,17 +91,17 @@ def _announce(plan: Plan, world: World, claimed: Claim) -> None:
     )
 
 
-def _train(plan: Plan, world: World, claimed: Claim, tracker: "Tracker | None") -> Outcome:
+def _train(
+    plan: Plan, world: World, claimed: Claim, tracker: "Tracker | None", show: Callable[[Progress], None]
+) -> Outcome:
     folder, resume = claimed.folder, claimed.resume
-    with showing_progress(resume.step if resume else 0, plan.steps) as show:
 
-        def log(row: Row) -> None:
-            show(row)
-            if tracker:
-                tracker.log(row)
+    def log(row: Row) -> None:
+        show(Progress(folder.path, int(row["step"]), plan.steps, row))
+        if tracker:
+            tracker.log(row)
 
-        overseer = fit(plan, world, folder, claimed.result.resolved["precision"], resume, log)
-
+    overseer = fit(plan, world, folder, claimed.result.resolved["precision"], resume, log)
     model = Model.build(plan.blueprint, plan.task.tokenizer, overseer.weights_at_stop or overseer.selection.weights)
     if world.leads:
         model.save(folder.model)

@@ -65,10 +65,11 @@ class Transformer(nn.Module):
     def read(self, batch: Mapping[str, Tensor]) -> States:
         """Run a batch of exercises through whichever stacks there are."""
         tokens, segments = batch["tokens"], batch.get("segments")
+        masked = self.arch != "decoder" and "unpadded" not in batch  # Any mask rules out the fastest kernel.
         if self.arch == "enc_dec":
-            memory = self.encode(batch["context"], batch["context_real"], segments)
+            memory = self.encode(batch["context"], batch["context_real"] if masked else None, segments)
             return States(memory.states, self.decode(tokens, memory))
-        states = self.first_stack(self.embedder(tokens, segments), batch["real"] if self.arch == "encoder" else None)
+        states = self.first_stack(self.embedder(tokens, segments), batch["real"] if masked else None)
         return States(states, states)
 
     @property

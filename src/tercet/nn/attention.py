@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from tercet.nn.cache import Cache, KeysValues
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import Dropout, FusedLinear, LayerNorm, Linear, ResidualLinear
+from tercet.nn.layers import Dropout, FusedLinear, LayerNorm, Linear, ResidualLinear, widened
 from tercet.nn.masks import Mask
 
 
@@ -55,7 +55,7 @@ class Attention(nn.Module):
         # The CPU's kernel is several times slower in 16 bits than in 32.
         with torch.autocast("cpu", enabled=False):
             if queries.is_cpu:
-                queries, keys, values = (part.to(self.output.weight.dtype) for part in (queries, keys, values))
+                queries, keys, values = widened(queries), widened(keys), widened(values)
             if queries.is_cpu and dropout:  # It has no dropout either, and torch's fallback draws slowly.
                 mixed = self.dropout(attention_weights(queries, keys, mask)) @ values
             else:

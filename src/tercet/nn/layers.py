@@ -8,7 +8,8 @@ from torch.nn import functional as F
 
 from tercet.nn.config import ModelConfig
 
-_ONEDNN_ROWS = 32 if torch.backends.mkldnn.is_available() else math.inf  # For fewer, MKL's smaller overhead wins.
+# The operator is private to torch, so it may go. For fewer rows, MKL's smaller overhead wins.
+_ONEDNN_ROWS = 32 if hasattr(torch.ops.mkldnn, "_linear_pointwise") else math.inf
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -17,6 +18,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if plain and not torch.is_grad_enabled() and x.numel() >= _ONEDNN_ROWS * x.size(-1):  # It has no gradient.
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
+
+
+def widened(x: Tensor) -> Tensor:
+    """In fp32, if it has fewer bits."""
+    return x.float() if x.itemsize < 4 else x
 
 
 class Linear(nn.Linear):
@@ -45,7 +51,8 @@ class LayerNorm(nn.LayerNorm):
         super().__init__(width or config.d_model, config.norm_eps, bias=config.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.to(self.weight.dtype))
+        weight, bias = widened(self.weight), None if self.bias is None else widened(self.bias)
+        return F.layer_norm(widened(input), self.normalized_shape, weight, bias, self.eps)
 
 
 class Dropout(nn.Dropout):

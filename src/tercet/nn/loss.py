@@ -1,5 +1,6 @@
 """The output projection and its cross-entropy as one operation, which never holds all the logits."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 # Logits at a time: on a CPU few enough to stay in its cache, on a GPU enough to keep it busy.
 _CPU_CHUNK, _GPU_CHUNK = 2**20, 2**27
 _MIN_ROWS = 256
+_GPU_ALIGNMENT = 64  # A GPU's fast kernels need the vocabulary to be a multiple of this, which 50,257 is not.
 
 
 class TokenLoss(NamedTuple):
@@ -27,6 +29,11 @@ def token_loss(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Ten
     return TokenLoss(*_ProjectedCrossEntropy.apply(states, weight, bias, targets, smoothing, torch.is_grad_enabled()))
 
 
+def chunk_rows(vocab_size: int, cpu: bool) -> int:
+    """For how many targets the logits are held at a time."""
+    return _MIN_ROWS * max(1, (_CPU_CHUNK if cpu else _GPU_CHUNK) // vocab_size // _MIN_ROWS)
+
+
 class _ProjectedCrossEntropy(torch.autograd.Function):
     """The gradient of the logits is softmax minus target, so each chunk yields its gradients before it is dropped."""
 
@@ -35,26 +42,31 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float, learn: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         vocab_size = weight.size(0)
-        rows = _MIN_ROWS * max(1, (_CPU_CHUNK if states.is_cpu else _GPU_CHUNK) // vocab_size // _MIN_ROWS)
+        rows = chunk_rows(vocab_size, states.is_cpu)
         device = states.device.type
         mixed = device != "meta" and torch.is_autocast_enabled(device)
         fast = torch.get_autocast_dtype(device) if mixed else weight.dtype
         inputs, table = states.to(fast), weight.to(fast)  # Cast once, not for each chunk.
+        if device not in ("cpu", "meta") and (padding := -vocab_size % _GPU_ALIGNMENT):  # With impossible tokens.
+            table = F.pad(table, (0, 0, 0, padding))
+            bias = None if bias is None else F.pad(bias, (0, padding))
         nats, least, spread = (weight.new_zeros(len(targets)) for _ in range(3))
         if learn:
-            ctx.gradients = [None if x is None else torch.zeros_like(x) for x in (states, weight, bias)]
+            d_states, d_weight = torch.zeros_like(states), weight.new_zeros(table.shape)
+            d_bias = None if bias is None else torch.zeros_like(bias)
+            ctx.gradients = d_states, d_weight[:vocab_size], None if d_bias is None else d_bias[:vocab_size]
 
         for start in range(0, len(targets), rows):
             chunk = slice(start, start + rows)
             answers = targets[chunk, None]
             logits = F.linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
+            logits[:, vocab_size:] = -math.inf
             probabilities, top = logits.softmax(dim=-1), logits.amax(dim=-1)
             least[chunk] = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
             nats[chunk] = least[chunk] + (top - logits.gather(1, answers).squeeze(1))
             if smoothing:
-                spread[chunk] = least[chunk] + (top - logits.mean(dim=-1))
+                spread[chunk] = least[chunk] + (top - logits[:, :vocab_size].mean(dim=-1))
             if learn:
-                d_states, d_weight, d_bias = ctx.gradients
                 d_logits = probabilities.sub_(smoothing / vocab_size) if smoothing else probabilities
                 d_logits = d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing)).to(fast)
                 d_states[chunk] = d_logits @ table

@@ -17,6 +17,7 @@ def find_warnings(variants: Sequence[Variant], metrics: Sequence[str]) -> list[s
     return [
         *_unequal_budgets(scored),
         *_unequal_fingerprints(scored, metrics[0]),
+        *_unequal_arithmetic(scored),
         *_unlike_losses(scored, metrics[0]),
         *_unequal_seeds(scored, metrics[0]),
         *_repeated_seeds(scored),
@@ -64,6 +65,19 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
         if len(examples) > 1:
             first, second, *_ = examples.values()
             yield f"The runs differ in their {kind}, as {first.name} and {second.name} do. {consequence}"
+
+
+def _unequal_arithmetic(variants: Sequence[Variant]) -> Iterator[str]:
+    """A precision that the study varies on purpose is no accident."""
+    purposely = "trainer.precision" in factors(variants)
+    for kind in ["accelerator"] if purposely else ["accelerator", "precision"]:
+        runs = (run for variant in variants for run in variant.counted.values())
+        examples = {value: run.name for run in runs if (value := run.result.resolved.get(kind))}
+        if len(examples) > 1:
+            yield (
+                f"The runs differ in their {kind}: {_some(f'{name} has {value}' for value, name in examples.items())}. "
+                f"A difference may come from that. Set trainer.{kind}, and train the odd runs again."
+            )
 
 
 def _unlike_losses(variants: Sequence[Variant], metric: str) -> Iterator[str]:

@@ -15,7 +15,7 @@ from tercet.training.world import World
 def require_memory(plan: Plan, world: World) -> None:
     """Goes by lower bounds, so that it never refuses a run that would fit."""
     config, model = plan.config, plan.outline
-    available = torch.cuda.get_device_properties(world.device).total_memory if world.gpu else _host_memory()
+    available = device_memory(world.device)
     shards = world.size if config.trainer.strategy == "fsdp" else 1
     state = 12 * model.count_parameters() // shards  # A weight, its gradient and at least one moment, in fp32.
     if state > available:
@@ -33,7 +33,9 @@ def require_memory(plan: Plan, world: World) -> None:
         )
 
 
-def _host_memory() -> int:
+def device_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
     with suppress(OSError, ValueError):  # A container's limit, if it has one.
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))

@@ -13,4 +13,5 @@ def resolve_compile(plan: Plan, world: World) -> bool:
     if (wanted := plan.config.trainer.compile) != "auto":
         return wanted
     tokens = plan.batches.n_tokens * plan.steps / plan.batches.steps_per_epoch / world.size
-    return world.gpu and 6 * plan.outline.count_parameters() * tokens >= _COMPILING_PAYS and bool(find_spec("triton"))
+    pays = 6 * plan.outline.count_parameters() * tokens >= _COMPILING_PAYS
+    return pays and world.device_type == "cuda" and bool(find_spec("triton"))

@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tercet.data.batching import Share, moved, share
 from tercet.data.examples import Batch
+from tercet.nn.loss import chunk_rows
 from tercet.training.plan import Plan
 
 
@@ -22,7 +23,7 @@ class Estimate:
     state_bytes: int
     """On each device: weights, gradients and the optimiser's state."""
     activation_bytes: int
-    """On each device: what one pass keeps for its backward pass."""
+    """On each device: what one pass keeps for its backward pass, and the logits that a GPU holds at a time."""
 
 
 def flops_per_token(plan: Plan) -> float:
@@ -42,7 +43,10 @@ def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
     in_blocks = sum(p.numel() for block in model.blocks() for p in block.parameters())
     floats = 4 * parameters - (in_blocks if plan.config.optim.muon else 0)  # Muon keeps one moment, and AdamW two.
     shards = n_ranks if plan.config.trainer.strategy == "fsdp" else 1
-    return Estimate(parameters, plan.steps, tokens, flops, 4 * floats // shards, _kept_bytes(plan, first, precision))
+    vocab_size = plan.task.tokenizer.size if hasattr(model, "token_head") else 0
+    logits = vocab_size and vocab_size * min(len(first.batch["targets"]), chunk_rows(vocab_size, cpu=False))
+    activations = _kept_bytes(plan, first, precision) + 12 * logits  # Logits, probabilities and their casts.
+    return Estimate(parameters, plan.steps, tokens, flops, 4 * floats // shards, activations)
 
 
 def _kept_bytes(plan: Plan, first: Share, precision: str) -> int:

@@ -10,12 +10,12 @@ from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Str
 
 from tercet.allocator import keep_memory
 from tercet.runs.folder import RunFolder
+from tercet.signals import StopRequest
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.overseer import Overseer, Row
 from tercet.training.plan import Plan
-from tercet.training.precision import precision_plugin, tensor_cores
-from tercet.training.signals import StopRequest
+from tercet.training.precision import gpu_kernels, precision_plugin
 from tercet.training.world import World
 
 # Lightning's advice on matters that are settled here: resuming, and who starts the ranks.
@@ -36,12 +36,12 @@ def fit(
     keep_memory()
     stop, module = StopRequest(), TaskModule(plan, world)
     overseer = Overseer(module, folder, log, stop)
-    with stop.listening(), tensor_cores(world.gpu), warnings.catch_warnings():
+    with stop.listening(), gpu_kernels(world.device), warnings.catch_warnings():
         warnings.filterwarnings("ignore", f".*({'|'.join(_BESIDE_THE_POINT)})")
         trainer = Trainer(
             accelerator=world.device.type,
-            devices=world.per_node,
-            num_nodes=world.size // world.per_node,
+            devices=[world.device_index] if world.gpu else 1,
+            num_nodes=world.size,
             strategy=_strategy(world, module.sharded, plan.config.trainer.deterministic),
             plugins=[_Started(world), AtomicCheckpointIO(), precision_plugin(precision, world.device)],
             callbacks=[overseer],
@@ -74,7 +74,10 @@ def _strategy(world: World, sharded: bool, deterministic: bool) -> Strategy | st
 
 
 class _Started(LightningEnvironment):
-    """Tells Lightning that the ranks are running and joined, so that it neither starts any nor talks to SLURM."""
+    """Tells Lightning that the ranks are running and joined, so that it neither starts any nor talks to SLURM.
+
+    Each rank passes for a node of one device, since it may be unable to see the others' GPUs.
+    """
 
     def __init__(self, world: World) -> None:
         super().__init__()
@@ -85,7 +88,7 @@ class _Started(LightningEnvironment):
         return True
 
     def local_rank(self) -> int:
-        return self.world.rank % self.world.per_node
+        return 0
 
     def node_rank(self) -> int:
-        return self.world.rank // self.world.per_node
+        return self.world.rank

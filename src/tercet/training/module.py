@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
 from tercet.data.batching import Share, moved, share
@@ -30,14 +30,16 @@ class TaskModule(LightningModule):
         self.sharded = plan.config.trainer.strategy == "fsdp" and world.size > 1
 
     def configure_model(self) -> None:
-        config = self.plan.config.trainer
+        # Blocks are gathered in the precision that they compute in. The embeddings and heads stay in fp32.
+        gathered = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(self.trainer.precision)
+        policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for block in self.model.blocks():
-            if config.activation_checkpointing:
-                block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
-            if self.compiled:
-                block.compile(dynamic=True)  # In place, so the weights keep their names.
+            forward = torch.compile(block.forward, dynamic=True) if self.compiled else block.forward
+            if self.plan.config.trainer.activation_checkpointing:  # Outside: the compiler gives up on what is inside.
+                forward = partial(checkpoint, forward, use_reentrant=False)
+            block.forward = forward  # type: ignore[method-assign]  # In place, so the weights keep their names.
             if self.sharded:
-                fully_shard(block, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
+                fully_shard(block, mesh=self.device_mesh["data_parallel"], mp_policy=policy)  # type: ignore[index]
         if self.sharded:
             fully_shard(self, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
 
@@ -77,8 +79,10 @@ class TaskModule(LightningModule):
     def _reseed(self, pass_number: int) -> None:
         """Dropout's noise follows from where the run is, so a checkpoint needs no random state."""
         place = [self.plan.config.seed, self.global_step, self.world.rank, pass_number]
-        generator = torch.cuda.default_generators[self.device.index] if self.world.gpu else torch.default_generator
-        generator.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        seed = int(np.random.SeedSequence(place).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.world.gpu:
+            torch.get_device_module(self.world.device).manual_seed(seed)
 
 
 class TaskData(LightningDataModule):

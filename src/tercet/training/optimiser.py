@@ -26,17 +26,20 @@ class MuonAdamW(torch.optim.Optimizer):
         super().__init__(model.parameters(), {"lr": 0.0})
         self.config, self.dtype = config, dtype
         blocks = model.blocks() if config.muon else []
-        layers = [layer for block in blocks for layer in block.modules() if isinstance(layer, nn.Linear)]
-        self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for layer in layers}
+        layers = [[layer for layer in block.modules() if isinstance(layer, nn.Linear)] for block in blocks]
+        self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for own in layers for layer in own}
+        # Muon needs whole matrices. Sharded ones are gathered a block at a time, so that no rank holds them all.
+        sharded = any(isinstance(matrix, DTensor) for matrix in self._matrices)
+        self._together = [[layer.weight for layer in own] for own in layers] if sharded else [list(self._matrices)]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         (group,) = self.param_groups
-        learning = [parameter for parameter in group["params"] if parameter.grad is not None]
-        others = [parameter for parameter in learning if parameter not in self._matrices]
+        others = [one for one in group["params"] if one.grad is not None and one not in self._matrices]
         adam_lr = group["lr"] * self.config.adam_lr_share
         with torch.no_grad():
-            self._muon([parameter for parameter in learning if parameter in self._matrices], group["lr"])
+            for matrices in self._together:
+                self._muon([matrix for matrix in matrices if matrix.grad is not None], group["lr"])
             self._adamw([parameter for parameter in others if parameter.ndim > 1], adam_lr, self.config.weight_decay)
             self._adamw([parameter for parameter in others if parameter.ndim <= 1], adam_lr, 0.0)  # Norms and biases.
         return loss

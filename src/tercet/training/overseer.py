@@ -15,12 +15,12 @@ from torch.distributed import ReduceOp
 from tercet.data.batching import Share
 from tercet.errors import InputError
 from tercet.runs.folder import RunFolder
+from tercet.signals import StopRequest
 from tercet.tasks.evaluation import Evaluation, finite
 from tercet.training.checkpoints import LAST
 from tercet.training.module import TaskModule
 from tercet.training.optimiser import whole
 from tercet.training.selection import Selection, Weights
-from tercet.training.signals import StopRequest
 from tercet.training.utilisation import peak_tokens_per_second
 
 Row = dict[str, float]

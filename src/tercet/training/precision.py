@@ -10,13 +10,14 @@ from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 _CPU_BF16_WIDTH = 96
 
 
-def resolve_precision(wanted: str, gpu: bool, d_model: int) -> str:
+def resolve_precision(wanted: str, device: torch.device, d_model: int) -> str:
     """A rule, not a timing, so that all the runs of a study on one machine get the same."""
     if wanted != "auto":
         return wanted
-    if gpu:
+    if device.type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    native = torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
+    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    native = abilities.get("amx_bf16") or abilities.get("avx512_bf16")
     return "bf16-mixed" if native and d_model >= _CPU_BF16_WIDTH else "32-true"
 
 
@@ -28,11 +29,17 @@ def precision_plugin(precision: str, device: torch.device) -> Precision:
 
 
 @contextmanager
-def tensor_cores(gpu: bool) -> Iterator[None]:
-    """Let a GPU do fp32 products in TF32. The final scores are computed outside, in true fp32."""
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32" if gpu else before
+def gpu_kernels(device: torch.device) -> Iterator[None]:
+    """Choose a CUDA GPU's kernels for training. The final scores are computed outside, in true fp32."""
+    if device.type != "cuda":
+        yield
+        return
+    # Lightning reads TF32's setting through this interface, and torch raises if it was set through the other one.
+    precision, cudnn = torch.get_float32_matmul_precision(), torch.backends.cuda.cudnn_sdp_enabled()
+    torch.set_float32_matmul_precision("high")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape, and most batches have a new one.
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.fp32_precision = before
+        torch.set_float32_matmul_precision(precision)
+        torch.backends.cuda.enable_cudnn_sdp(cudnn)

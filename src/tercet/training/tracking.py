@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec
 
 import numpy as np
@@ -18,7 +17,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 from tercet.config.schema import Config
-from tercet.config.validation import flatten, plain
+from tercet.config.validation import plain
 from tercet.console import notice
 from tercet.files import write_json
 from tercet.inference.attention import AttentionMaps
@@ -31,6 +30,7 @@ P = ParamSpec("P")
 
 _OUTAGE_SECONDS = 600  # For so long the other jobs of a study do not wait for W&B again.
 _MAP_PIXELS = 96
+_MOST_TABLE_ROWS = 10_000  # W&B shows no more.
 
 
 def _harmless(method: Callable[Concatenate["Tracker", P], None]) -> Callable[Concatenate["Tracker", P], None]:
@@ -98,32 +98,20 @@ class Tracker:
 
     @_harmless
     def _start(self) -> None:
-        rows = self.folder.read_metrics()
-        run_id, self._told = self._earlier_run(rows[-1]["step"] if rows else 0)
-        self.run = self._connect(run_id)
-        if not self.run.offline:
-            self._told = int(self.run.summary.get("step", 0))
-        elif self.run.id != run_id:  # `wandb agent` names the run itself.
-            self._told = 0
-        part = Path(self.run.settings.sync_dir).name
-        write_json(self._state, {"id": self.run.id, "part": part, "after": self._told})
+        self.run = self._connect(self._earlier_run() or secrets.token_hex(6))
+        # Uploading an offline part replaces the run's history, so that part must hold all of it.
+        self._told = 0 if self.run.offline else int(self.run.summary.get("step", 0))
+        write_json(self._state, {"id": self.run.id})
         self.run.define_metric("*", step_metric="step")
-        for row in rows:
+        for row in self.folder.read_metrics():
             self.log(row)
 
-    def _earlier_run(self, step: int) -> tuple[str, int]:
-        """The run's id, and the step after which its curve needs logging.
-
-        An offline part that nobody uploaded is dropped and written again, since a kill loses its last seconds.
-        """
-        if not self._state.exists():
-            return secrets.token_hex(6), 0
-        state = json.loads(self._state.read_text())
-        part = self._state.with_name(state["part"])
-        if part.name.startswith("offline-") and not any(part.glob("*.synced")):
-            shutil.rmtree(part, ignore_errors=True)
-            return state["id"], min(step, state["after"])
-        return state["id"], step
+    def _earlier_run(self) -> str | None:
+        """Its id. Offline parts that nobody uploaded are dropped, since all that they hold is logged again."""
+        for part in self._state.parent.glob("offline-run-*"):
+            if not any(part.glob("*.synced")):
+                shutil.rmtree(part, ignore_errors=True)
+        return json.loads(self._state.read_text())["id"] if self._state.exists() else None
 
     def _connect(self, run_id: str) -> wandb.Run:
         outage = self.folder.path.parent / ".wandb-outage"
@@ -135,14 +123,17 @@ class Tracker:
         elif outage.exists() and time.time() - outage.stat().st_mtime < _OUTAGE_SECONDS:
             reason = "since it did not answer an earlier job"
         else:
+            deadline = time.monotonic() + self.config.logger.timeout
             try:
                 run = self._init(run_id, "online")
                 notice(f"W&B: {run.url}")
                 return run
-            except Exception:
+            except Exception as error:
+                reason = f"since it refused the run ({' '.join(str(error).split())})"
+                if time.monotonic() >= deadline:  # The client retries whatever is no refusal until then.
+                    outage.touch()
+                    reason = "since it does not answer"
                 wandb.teardown()  # Frees the id.
-                outage.touch()
-                reason = "since it does not answer"
         path = self.folder.path
         place = f"{shlex.quote(str(path.parent))}/*" if self.config.study else shlex.quote(str(path))
         notice(f"W&B is offline, {reason}. To upload later: wandb sync {place}/wandb/offline-run-*")
@@ -161,7 +152,7 @@ class Tracker:
             group=config.study,
             job_type="train",
             name=run_name(config),
-            config=_flat_fields(config),
+            config=_fields(config),
             settings=client_settings(logger.timeout),
         )
 
@@ -170,20 +161,24 @@ class Tracker:
         self.run.finish(exit_code)
 
 
-def _flat_fields(config: Config) -> dict[str, Any]:
-    """Every setting under its dotted key, and each group's choice under the group's name."""
-    fields = {key.removesuffix(".name"): value for key, value in flatten(plain(config)).items()}
-    variant = " ".join(f"{key}={value}" for key, value in config.varied.items() if key != "seed")
-    return {key: value for key, value in fields.items() if not key.startswith("varied.")} | {"variant": variant}
+def _fields(config: Config) -> dict[str, Any]:
+    """The settings, nested as W&B nests dotted keys. `task` and `pe` are names, so cannot hold their settings too."""
+    fields = plain(config)
+    for group in ("task", "pe"):
+        fields |= {group: fields[group].pop("name"), f"{group}_settings": fields[group]}
+    variant = " ".join(f"{key}={value}" for key, value in fields.pop("varied").items() if key != "seed")
+    return fields | {"variant": variant}
 
 
 def _confusion_matrix(confusion: dict[str, dict[str, int]]) -> Any:
-    names = sorted({*confusion, *(name for row in confusion.values() for name in row)})
-    cells = [(names.index(true), names.index(name), n) for true, row in confusion.items() for name, n in row.items()]
-    true, predicted, counts = np.array(cells).T
-    return wandb.plot.confusion_matrix(
-        y_true=true.repeat(counts).tolist(), preds=predicted.repeat(counts).tolist(), class_names=names
-    )
+    """Of the cells that are not empty, since all of them would pass W&B's limit from 101 labels on."""
+    cells: list[Any] = [[true, name, count] for true, row in confusion.items() for name, count in row.items()]
+    if len(cells) > _MOST_TABLE_ROWS:
+        notice(f"W&B gets the {_MOST_TABLE_ROWS:,} largest cells of the confusion matrix. result.json has them all.")
+        cells = sorted(cells, key=lambda cell: -cell[2])[:_MOST_TABLE_ROWS]
+    columns: list[Any] = ["Actual", "Predicted", "nPredictions"]
+    table = wandb.Table(columns=columns, data=cells)
+    return wandb.plot_table("wandb/confusion_matrix/v1", table, {name: name for name in columns})
 
 
 def _image(maps: AttentionMaps) -> wandb.Image:

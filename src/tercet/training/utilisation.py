@@ -36,5 +36,5 @@ def peak_flops(device_name: str) -> float | None:
 
 def peak_tokens_per_second(plan: Plan, world: World) -> float | None:
     """The throughput at which the devices would do nothing but the model's matrix products, at their peak."""
-    peak = peak_flops(torch.cuda.get_device_name(world.device)) if world.gpu else None
+    peak = peak_flops(torch.cuda.get_device_name(world.device)) if world.device_type == "cuda" else None
     return peak and peak * world.size / flops_per_token(plan)

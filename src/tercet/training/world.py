@@ -1,5 +1,6 @@
 """The ranks that train one job together."""
 
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 from torch import distributed
 
 from tercet.errors import InputError
+from tercet.tasks.gathering import gather
 
 T = TypeVar("T")
 
@@ -17,10 +19,10 @@ T = TypeVar("T")
 class World:
     """As one of its ranks sees it."""
 
-    gpu: bool = False
+    device_type: str = "cpu"
+    device_index: int = 0
     rank: int = 0
     size: int = 1
-    per_node: int = 1
     rendezvous: str = ""
     """Where the ranks find each other, as a URL of torch.distributed."""
     job: str = ""
@@ -31,13 +33,17 @@ class World:
         return self.rank == 0
 
     @property
+    def gpu(self) -> bool:
+        return self.device_type != "cpu"
+
+    @property
     def device(self) -> torch.device:
-        return torch.device("cuda", self.rank % self.per_node) if self.gpu else torch.device("cpu")
+        return torch.device(self.device_type, self.device_index) if self.gpu else torch.device("cpu")
 
     @contextmanager
     def joined(self) -> Iterator[None]:
         if self.gpu:
-            torch.cuda.set_device(self.device)
+            torch.accelerator.set_device_index(self.device_index)
         if self.size == 1:
             yield
             return
@@ -47,9 +53,21 @@ class World:
         own_store = distributed.PrefixStore(self.job, store)
         distributed.init_process_group(backend, store=own_store, rank=self.rank, world_size=self.size)
         try:
+            if self.gpu:
+                self._require_own_gpus()
             yield
+            self.combine(0)  # No rank leaves before the first has written its files, lest a launcher kill that one.
         finally:
             distributed.destroy_process_group()
+
+    def _require_own_gpus(self) -> None:
+        """Before NCCL's first operation, which would fail obscurely."""
+        gpus = gather([(socket.gethostname(), str(torch.cuda.get_device_properties(self.device).uuid))])
+        if len(set(gpus)) < self.size:
+            raise InputError(
+                f"The {self.size} ranks need a GPU each, and have {len(set(gpus))} between them. Start fewer ranks on "
+                "each node, give each a GPU (srun --gpus-per-task=1), or pass trainer.accelerator=cpu."
+            )
 
     def combine(self, value: float, op: Any = distributed.ReduceOp.SUM) -> float:
         if self.size == 1:

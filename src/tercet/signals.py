@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)  # A scheduler warns with the last two.
 
@@ -17,11 +18,11 @@ class StopRequest:
         return bool(self.received)
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> Iterator[Self]:
         earlier = {number: signal.getsignal(number) for number in SIGNALS}
         self.listen()
         try:
-            yield
+            yield self
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)

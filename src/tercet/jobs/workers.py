@@ -1,0 +1,197 @@
+"""Workers: processes that each run one function, forked from a server that has the slow imports done.
+
+A process that has used CUDA or OpenMP cannot be forked safely, and the caller may have used either. So the server is a
+fresh interpreter that runs this module and never computes. Unlike the fork server of `multiprocessing`, it does not
+import the caller's `__main__`, which a notebook lacks and an unguarded script would run again.
+"""
+
+import atexit
+import importlib
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any, NamedTuple, TypeVar
+
+from tercet.console import notice, redirect_notices
+from tercet.errors import InputError, describe, explain
+from tercet.signals import SIGNALS
+
+T = TypeVar("T")
+
+PRELOADED = ("tercet.jobs.rank", "tercet.training.tracking", "torch._dynamo", "sacrebleu")
+
+
+class _End(NamedTuple):
+    result: Any = None
+    error: str | None = None
+
+
+class Worker:
+    """Runs `function(send, *arguments)` with the caller's folder, `sys.path` and environment, and `env` on top.
+
+    `on_message` is given whatever the function passes to `send`, and its notices as strings.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        env: Mapping[str, str],
+        on_message: Callable[[Any], None] = notice,
+    ) -> None:
+        self.on_message = on_message
+        self.result: Any = None
+        self.error: str | None = None
+        self.running = True
+        # Messages come from the worker, and its exit code from the server, which also signals it for us.
+        (self._messages, messages), (self._control, control) = multiprocessing.Pipe(), multiprocessing.Pipe()
+        with messages, control:
+            socket.send_fds(SERVER.connect(), [b"."], [messages.fileno(), control.fileno()])
+        with suppress(OSError):  # If it is dead already, `poll` says so.
+            self._messages.send((os.getcwd(), sys.path, {**os.environ, **env}))  # noqa: PTH109
+            self._messages.send((function, arguments))
+
+    def signal(self, number: int) -> None:
+        with suppress(OSError):
+            self._control.send(number)
+
+    def poll(self) -> None:
+        """Pass on what has arrived, and note whether it has ended."""
+        ended = self._control.poll()  # First, so that no last message is missed.
+        with suppress(EOFError, ConnectionError):
+            while self._messages.poll():
+                if isinstance(message := self._messages.recv(), _End):
+                    self.result, self.error = message
+                else:
+                    self.on_message(message)
+        if ended:
+            code = 1  # Unless the server is there to tell.
+            with suppress(EOFError, ConnectionError):
+                code = self._control.recv()
+            if self.result is None and self.error is None:
+                self.error = _death(code)
+            self.close()
+
+    def close(self) -> None:
+        """The server kills a worker whose caller lets go of it, or dies."""
+        self.running = False
+        self._messages.close()
+        self._control.close()
+
+
+def poll_all(workers: Sequence[Worker]) -> None:
+    """Wait a moment for news of the running ones."""
+    running = [worker for worker in workers if worker.running]
+    wait([worker._control for worker in running], timeout=0.05)
+    for worker in running:
+        worker.poll()
+
+
+def call(function: Callable[..., T], *arguments: Any, env: Mapping[str, str] | None = None) -> T:
+    """Run `function(send, *arguments)` in a worker, and return its result."""
+    worker = Worker(function, arguments, env or {})
+    try:
+        while worker.running:
+            poll_all([worker])
+    finally:
+        worker.close()
+    if worker.error:
+        raise InputError(worker.error)
+    return worker.result
+
+
+class Server:
+    """It starts when it is first needed, and ends with the process that started it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def connect(self) -> socket.socket:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._requests, theirs = socket.socketpair()
+                with theirs:
+                    self._process = subprocess.Popen(
+                        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                        pass_fds=[theirs.fileno()],
+                        stdin=subprocess.DEVNULL,
+                        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                    )
+                atexit.register(self._process.kill)
+            return self._requests
+
+
+SERVER = Server()
+
+
+def serve(descriptor: int) -> None:
+    """Fork a worker for each request, until the caller is gone."""
+    for number in SIGNALS:  # A terminal or a scheduler sends them to every process, and the workers need time to save.
+        signal.signal(number, signal.SIG_IGN)
+    for module in PRELOADED:
+        importlib.import_module(module)
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    requests, workers = socket.socket(fileno=descriptor), dict[Connection, Any]()
+    while True:
+        ready = wait([requests, *workers, *(worker.sentinel for worker in workers.values())])
+        for control, worker in list(workers.items()):
+            try:
+                if worker.sentinel in ready:
+                    worker.join()
+                    control.send(worker.exitcode)
+                    del workers[control]
+                elif control in ready:
+                    os.kill(worker.pid, control.recv())
+            except (EOFError, OSError):
+                worker.kill()
+                del workers[control]
+        if requests in ready:
+            if not (descriptors := socket.recv_fds(requests, 1, 2)[1]):
+                os._exit(0)
+            messages, control = map(Connection, descriptors)
+            with messages:
+                workers[control] = context.Process(target=_work, args=[messages])
+                workers[control].start()
+
+
+def _work(messages: Connection) -> None:
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_end_with_server, daemon=True).start()
+    folder, sys.path[:], env = messages.recv()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    importlib.invalidate_caches()  # The user may have written a module since the server started.
+    redirect_notices(messages.send)
+    try:
+        function, arguments = messages.recv()
+        messages.send(_End(function(messages.send, *arguments)))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        with suppress(OSError):
+            if explain(error) is None and "by peer" not in str(error):  # A rank that lost a peer is not at fault.
+                messages.send(traceback.format_exc().rstrip())
+            messages.send(_End(error=describe(error)[:2000]))
+
+
+def _end_with_server() -> None:
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(1)
+
+
+def _death(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "The job was killed (SIGKILL), perhaps for lack of memory."
+    return f"The job was ended by {signal.Signals(-code).name}." if code < 0 else f"The job exited with status {code}."

@@ -1,0 +1,195 @@
+"""The real commands, through Lightning's CUDA accelerator, on the stand-in for a GPU."""
+
+import json
+import os
+import socket
+from itertools import groupby
+
+import pytest
+import torch
+
+import tercet
+from fake_gpu import events
+from harness import Command, curve, only_run, result, rows, runs, same_bits, train
+
+ON_GPU = ["trainer.accelerator=auto", "trainer.max_steps=5", "trainer.val_every_n_steps=5"]
+CELLS = [
+    *(
+        (task, f"arch={arch}")
+        for task in ("translation", "lm", "mlm_nsp")
+        for arch in ("encoder", "enc_dec", "decoder")
+    ),
+    ("classification", "task.freeze=true"),
+    ("ner", "pe=alibi"),
+    ("qa", "pe=rope"),
+    ("chat", "recipe=gpt2 optim.warmup=2 trainer.accumulate_grad_batches=2"),
+    ("action", "task.env=CartPole-v1 task.episodes=2"),
+    ("caption", "task.beam=2"),
+    ("speech", "task.beam=1"),
+]
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "events"
+
+
+def on(card, log, **env):
+    return {"gpu": card, "env": {"FAKE_GPU_EVENTS": str(log), **env}}
+
+
+def waits_in_quiet_steps(log, passes=1):
+    """Where the host waits in all steps but the first, which sets up, and the last, which logs."""
+    seen = events(log, "step", "sync")
+    starts = [at for at, one in enumerate(seen) if one["event"] == "step"][::passes]
+    assert len(starts) == 5
+    return [one["place"] for one in seen[starts[1] + passes : starts[-1]] if one["event"] == "sync"]
+
+
+@pytest.mark.parametrize(
+    ("card", "visible", "precision", "teraflops"),
+    [
+        ("V100", "0", "16-mixed", 125),
+        ("A100", "0", "bf16-mixed", 312),
+        ("H100", "GPU-5ebe9f43", "bf16-mixed", 989),
+        ("MIG", "MIG-41b3359c", "bf16-mixed", None),
+    ],
+)
+def test_the_main_job_trains_translates_and_evaluates(tmp_path, corpus, log, card, visible, precision, teraflops):
+    gpu = on(card, log, CUDA_VISIBLE_DEVICES=visible)
+    train(tmp_path, *corpus["translation"], *ON_GPU, "task.beam=1", **gpu).succeeded()
+    run, waits = only_run(tmp_path), waits_in_quiet_steps(log)
+    last, found = rows(run)[-1], result(run)
+
+    assert (found["resolved"]["precision"], found["resolved"]["accelerator"]) == (precision, "cuda")
+    assert [place.partition(":")[0] for place in waits] == ["grad_scaler.py"] * 3 * (precision == "16-mixed")
+    if teraflops:  # Each target token meets about 42,000 weights, and each costs six operations.
+        assert last["perf/mfu"] == pytest.approx(
+            last["perf/tokens_per_second"] * 6 * 42e3 / (teraflops * 1e12), rel=0.2
+        )
+    else:
+        assert "perf/mfu" not in last
+    on_cpu = tercet.load(run, device="cpu")
+    assert Command("translate", run, "I love you", **gpu).succeeded().stdout[:-1] == on_cpu.translate(["I love you"])[0]
+    scores = json.loads(Command("evaluate", run, "--json", **gpu).succeeded().stdout)
+    assert scores["test/loss"] == pytest.approx(on_cpu.evaluate()["test/loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize(("task", "overrides"), CELLS)
+def test_a_task_keeps_to_its_device_and_never_waits_for_it_in_a_step(tmp_path, corpus, log, task, overrides):
+    settings = [*corpus[task], *ON_GPU, *overrides.split(), "logger=wandb", "optim.clip_norm=1"]
+    train(tmp_path, *settings, **on("H100", log)).succeeded()
+    run = only_run(tmp_path)
+
+    assert waits_in_quiet_steps(log, passes=1 + ("accumulate" in overrides)) == []
+    assert events(log, "sync")  # Logging and scoring do wait.
+    loss = tercet.load(run, device="cpu").evaluate()["test/loss"]
+    assert result(run)["metrics"]["test/loss"] == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("task", "command"), [("mlm_nsp", "predict A B"), ("mlm_nsp", "fill-mask [MASK]"), ("translation", "embed Hello")]
+)
+def test_the_commands_that_training_does_not_reach_keep_to_the_device(tmp_path, trained, log, task, command):
+    verb, *texts = command.split()
+    Command(verb, trained(task), *texts, cwd=tmp_path, **on("A100", log)).succeeded()
+
+    assert events(log, "product")
+
+
+@pytest.mark.parametrize(("fault", "found"), [("torch.ones(x.size(-1))", "same device"), ("x.sum().item()", None)])
+def test_the_stand_in_finds_a_planted_fault(tmp_path, corpus, log, fault, found):
+    (tmp_path / "mine.py").write_text(
+        "import torch\nfrom tercet.nn.positions import Sinusoidal\n"
+        f"class Faulty(Sinusoidal):\n    def embed(self, x, positions): return x + 0 * {fault}\n"
+    )
+    command = train("out", *corpus["lm"], *ON_GPU, "pe._target_=mine.Faulty", cwd=tmp_path, **on("MIG", log)).wait()
+
+    if found:
+        assert found in command.stderr
+    else:
+        assert len(waits_in_quiet_steps(log)) == 3
+
+
+def test_training_takes_the_quick_kernels_and_gives_the_loss_of_a_cpu(tmp_path, corpus, log):
+    settings = [*corpus["mlm_nsp"], *ON_GPU, "recipe=bert", "optim.warmup=2", "optim.lr=0.01", "model.dropout=0"]
+    settings += ["trainer.precision=32", "data.batch_tokens=60", "trainer.max_steps=12"]
+    train(tmp_path / "gpu", *settings, **on("H100", log)).succeeded()
+    train(tmp_path / "cpu", *settings, "trainer.accelerator=cpu").succeeded()
+    gpu, cpu = only_run(tmp_path / "gpu"), only_run(tmp_path / "cpu")
+    seen = events(log, "step", "attention", "product")
+    steps = [list(own) for is_step, own in groupby(seen, lambda one: one["event"] == "step") if not is_step][:4]
+    attention, products = ([one for own in steps for one in own if key in one] for key in ("masked", "width"))
+    vocab_size = result(gpu)["resolved"]["vocab_size"]
+
+    assert {one["masked"] for one in events(log, "attention")} == {True, False}
+    assert not any(one["cudnn"] for one in attention)
+    assert all(one["tf32"] for one in products)
+    assert not events(log, "product")[-1]["tf32"]  # The final scores are in true fp32.
+    assert vocab_size % 64
+    assert max(one["width"] for one in products) == vocab_size + -vocab_size % 64
+    assert result(gpu)["metrics"] == pytest.approx(result(cpu)["metrics"], rel=1e-4)
+
+
+def test_a_run_resumes_on_a_gpu_to_the_same_bits(tmp_path, corpus, log):
+    settings = [*corpus["lm"], *ON_GPU]
+    train(tmp_path / "calm", *settings, **on("V100", log)).succeeded()
+    train(tmp_path / "stopped", *settings, "trainer.max_time=0.000001", **on("V100", log)).succeeded()
+    train(tmp_path / "stopped", *settings, **on("V100", log)).succeeded()
+
+    assert same_bits(only_run(tmp_path / "calm"), only_run(tmp_path / "stopped"))
+
+
+@pytest.mark.parametrize("gpus", [("0,1", "0,1"), ("4", "5"), ("4", "4")], ids=["both", "one each", "one for both"])
+def test_each_rank_takes_a_gpu_of_its_own_whichever_it_is_shown(tmp_path, corpus, log, gpus):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    settings, world = [*corpus["lm"], *ON_GPU], meeting | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [
+        train(tmp_path, *settings, **on("A100", log, RANK=str(rank), CUDA_VISIBLE_DEVICES=own, **world))
+        for rank, own in enumerate(gpus)
+    ]
+
+    if gpus == ("4", "4"):
+        assert all("have 1 between them" in rank.refused() for rank in ranks)
+        return
+    assert [rank.succeeded().code for rank in ranks] == [0, 0]
+    assert len({(one["pid"], one["gpu"]) for one in events(log, "device")}) == 2
+    assert {one["gpu"] for one in events(log, "device")} == set(",".join(gpus).split(","))
+    assert sorted(one["device_ids"] for one in events(log, "ddp")) == [[0], [len(gpus[1]) > 1]]
+    assert result(only_run(tmp_path))["hardware"]["devices"] == 2
+
+
+@pytest.mark.parametrize(
+    ("card", "visible", "more", "at_a_time"),
+    [
+        ("MIG", "MIG-a,MIG-b", "hydra/launcher=joblib hydra.launcher.n_jobs=3", 3),
+        ("H100", "0", "", None),
+    ],
+)
+def test_the_jobs_of_a_sweep_share_the_gpus(tmp_path, corpus, log, card, visible, more, at_a_time):
+    settings = [*corpus["lm"], *ON_GPU, "-m", "seed=1,2,3", *more.split()]
+    printed = train(tmp_path / "sweep", *settings, **on(card, log, CUDA_VISIBLE_DEVICES=visible)).succeeded().stderr
+    train(tmp_path / "alone", *corpus["lm"], *ON_GPU, **on(card, tmp_path / "other")).succeeded()
+
+    at_a_time = at_a_time or min(3, len(os.sched_getaffinity(0)))
+    assert f"{at_a_time} at a time" in printed or at_a_time == 1
+    assert {one["gpu"] for one in events(log, "device")} == set(visible.split(","))
+    assert [row["val/loss"] for row in curve(runs(tmp_path / "sweep")[0])] == pytest.approx(
+        [row["val/loss"] for row in curve(only_run(tmp_path / "alone"))], rel=1e-3
+    )
+
+
+@pytest.mark.skipif(torch.backends.mps.is_available(), reason="this machine has Apple's GPU")
+def test_apples_gpu_can_be_asked_for(tmp_path, corpus):
+    assert "sees no MPS GPU" in train(tmp_path, *corpus["lm"], "trainer.accelerator=mps").refused()
+
+
+@pytest.mark.usefixtures("real_data")
+def test_multi30k_quick_takes_steps(tmp_path, log):
+    briefly = ["trainer.max_time=0.000001", "logger=none", f"output_dir={tmp_path}"]
+    for _ in range(3):
+        Command("train", "experiment=multi30k_quick", *briefly, **on("A100", log)).succeeded()
+
+    assert (result(only_run(tmp_path))["steps"], result(only_run(tmp_path))["resolved"]["accelerator"]) == (3, "cuda")
