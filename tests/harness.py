@@ -1,5 +1,6 @@
 """Running `tercet` as users do, and reading what it leaves."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -23,6 +24,8 @@ _PROCESSES.set_forkserver_preload(
     [
         *workers.PRELOADED,
         "tercet.cli.configured",
+        "tercet.cli.main",
+        "hydra_plugins.hydra_submitit_launcher.submitit_launcher",
         "tercet.studies.output",
         "torch.distributed.checkpoint.state_dict",
     ]
@@ -101,6 +104,7 @@ class Command:
 def _main(arguments, cwd, env, streams, gpu):
     from tercet.cli.main import main
 
+    gc.freeze()
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()

@@ -1,7 +1,11 @@
-"""A setting of the C allocator that makes a CPU quicker, and changes no result."""
+"""Settings of the memory managers that save time, and change no result. They are for processes of our own."""
 
 import ctypes
+import gc
+import importlib
 import platform
+from collections.abc import Iterable
+from importlib.util import find_spec
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these options.
 
@@ -12,3 +16,12 @@ def keep_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 2**25)  # The most that it allows.
         mallopt(_TRIM_THRESHOLD, 2**30)
+
+
+def preload(modules: Iterable[str]) -> None:
+    """Import those that are installed, out of the garbage collector's sight: a pass over torch takes half a second."""
+    gc.disable()
+    for module in filter(find_spec, modules):
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()

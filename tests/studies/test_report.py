@@ -106,7 +106,11 @@ def test_what_could_mislead_is_pointed_out(study, change, caveat):
 
 @pytest.mark.parametrize(
     ("kind", "values", "purposely"),
-    [("precision", ["32-true", "bf16-mixed"], False), ("accelerator", ["cpu", "cuda"], False), ("precision", ["32-true", "16-mixed"], True)],
+    [
+        ("precision", ["32-true", "bf16-mixed"], False),
+        ("accelerator", ["cpu", "cuda"], False),
+        ("precision", ["32-true", "16-mixed"], True),
+    ],
 )
 def test_a_study_that_mixes_precisions_or_devices_by_accident_is_warned_of(study, kind, values, purposely):
     for pe, value in zip(["rope", "none"], values, strict=True):

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from copy import copy
 from itertools import groupby
 
 import pytest
@@ -13,12 +14,10 @@ from fake_gpu import events
 from harness import Command, curve, only_run, result, rows, runs, same_bits, train
 
 ON_GPU = ["trainer.accelerator=auto", "trainer.max_steps=5", "trainer.val_every_n_steps=5"]
+ARCHITECTURES = ("encoder", "enc_dec", "decoder")
 CELLS = [
-    *(
-        (task, f"arch={arch}")
-        for task in ("translation", "lm", "mlm_nsp")
-        for arch in ("encoder", "enc_dec", "decoder")
-    ),
+    *(("translation", f"arch={arch} task.beam=2") for arch in ARCHITECTURES),
+    *((task, f"arch={arch}") for task in ("lm", "mlm_nsp") for arch in ARCHITECTURES),
     ("classification", "task.freeze=true"),
     ("ner", "pe=alibi"),
     ("qa", "pe=rope"),
@@ -32,6 +31,16 @@ CELLS = [
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "events"
+
+
+@pytest.fixture(scope="module")
+def corpus(corpus, tmp_path_factory):
+    """With short sentences to translate, since the stand-in is slow, and an untrained model never stops early."""
+    path = tmp_path_factory.mktemp("short") / "pairs.tsv"
+    path.write_text("I love you\t나는 너를 사랑한다\nI see you\t나는 너를 본다\nI see the cat\t나는 고양이를 본다\n")
+    own = copy(corpus)
+    own["translation"] = [*corpus["translation"], f"data.val={path}", f"data.test={path}"]
+    return own
 
 
 def on(card, log, **env):

@@ -1,5 +1,8 @@
 """What the GPU path rests on, as far as a CPU can show it."""
 
+import os
+import subprocess
+import sys
 import weakref
 from functools import partial
 from types import SimpleNamespace
@@ -14,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import toys
-from harness import SMALL
+from harness import ROOT, SMALL
 from tercet.data.batching import share
 from tercet.jobs.launch import run_alone
 from tercet.training import compilation, utilisation
@@ -116,3 +119,14 @@ def test_under_fsdp_blocks_are_gathered_in_16_bits_and_memory_falls_with_the_ran
 
     assert gathered == [torch.float32] + [torch.bfloat16] * 48  # The embeddings, then each block in both passes.
     assert on_sixteen < on_two / 3
+
+
+def test_the_gpu_check_passes_on_a_cpu():
+    done = subprocess.run(
+        [ROOT / "scripts/gpu-check", "--cpu"], env=os.environ | {"VENV": sys.prefix}, capture_output=True, text=True
+    )
+    table = done.stdout.partition("|---|---|")[2]
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert table.count("the speed of transformers") == 6
+    assert "14 passed in" in table

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tercet.allocator import preload
 from tercet.config.schema import Config
 from tercet.errors import InputError
 from tercet.jobs.display import Display, Show
@@ -29,6 +30,7 @@ _GRACE_SECONDS = 10  # For the other ranks to notice a failure, and to record it
 
 def run_alone(config: Config) -> Outcome:
     """A job of one rank runs in this process, where a debugger can follow it."""
+    preload(["tercet.jobs.rank"])
     from tercet.jobs.placement import own_ranks
     from tercet.jobs.rank import run_rank
 

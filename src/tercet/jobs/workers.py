@@ -20,13 +20,14 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, TypeVar
 
+from tercet.allocator import preload
 from tercet.console import notice, redirect_notices
 from tercet.errors import InputError, describe, explain
 from tercet.signals import SIGNALS
 
 T = TypeVar("T")
 
-PRELOADED = ("tercet.jobs.rank", "tercet.training.tracking", "torch._dynamo", "sacrebleu")
+PRELOADED = ("tercet.jobs.rank", "tercet.training.tracking", "sacrebleu", "pandas")  # W&B's tables import the last.
 
 
 class _End(NamedTuple):
@@ -137,8 +138,7 @@ def serve(descriptor: int) -> None:
     """Fork a worker for each request, until the caller is gone."""
     for number in SIGNALS:  # A terminal or a scheduler sends them to every process, and the workers need time to save.
         signal.signal(number, signal.SIG_IGN)
-    for module in PRELOADED:
-        importlib.import_module(module)
+    preload(PRELOADED)
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     requests, workers = socket.socket(fileno=descriptor), dict[Connection, Any]()
     while True:
@@ -157,7 +157,7 @@ def serve(descriptor: int) -> None:
         if requests in ready:
             if not (descriptors := socket.recv_fds(requests, 1, 2)[1]):
                 os._exit(0)
-            messages, control = map(Connection, descriptors)
+            messages, control = Connection(descriptors[0]), Connection(descriptors[1])
             with messages:
                 workers[control] = context.Process(target=_work, args=[messages])
                 workers[control].start()
