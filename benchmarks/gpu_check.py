@@ -95,9 +95,9 @@ class Checks:
                     os.killpg(process.pid, signal.SIGKILL)
             if code:
                 log.seek(0)
-                print(*(said := [*log, *printed][-60:]), sep="", file=sys.stderr)
-                late = time.monotonic() >= self.deadline
-                raise CheckError("the time ran out" if late else said[-1].strip()[:200] if said else f"status {code}")
+                said = [line for line in [*printed, *log] if line.strip()] or [f"it exited with status {code}"]
+                print(*said[-60:], sep="", file=sys.stderr)
+                raise CheckError("the time ran out" if time.monotonic() >= self.deadline else said[-1].strip()[:200])
 
 
 def main() -> None:
