@@ -141,7 +141,7 @@ def _evaluate(plan: Plan, world: World, folder: RunFolder, model: Model) -> list
     folder.update_result(
         metrics=metrics, baselines=baselines, signatures=signatures, confusion=confusion, samples=samples
     )
-    for sample in samples:
+    for sample in samples * uses_wandb(plan.config):
         with suppress(InputError):  # It is too long to draw.
             return attention_maps(task, transformer, sample["input"])
     return []
