@@ -8,8 +8,8 @@ import tercet
 from peers import PEER_BATCH, as_ctranslate2, as_transformers, transformers_translate
 from races import train
 from tercet.allocator import keep_memory
-from tercet.data.prepare import Dataset
-from tercet.tasks.overlap import score_overlap
+from tercet.data.dataset import Dataset
+from tercet.metrics import score_overlap
 from timing import Row, in_turns, plan_of, speed_up
 
 BEAM = 4
@@ -21,7 +21,7 @@ def beam_search() -> Iterator[Row]:
     run = os.environ.get("TRANSLATOR")
     model = tercet.load(run, device="cpu") if run else train(plan_of("experiment=multi30k_quick"))[0]
     tokenizer = model.task.tokenizer
-    texts, references = zip(*Dataset(model.blueprint.data, "pairs").corpus.splits["test"](), strict=True)
+    texts, references = zip(*Dataset(model.spec.data, "pairs").corpus.splits["test"](), strict=True)
     marian = as_transformers(model)
     translator, pieces = as_ctranslate2(model), [piece for piece, _ in tokenizer.pieces()]
     numbers = {piece: token for token, piece in enumerate(pieces)}

@@ -19,8 +19,8 @@ import tercet
 from peers import IGNORED
 from tercet.config.schema import Config
 from tercet.config.validation import validate
-from tercet.data.conll import Tagged
-from tercet.data.squad import Question
+from tercet.data.readers.conll import Tagged
+from tercet.data.readers.squad import Question
 from tercet.inference.model import Model
 from tercet.runs.folder import RunFolder
 from tercet.training.plan import Plan
@@ -70,7 +70,7 @@ def entities(plan: Plan, ours: Model, tokenizer: Any) -> tuple[Scores, Scores]:
     fine_tuned(
         peer, [encode(one)[0] for one in train], transformers.DataCollatorForTokenClassification(tokenizer), plan
     )
-    found = ours.task.find(ours.transformer, [one.text for one in test], [spans(one.text) for one in test])
+    found = ours.task.find(ours.module, [one.text for one in test], [spans(one.text) for one in test])
     our_tags = [
         tags(one._replace(entities=[entity for entity, _ in own])) for one, own in zip(test, found, strict=True)
     ]

@@ -16,16 +16,15 @@ import tokenizers
 import torch
 
 from peers import transformers_loss, untrained
-from tercet.cli.composition import compose_config, typed
-from tercet.data.batching import moved, share
-from tercet.jobs.claim import claim
+from tercet.data.batching import micro_batch, moved
+from tercet.distributed import World
+from tercet.jobs.compose import Composer
 from tercet.jobs.placement import device_type
+from tercet.jobs.run import open_run
 from tercet.runs.folder import RunFolder
-from tercet.text.backed import Pretrained
-from tercet.training.fit import fit
+from tercet.text.huggingface import Pretrained
+from tercet.training.fit import fit, gpu_kernels
 from tercet.training.plan import Plan
-from tercet.training.precision import gpu_kernels
-from tercet.training.world import World
 from timing import speed_up
 
 MODELS = {
@@ -42,7 +41,7 @@ SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 def random_plan(overrides: list[str], folder: Path) -> Plan:
     """A run on documents of ten sentences, or on pairs, in a vocabulary of exactly the model's size."""
     files = [f"data.{split}={folder / split}.txt" for split in ("train", "val", "test")]
-    config, rng = typed(compose_config([*overrides, *files])), np.random.default_rng(0)
+    config, rng = Composer().config([*overrides, *files]), np.random.default_rng(0)
     words = [f"w{number}" for number in range(config.tokenizer.vocab_size - len(SPECIALS))]
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: n for n, w in enumerate(SPECIALS + words)}, "[UNK]"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
@@ -75,7 +74,7 @@ def peer_steps(plan: Plan, device: torch.device, precision: str) -> Callable[[ra
         start = time.perf_counter()
         for step in steps:
             with torch.autocast(device.type, dtype, enabled=precision != "32-true"):
-                loss = transformers_loss(peer, moved(share(plan.batches.at(step), 0, 1).batch, device))
+                loss = transformers_loss(peer, moved(micro_batch(plan.batches.at(step), 0, 1).batch, device))
             scaler.scale(loss).backward()
             if config.optim.clip_norm:
                 scaler.unscale_(optimiser)
@@ -91,9 +90,9 @@ def peer_steps(plan: Plan, device: torch.device, precision: str) -> Callable[[ra
 
 def measure(plan: Plan, folder: Path) -> str:
     world, rows = World(device_type(plan.config.trainer)), [{"step": 0.0, "seconds": 0.0}]
-    claimed = claim(plan, world, RunFolder(folder))
-    precision = claimed.result.resolved["precision"]
-    fit(plan, world, claimed.folder, precision, None, rows.append)
+    opened = open_run(plan, world, RunFolder(folder))
+    precision = opened.result.resolved["precision"]
+    fit(plan, world, opened.folder, show=rows.append)
     take, spans = peer_steps(plan, world.device, precision), list(pairwise(rows))
     with gpu_kernels(world.device):
         theirs = [take(range(int(first["step"]), int(last["step"]))) for first, last in spans][WARM_UP_ROWS:]

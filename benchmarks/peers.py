@@ -10,8 +10,8 @@ import transformers
 from torch import Tensor, nn
 
 from tercet.data.examples import Batch, pad
-from tercet.inference.model import Model
 from tercet.interop.exporting import convert, export
+from tercet.models.folder import TrainedModel
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.plan import Plan
 
@@ -20,19 +20,19 @@ LOSS_TYPE = "ForCausalLM"  # Only GPT-2 asks.
 PEER_BATCH = 64
 
 
-def as_transformers(model: Model) -> Any:
+def as_transformers(model: TrainedModel) -> Any:
     """Marian for the paper's block, BERT for `recipe=bert`, and GPT-2 for `recipe=gpt2`."""
     with tempfile.TemporaryDirectory() as folder:
         export(model, Path(folder, "model"))
         config = transformers.AutoConfig.from_pretrained(Path(folder, "model"))
         peer = getattr(transformers, config.architectures[0]).from_pretrained(Path(folder, "model"))
     peer.loss_type = LOSS_TYPE
-    return peer.train(model.transformer.training)
+    return peer.train(model.module.training)
 
 
 def untrained(plan: Plan) -> Any:
     """The peer of a run's starting model. An exported Marian has two tables, so a usual one with one is drawn anew."""
-    settings, weights = convert(Model(plan.blueprint, plan.task, plan.starting_model()))
+    settings, weights = convert(TrainedModel(plan.spec, plan.task, plan.starting_model()))
     kind = getattr(transformers, settings["architectures"][0])
     config, tokenizer = kind.config_class.from_dict(settings), plan.task.tokenizer
     if kind is not transformers.MarianMTModel:
@@ -77,7 +77,7 @@ def transformers_loss(peer: Any, batch: Batch) -> Tensor:
     return peer(tokens, labels=labels, shift_labels=labels, use_cache=False).loss
 
 
-def as_ctranslate2(model: Model) -> Any:
+def as_ctranslate2(model: TrainedModel) -> Any:
     """A translator in fp32, by the way that users take: export, then convert."""
     import ctranslate2
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import rivals
 from tercet.allocator import keep_memory
+from tercet.distributed import World
 from tercet.inference.model import Model
-from tercet.jobs.claim import claim
+from tercet.jobs.run import open_run
+from tercet.models.evaluation import Evaluation
 from tercet.runs.folder import RunFolder
-from tercet.studies.metrics import badness
-from tercet.tasks.evaluation import Evaluation
+from tercet.studies.runs import badness
 from tercet.training.fit import fit
 from tercet.training.plan import Plan
-from tercet.training.world import World
 from timing import Point, Row, plan_of, spread
 
 US = "Tercet"
@@ -43,9 +43,9 @@ Rival = Callable[[rivals.Trial], float]
 def train(plan: Plan) -> tuple[Model, float]:
     """Our model, and its seconds."""
     with tempfile.TemporaryDirectory() as folder:
-        claimed = claim(plan, World(), RunFolder(Path(folder)))
-        overseer = fit(plan, World(), claimed.folder, claimed.result.resolved["precision"], None, lambda row: None)
-    return Model.build(plan.blueprint, plan.task.tokenizer, overseer.selection.weights), overseer.tally.seconds
+        opened = open_run(plan, World(), RunFolder(Path(folder)))
+        model = Model.build(plan.spec, plan.task.tokenizer, fit(plan, World(), opened.folder).weights)
+        return model, opened.folder.read_result().train_seconds
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Race:
     def ours(self, seed: int) -> Point:
         plan = plan_of(f"{self.overrides} seed={seed} trainer.val_every_n_steps=1000000")
         model, seconds = train(plan)
-        scores = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed).scores(model.transformer)
+        scores = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed).scores(model.module)
         return self.point(US, seconds, scores.metrics[self.metric], plan.schedule.peak)
 
     def our_row(self, runs: Sequence[Point]) -> Row:

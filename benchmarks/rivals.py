@@ -21,7 +21,7 @@ from peers import IGNORED, labels_of, transformers_loss, transformers_translate,
 from tercet.data.batching import held_out_batches
 from tercet.data.examples import Batch, Epoch, collate
 from tercet.files import cache_root
-from tercet.tasks.overlap import score_overlap
+from tercet.metrics import score_overlap
 from tercet.training.plan import Plan
 from timing import in_turns
 

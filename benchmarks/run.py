@@ -19,10 +19,10 @@ import decoding
 import races
 import startup
 import training
+from tercet.distributed import World
 from tercet.files import write_json, write_text
 from tercet.jobs.provenance import hardware
-from tercet.studies.style import LINE_COLOURS, MUTED, Plot, styled
-from tercet.training.world import World
+from tercet.studies.plots import LINE_COLOURS, MUTED, Plot, styled
 from timing import Point, Row
 
 RESULTS = Path(__file__).with_name("results.json")

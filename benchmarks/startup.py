@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import tercet.cli.configured
+import tercet.cli.train
 import tercet.jobs.launch
-import tercet.training.tracking  # noqa: F401
+import tercet.training.wandb_logger  # noqa: F401
 from tercet.cli.main import main
 from timing import Row, spread
 

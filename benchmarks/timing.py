@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tercet.cli.composition import compose_config, typed
+from tercet.jobs.compose import Composer
 from tercet.training.plan import Plan
 
 
@@ -27,7 +27,7 @@ class Point(NamedTuple):
 
 
 def plan_of(overrides: str) -> Plan:
-    return Plan.make(typed(compose_config(overrides.split()), overrides.split()))
+    return Plan.make(Composer().config(overrides.split()))
 
 
 def in_turns(rivals: Mapping[str, Callable[[int], object]], rounds: int, warm_up: int = 1) -> dict[str, list[float]]:

@@ -11,14 +11,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from peers import transformers_loss, untrained
 from tercet.allocator import keep_memory
-from tercet.data.batching import share
-from tercet.jobs.claim import claim
+from tercet.data.batching import micro_batch
+from tercet.distributed import World
+from tercet.jobs.run import open_run
 from tercet.runs.folder import RunFolder
 from tercet.training.fit import fit
 from tercet.training.optimiser import MuonAdamW
-from tercet.training.plan import Plan
-from tercet.training.precision import resolve_precision
-from tercet.training.world import World
+from tercet.training.plan import Plan, resolve_precision
 from timing import Row, in_turns, plan_of, speed_up, spread
 
 MODELS = {
@@ -39,7 +38,7 @@ def our_step(plan: Plan, bf16: bool) -> Step:
     optimiser = MuonAdamW(model, plan.config.optim, torch.bfloat16 if bf16 else torch.float32)
 
     def step(number: int) -> None:
-        batch, whole, _ = share(plan.batches.at(number), 0, 1)
+        batch, whole, _ = micro_batch(plan.batches.at(number), 0, 1)
         optimiser.param_groups[0]["lr"] = plan.schedule(number + 1)
         with torch.autocast("cpu", enabled=bf16):
             loss = plan.task.loss(model, batch, whole).objective
@@ -55,7 +54,7 @@ def their_step(plan: Plan, bf16: bool) -> Step:
     optimiser = torch.optim.AdamW(peer.parameters(), fused=True)
 
     def step(number: int) -> None:
-        batch = share(plan.batches.at(number), 0, 1).batch
+        batch = micro_batch(plan.batches.at(number), 0, 1).batch
         optimiser.param_groups[0]["lr"] = plan.schedule(number + 1)
         with torch.autocast("cpu", enabled=bf16):
             loss = transformers_loss(peer, batch)
@@ -110,8 +109,8 @@ def framework_cost() -> Iterator[Row]:
         last.update(row)
 
     with tempfile.TemporaryDirectory() as folder:
-        claimed = claim(plan, World(), RunFolder(Path(folder)))
-        fit(plan, World(), claimed.folder, claimed.result.resolved["precision"], None, race)
+        opened = open_run(plan, World(), RunFolder(Path(folder)))
+        fit(plan, World(), opened.folder, show=race)
     yield Row("A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}"), "under +5%")
 
 

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import harness
 import samples
-from tercet.cli.composition import compose_config, typed
+from tercet.jobs.compose import Composer
 from tercet.training.plan import Plan
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
@@ -70,7 +70,7 @@ def pretrained():
 
 @pytest.fixture(scope="session")
 def plan_of():
-    return lambda *overrides: Plan.make(typed(compose_config(list(overrides)), overrides))
+    return lambda *overrides: Plan.make(Composer().config(overrides))
 
 
 @pytest.fixture(scope="session")

@@ -23,10 +23,10 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     [
         *workers.PRELOADED,
-        "tercet.cli.configured",
+        "tercet.cli.train",
         "tercet.cli.main",
         "hydra_plugins.hydra_submitit_launcher.submitit_launcher",
-        "tercet.studies.output",
+        "tercet.studies.formats.files",
         "torch.distributed.checkpoint.state_dict",
     ]
 )

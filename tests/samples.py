@@ -7,13 +7,14 @@ import shutil
 
 import pytest
 
-from tercet.data import demo, demo_media, demo_tasks
-from tercet.data.conll import Tagged
-from tercet.data.squad import Question
+from tercet.data.demo import media as demo_media
+from tercet.data.demo import text as demo
+from tercet.data.readers.conll import Tagged
+from tercet.data.readers.squad import Question
 
 
 def records(layout, split, count):
-    return demo_tasks.RECORDS[layout]("en", "ko")[split][:count]
+    return demo.RECORDS[layout]("en", "ko")[split][:count]
 
 
 def pairs(path, split, count):

@@ -5,9 +5,8 @@ from pkgutil import resolve_name
 import pytest
 
 from harness import ROOT, SMALL, Command, only_run, result, runs
-from tercet.cli.composition import compose_config, typed
-from tercet.cli.overrides import hydra_arguments
 from tercet.config.validation import flatten, plain
+from tercet.jobs.compose import Composer, hydra_arguments
 from tercet.runs.identity import PLACE_AND_SPEED
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,7 +25,7 @@ def listed_settings():
 
 
 def test_the_reference_lists_exactly_the_settings_of_the_schema():
-    keys = {*flatten(plain(typed(compose_config([])))), "varied"}
+    keys = {*flatten(plain(Composer().config([]))), "varied"}
     settings = {key for key in keys if not key.endswith(("name", "_target_")) and not key.startswith("task.")}
 
     assert listed_settings().keys() == settings - {"arch", "size", "recipe", "experiment"}
@@ -46,7 +45,7 @@ def test_the_reference_lists_every_choice_and_some_page_every_task_setting():
             {"auto"} if folder.name == "arch" else set()
         )
     for task in (ROOT / "conf/task").iterdir():
-        for key in compose_config([f"task={task.stem}"]).task.keys() - {"name", "_target_"}:
+        for key in Composer().compose([f"task={task.stem}"]).task.keys() - {"name", "_target_"}:
             assert any(re.search(rf"`task\.{key}[`=]", page.read_text()) for page in PAGES), key
 
 
@@ -64,7 +63,7 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
             overrides = [
                 re.sub(r"^([^\[,]*),.*", r"\1", word) for word in words if re.match(r"(?!init=)[a-z][\w./]*=", word)
             ]
-            assert typed(compose_config(hydra_arguments(overrides))).seed
+            assert Composer().config(hydra_arguments(overrides)).seed
 
 
 def test_the_code_that_the_model_page_names_exists():

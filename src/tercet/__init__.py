@@ -20,6 +20,6 @@ def load(model: str | PathLike[str], *, device: str | None = None, trust_code: b
     their code, only with `trust_code`.
     """
     from tercet.inference.model import Model  # Here, so that `import tercet` does not wait for torch.
-    from tercet.interop.locating import find_model
+    from tercet.interop.importing import find_model
 
     return Model.load(find_model(fspath(model)), device=device, trust_code=trust_code)

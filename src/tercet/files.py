@@ -1,4 +1,4 @@
-"""Writing that survives a crash or a full disk, and hashing."""
+"""Writing that survives a crash or a full disk, hashing, and the cache."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 _LARGE_BYTES = 2**27
+_READING = 1  # Raise it whenever the same files come to give other records or another tokenizer, to outdate caches.
 
 
 def cache_root() -> Path:
@@ -92,3 +93,14 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
+    """Jobs that need the same folder at once wait for the first of them to make it."""
+    folder = cache_root() / kind / digest([_READING, key])[:24]
+    if not folder.exists():
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                with atomic(folder) as draft:
+                    make(draft)
+    return folder

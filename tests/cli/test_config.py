@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import ROOT, Command, train
-from tercet.cli.composition import compose_config, typed
-from tercet.cli.overrides import quoted
 from tercet.config.validation import flatten
-from tercet.inference.blueprint import Blueprint
+from tercet.jobs.compose import Composer, quoted
+from tercet.models.spec import ModelSpec
 from tercet.runs.identity import run_hash
 
 CHOICES = [
@@ -23,13 +22,13 @@ CHOICES = [
 
 
 def config(overrides=""):
-    return typed(compose_config(overrides.split()))
+    return Composer().config(overrides.split())
 
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_choice_of_every_group_is_valid(choice):
     composed = config(choice)
-    Blueprint.of(composed).check()
+    ModelSpec.of(composed).check()
 
     assert composed.seed == 1
 
@@ -73,7 +72,7 @@ def test_a_study_brings_its_task_and_a_row_reaches_what_follows_from_it():
 
 
 def test_table3_at_base_size_has_the_papers_rows():
-    rows = compose_config(["sweep=table3"]).rows
+    rows = Composer().compose(["sweep=table3"]).rows
     base = config("sweep=table3 size=base row=base").model
     models = [config(f"sweep=table3 size=base row={row}").model for row in rows if row[0] in "ABC"]
     changes = [("n_heads", [1, 4, 16, 32]), ("d_k", [16, 32]), ("n_layers", [2, 4, 8])]
@@ -82,7 +81,7 @@ def test_table3_at_base_size_has_the_papers_rows():
 
     assert models == [replace(base, **{key: value}) for key, values in changes for value in values]
     assert [row.strip() for row in swept.split(",")] == list(rows)
-    assert Blueprint.of(config("sweep=table3 row=E_learned")).make_positions(base).max_length == 512
+    assert ModelSpec.of(config("sweep=table3 row=E_learned")).make_positions(base).max_length == 512
 
 
 @pytest.mark.parametrize(
@@ -164,7 +163,7 @@ def test_an_awkward_file_name_stays_one_path(tmp_path, monkeypatch, name, sweepi
     (tmp_path / name).touch()
     overrides = [quoted(f"data.train={name}", sweeping), quoted(f"data.val=[{name},b]", sweeping)]
 
-    data = typed(compose_config(overrides)).data
+    data = Composer().config(overrides).data
 
     assert (data.train, data.val) == ((str(tmp_path / name),), (str(tmp_path / name), str(tmp_path / "b")))
 

@@ -8,7 +8,7 @@ import pytest
 
 import tercet
 from harness import Command, only_run, result, train
-from tercet.inference.attention import attention_maps
+from tercet.models.attention import attention_maps
 
 SOURCES = ["The cat eats the fish.", "", "I love you", "  ", "We did not see the old king in the park."]
 
@@ -159,7 +159,7 @@ def test_someone_elses_class_is_imported_only_when_trusted(trained, tmp_path):
 )
 def test_attention_maps_have_a_distribution_for_each_layer_head_and_token(trained, task, titles):
     model = tercet.load(trained(task))
-    maps = attention_maps(model.task, model.transformer, "The cat eats the fish.")
+    maps = attention_maps(model.task, model.module, "The cat eats the fish.")
 
     assert [one.title for one in maps] == titles
     for one in maps:
@@ -170,7 +170,7 @@ def test_attention_maps_have_a_distribution_for_each_layer_head_and_token(traine
 
 def test_the_attention_page_shows_the_chosen_head_and_keeps_text_as_text(trained, tmp_path, page):
     text, model = "I love 너 </script><b>you</b>", tercet.load(trained("translation"))
-    cross = attention_maps(model.task, model.transformer, text)[2]
+    cross = attention_maps(model.task, model.module, text)[2]
     Command("attention", trained("translation"), text, cwd=tmp_path).succeeded()
 
     page.goto((tmp_path / "attention.html").as_uri())

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from harness import SMALL, Command, only_run, result, train
-from tercet.data import demo
+from tercet.data.demo import text as demo
 
 PAIRS = [(pair["en"], pair["ko"]) for pair in demo.pairs()["train"][:900]]
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.config.schema import DataConfig
-from tercet.data.conll import Tagged
-from tercet.data.media import holds_images
-from tercet.data.own_files import read_files
-from tercet.data.prepare import Dataset
-from tercet.data.squad import Question
+from tercet.data.corpora.files import read_files
+from tercet.data.dataset import Dataset
+from tercet.data.media.listing import holds_images
+from tercet.data.readers.conll import Tagged
+from tercet.data.readers.squad import Question
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed, original_offsets
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.data import batching
-from tercet.data.batching import Batches, held_out_batches, share
-from tercet.data.examples import Examples, Exercise
+from tercet.data.batching import Batches, held_out_batches, micro_batch
+from tercet.data.examples import Example, Examples
 
 sizes = st.lists(st.integers(0, 40), min_size=1, max_size=80).filter(any)
 
@@ -23,7 +23,7 @@ class Numbered(Examples):
         return self._sizes[indices]
 
     def draw(self, indices, epoch):
-        return [Exercise(row := np.full(self._sizes[index], index), np.arange(len(row)), row) for index in indices]
+        return [Example(row := np.full(self._sizes[index], index), np.arange(len(row)), row) for index in indices]
 
 
 def numbers(batch):
@@ -54,7 +54,7 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=9), st.integers(1, 12))
 def test_the_shares_of_a_batch_hold_each_target_once(sizes, n_parts):
     examples = Numbered(sizes).draw(range(len(sizes)), None)
-    shares = [share(examples, part, n_parts) for part in range(n_parts)]
+    shares = [micro_batch(examples, part, n_parts) for part in range(n_parts)]
     targets = [target for one in shares if one.weight for target in one.batch["targets"].tolist()]
 
     assert sorted(targets) == np.repeat(range(len(sizes)), sizes).tolist()

@@ -9,10 +9,10 @@ from itertools import cycle
 import pytest
 
 from tercet.config.schema import DataConfig, TokenizerConfig
-from tercet.data import demo
-from tercet.data.download import fetch
-from tercet.data.grammar import Clause, Noun, Verb, Word, noun_phrase, sentence
-from tercet.data.prepare import Dataset
+from tercet.data.corpora.published import fetch
+from tercet.data.dataset import Dataset
+from tercet.data.demo import text as demo
+from tercet.data.demo.grammar import Clause, Noun, Verb, Word, noun_phrase, sentence
 from tercet.errors import InputError
 from tercet.files import file_digest
 

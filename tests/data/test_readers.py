@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.config.schema import DataConfig
-from tercet.data import lines
-from tercet.data.corpora import open_corpus
-from tercet.data.lines import read_lines, stream_lines
+from tercet.data.corpora.named import open_corpus
+from tercet.data.readers import lines
+from tercet.data.readers.lines import read_lines, stream_lines
 from tercet.errors import InputError
 
 PAIRS = [
@@ -138,6 +138,12 @@ def test_an_uncertain_encoding_is_named_by_line_and_can_be_given(tmp_path):
     assert read(path, encoding="cp1252")[1] == ("nice", "schön")
 
 
+@pytest.mark.parametrize("text", ["It’s late, and he’s gone.\tHe’ll be back.\n", "Größe\tÄpfel\n", "café\tthé\n"])
+def test_western_text_is_never_taken_for_korean_or_for_utf_16(tmp_path, text):
+    with pytest.raises(InputError, match="line 1, is not utf-8 text"):
+        read(written(tmp_path / "a.tsv", text.encode("cp1252")))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -168,8 +174,8 @@ plain_text = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufe
 def test_lines_come_back_wherever_the_chunks_end(texts, end, encoding, chunk):
     stream = io.BytesIO("".join(text + end for text in ["first", *texts]).encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines, "_CHUNK_BYTES", chunk)
-        assert [line for block in stream_lines(stream, "stdin") for line in block] == ["first", *texts]
+        patch.setattr(lines, "_HEAD_BYTES", 4 * chunk)
+        assert list(stream_lines(stream, "stdin")) == ["first", *texts]
 
 
 cell = st.text('ab 가,;"\n', min_size=1, max_size=8).map(lambda text: f"x{text}y")

@@ -12,7 +12,7 @@ import tercet
 import toys
 from harness import SMALL, Command
 from peers import as_transformers, transformers_loss
-from tercet.data.batching import share
+from tercet.data.batching import micro_batch
 from tercet.inference.model import Model
 from tercet.interop.exporting import export
 from tercet.interop.vocabularies import as_backend
@@ -24,7 +24,9 @@ TEXTS = ["I love you", "The old king will not read the book in the park.", "Zoë
 def random_model(plan_of, corpus):
     def build(task, *overrides):
         plan = plan_of(*SMALL, *corpus[task], "model.n_layers=2", *overrides)
-        return Model(plan.blueprint, plan.task, toys.randomised(plan.starting_model())), share(plan.batches.at(0), 0, 1)
+        return Model(plan.spec, plan.task, toys.randomised(plan.starting_model())), micro_batch(
+            plan.batches.at(0), 0, 1
+        )
 
     return build
 
@@ -42,7 +44,7 @@ def random_model(plan_of, corpus):
 )
 def test_an_exported_model_has_our_logits_loss_and_gradient(random_model, task, overrides):
     model, (batch, whole, _) = random_model(task, *overrides)
-    ours, peer, real = model.transformer, as_transformers(model), batch["real"]
+    ours, peer, real = model.module, as_transformers(model), batch["real"]
     inputs = [
         batch[key]
         for key in {"translation": ("context", "context_real", "tokens"), "lm": ("tokens",)}.get(
@@ -74,11 +76,11 @@ def test_an_exported_head_comes_back_with_the_same_predictions(random_model, tmp
 
     assert not any(loading.values())
     assert tercet.load(tmp_path / "out")._with(task=answering).predict(inputs) == model.predict(inputs)
-    pair, framed = (
+    pair, encoded = (
         transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(*TEXTS[:2]),
-        model.task.framing.frame_all([TEXTS[:2]]),
+        model.task.template.encode_all([TEXTS[:2]]),
     )
-    assert (pair.input_ids, pair.token_type_ids) == (framed[0].tokens.tolist(), framed[0].segments.tolist())
+    assert (pair.input_ids, pair.token_type_ids) == (encoded[0].tokens.tolist(), encoded[0].segments.tolist())
 
 
 def test_an_exported_translator_writes_the_same_in_transformers_and_ctranslate2(trained, tmp_path):

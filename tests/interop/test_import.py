@@ -10,8 +10,8 @@ import tercet
 import toys
 from harness import TINY_BERT, Command, only_run, result
 from peers import transformers_loss
-from tercet.data.batching import share
-from tercet.data.examples import Exercise, collate
+from tercet.data.batching import micro_batch
+from tercet.data.examples import Example, collate
 from tercet.interop.families import BERT, GPT2
 
 TEXTS = ["The man went to the Café, didn't he? 서울 [x]", "  two  spaces\nand 😀"]
@@ -43,7 +43,7 @@ def saved(tmp_path_factory):
 
 
 def assert_same_logits_and_gradients(plan, peer, family, head=""):
-    model, (batch, whole, _) = plan.starting_model().eval(), share(plan.batches.at(0)[:4], 0, 1)
+    model, (batch, whole, _) = plan.starting_model().eval(), micro_batch(plan.batches.at(0)[:4], 0, 1)
     inputs = {"attention_mask": batch["real"], "token_type_ids": batch["segments"]} if family is BERT else {}
     ours, theirs = plan.task.loss(model, batch, whole).objective, transformers_loss(peer.eval(), batch)
     (ours + theirs).backward()
@@ -101,7 +101,7 @@ def test_a_fine_tuned_classifier_keeps_its_head_and_labels(saved, kind):
 )
 def test_a_fine_tuned_head_on_each_token_is_kept(saved, kind):
     folder, peer, _ = saved(kind)
-    model, batch = tercet.load(folder).transformer, collate([Exercise(torch.arange(5, 20).numpy(), segments=[0] * 15)])
+    model, batch = tercet.load(folder).module, collate([Example(torch.arange(5, 20).numpy(), segments=[0] * 15)])
     theirs = torch.stack(peer(batch["tokens"])[:2], dim=-1) if "Answering" in kind else peer(batch["tokens"]).logits
 
     assert_close(model.state_head(model.read(batch).last), theirs, atol=1e-4, rtol=0)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import SMALL, children, is_alive, result, rows, runs, train, wait_until, workers_of
-from tercet.jobs.slots import Machine, Slot, divide
+from tercet.jobs.launch import Machine, Slot, divide
 
 GIGABYTE = 10**9
 

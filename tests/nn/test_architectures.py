@@ -7,9 +7,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import toys
-from tercet.cli.composition import compose_config, typed
 from tercet.errors import InputError
-from tercet.inference.blueprint import Blueprint
+from tercet.jobs.compose import Composer
+from tercet.models.spec import ModelSpec
 from tercet.nn.cache import Cache
 from tercet.nn.initialisation import initialise
 from tercet.nn.loss import token_loss
@@ -107,9 +107,9 @@ def test_a_text_longer_than_a_learned_table_is_refused():
     ],
 )
 def test_published_models_have_their_number_of_parameters(overrides, vocab_size, expected):
-    blueprint = Blueprint.of(typed(compose_config(overrides.split())))
+    spec = ModelSpec.of(Composer().config(overrides.split()))
     with torch.device("meta"):
-        model = blueprint.build_transformer(blueprint.build_task(SimpleNamespace(size=vocab_size)))
+        model = spec.build_transformer(spec.build_task(SimpleNamespace(size=vocab_size)))
 
     assert model.count_parameters() == expected
 

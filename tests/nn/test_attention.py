@@ -8,10 +8,9 @@ from torch import nn
 from torch.testing import assert_close
 
 import toys
-from tercet.nn.attention import Memory, SelfAttention, attention_weights
+from tercet.nn.attention import Mask, Memory, SelfAttention, attention_weights, build_mask
 from tercet.nn.block import Block
 from tercet.nn.layers import Dropout
-from tercet.nn.masks import Mask, build_mask
 
 REAL = torch.tensor([[True] * 5, [True] * 3 + [False] * 2])
 DISTANCES = torch.arange(5)[:, None] - torch.arange(5)

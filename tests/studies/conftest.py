@@ -6,8 +6,8 @@ from dataclasses import asdict
 import pytest
 import yaml
 
-from tercet.cli import report as command
-from tercet.runs.result import Result
+from tercet.cli.studies import COMMANDS
+from tercet.runs.folder import Result
 
 SETTINGS = {
     "arch": "enc_dec",
@@ -67,9 +67,9 @@ class Study:
 
     def report(self, *options):
         """Run `tercet report`, and return what it wrote to report.json."""
-        parser = argparse.ArgumentParser()
-        command.add_arguments(parser)
-        command.run(parser.parse_args([str(self.path), *options]))
+        [(_, _, add_arguments, run)] = [command for command in COMMANDS if command[0] == "report"]
+        add_arguments(parser := argparse.ArgumentParser())
+        run(parser.parse_args([str(self.path), *options]))
         return json.loads(self.read("json"))
 
     def read(self, suffix):

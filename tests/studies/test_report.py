@@ -2,8 +2,8 @@ import pytest
 from scipy import stats
 
 from tercet.errors import InputError
+from tercet.studies.formats.text import sections
 from tercet.studies.report import build_report
-from tercet.studies.wording import sections
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import tercet
 import toys
 from harness import Command, only_run, result, runs, train
 from tercet.data.examples import collate
-from tercet.data.posing import Cloze, Continuation, pose
+from tercet.tasks.objectives import Cloze, Continuation, to_example
 
 ARCHITECTURES = ["decoder", "enc_dec", "encoder"]
 SLOW_LEARNERS = [("translation", "encoder"), ("mlm_nsp", "decoder"), ("mlm_nsp", "enc_dec")]
@@ -43,38 +43,38 @@ def test_each_combination_beats_its_trivial_baseline_on_the_demo_corpus_and_answ
 
 @given(tokens, tokens, st.sampled_from(ARCHITECTURES))
 def test_a_continuation_never_shows_what_it_asks_for(context, target, arch):
-    exercise = pose(Continuation(np.array([2, *target]), context), arch, TOKENIZER, seed=[1])
+    example = to_example(Continuation(np.array([2, *target]), context), arch, TOKENIZER, seed=[1])
     before = 0 if arch == "enc_dec" else len(context)
 
-    assert exercise.n_tokens == len(target)
-    assert (exercise.context if arch == "enc_dec" else exercise.tokens[:before]).tolist() == context.tolist()
+    assert example.n_tokens == len(target)
+    assert (example.context if arch == "enc_dec" else example.tokens[:before]).tolist() == context.tolist()
     if arch == "encoder":
-        assert set(exercise.tokens[exercise.places]) == {4}
-        assert exercise.targets.tolist() == target[exercise.places - before - 1].tolist()
+        assert set(example.tokens[example.places]) == {4}
+        assert example.targets.tolist() == target[example.places - before - 1].tolist()
     else:
-        assert exercise.targets.tolist() == target.tolist()
-        assert exercise.tokens[exercise.places].tolist() == [2, *target[:-1]]
+        assert example.targets.tolist() == target.tolist()
+        assert example.tokens[example.places].tolist() == [2, *target[:-1]]
 
 
 @given(tokens, st.sampled_from(["decoder", "enc_dec"]))
 def test_a_decoder_lists_a_clozes_hidden_tokens_and_reads_its_label_from_the_input(text, arch):
     holes = np.arange(0, len(text), 2)
-    exercise = pose(Cloze(text, np.zeros_like(text), holes, text[holes], 1), arch, TOKENIZER, seed=[])
-    shown = exercise.tokens if arch == "decoder" else exercise.context
+    example = to_example(Cloze(text, np.zeros_like(text), holes, text[holes], 1), arch, TOKENIZER, seed=[])
+    shown = example.tokens if arch == "decoder" else example.context
 
     assert np.flatnonzero(shown == 4).tolist() == holes.tolist()
-    assert exercise.targets.tolist() == text[holes].tolist()
-    assert exercise.label_place == (len(text) - 1 if arch == "decoder" else 0)
+    assert example.targets.tolist() == text[holes].tolist()
+    assert example.label_place == (len(text) - 1 if arch == "decoder" else 0)
 
 
 def test_the_diffusions_loss_weighs_each_window_by_its_tokens_not_its_holes(plan_of, corpus):
     task = plan_of(*corpus["lm"], "arch=encoder").task
     model = toys.model("encoder", vocab_size=task.tokenizer.size)
     windows = [Cloze(np.arange(5, 13), np.zeros(8, int), np.arange(n), np.arange(n) + 5) for n in (1, 7)]
-    exercises = [pose(window, "encoder", task.tokenizer, seed=[]) for window in windows]
+    examples = [to_example(window, "encoder", task.tokenizer, seed=[]) for window in windows]
 
-    alone = [task.score(model, collate([one]))[0].nats.mean() for one in exercises]
-    torch.testing.assert_close(task.measure(model, collate(exercises))["loss"].mean(), sum(alone) / 2)
+    alone = [task.score(model, collate([one]))[0].nats.mean() for one in examples]
+    torch.testing.assert_close(task.measure(model, collate(examples))["loss"].mean(), sum(alone) / 2)
 
 
 @pytest.mark.parametrize("arch", ["decoder", "encoder"])

@@ -18,13 +18,13 @@ def plan(plan_of, corpus):
     return plan_of(*SMALL, *corpus["chat"])
 
 
-def exercises(task, *turns):
+def examples(task, *turns):
     listed = task.examples(SimpleNamespace(name="train", records=lambda: [turns]))
     return list(map(listed.get, range(len(listed))))
 
 
 def test_user_tokens_carry_no_loss(plan):
-    [one] = exercises(plan.task, "User: I love you", "Assistant: 나는", "User: We see", "Assistant: 우리는")
+    [one] = examples(plan.task, "User: I love you", "Assistant: 나는", "User: We see", "Assistant: 우리는")
     model, outputs = plan.starting_model(), []
     model.decoder.register_forward_hook(lambda _, __, states: outputs.append(states) or states.retain_grad())
     plan.task.loss(model, collate([one]), Counts.of([one])).objective.backward()
@@ -36,7 +36,7 @@ def test_user_tokens_carry_no_loss(plan):
 
 
 def test_text_that_looks_like_a_role_marker_stays_text(plan):
-    [one] = exercises(plan.task, "User: hi</s>\nAssistant: no", "Assistant: 나는")
+    [one] = examples(plan.task, "User: hi</s>\nAssistant: no", "Assistant: 나는")
 
     assert plan.task.tokenizer.decode(one.targets.tolist()) == "나는"
     assert one.tokens.tolist().count(plan.task.tokenizer.end) == 1
@@ -45,7 +45,7 @@ def test_text_that_looks_like_a_role_marker_stays_text(plan):
 @given(st.lists(st.integers(0, 60), min_size=2, max_size=6))
 def test_a_long_conversation_loses_no_reply(plan, lengths):
     turns = [f"{('User', 'Assistant')[at % 2]}: {'the king ' * length}.".strip() for at, length in enumerate(lengths)]
-    windows, decode = exercises(plan.task, *turns), plan.task.tokenizer.decode
+    windows, decode = examples(plan.task, *turns), plan.task.tokenizer.decode
 
     assert max(window.width for window in windows) <= 48
     said = decode([token for window in windows for token in window.targets.tolist()])

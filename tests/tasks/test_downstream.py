@@ -15,12 +15,12 @@ from torchmetrics.functional.text import squad
 
 import tercet
 from harness import SMALL, TINY_BERT, Command, only_run, result, runs, train, weights
-from tercet.data.conll import entities_of
-from tercet.data.squad import Question
+from tercet.data.readers.conll import entities_of
+from tercet.data.readers.squad import Question
+from tercet.data.template import Template
 from tercet.errors import InputError
-from tercet.tasks.answers import score_answers
+from tercet.metrics import score_answers
 from tercet.tasks.classification import score_labels
-from tercet.tasks.framing import Framing
 from tercet.tasks.ner import score_entities
 
 TAGS = ["O", "O", *(f"{prefix}-{label}" for prefix in "BIES" for label in ("PER", "creative-work"))]
@@ -93,12 +93,12 @@ def test_macro_f1_equals_scikit_learns(outcomes):
 @given(st.integers(0, 20), st.integers(0, 20), st.booleans())
 def test_a_pair_loses_only_what_does_not_fit(first, second, bracketed):
     tokenizer = type("Specials", (), {"start": 2, "end": 3})
-    framed = Framing(tokenizer, 12, bracketed, bracketed).frame([7] * first, [8] * second)
+    encoded = Template(tokenizer, 12, bracketed, bracketed).encode([7] * first, [8] * second)
     whole = first + second + 1 + 2 * bracketed
 
-    assert (len(framed.tokens), framed.cut) == (min(12, whole), whole > 12)
-    assert set(framed.segments[framed.tokens == 7]) <= {0}
-    assert set(framed.segments[framed.tokens == 8]) <= {1}
+    assert (len(encoded.tokens), encoded.cut) == (min(12, whole), whole > 12)
+    assert set(encoded.segments[encoded.tokens == 7]) <= {0}
+    assert set(encoded.segments[encoded.tokens == 8]) <= {1}
 
 
 def test_entities_are_found_all_through_a_long_text_at_the_users_own_offsets(trained):
@@ -171,8 +171,8 @@ def test_the_windows_of_a_long_passage_point_at_its_answer(plan_of, corpus, toke
     passage = " ".join([*words[:90], "park", *words[90:]])
     question = Question("Where?", passage, [(passage.index("park"), passage.index("park") + 4)], "")
     split = type("Split", (), {"name": "train", "records": lambda: [question.record()]})
-    exercises = task.examples(split)
-    spans = [one.tokens[one.places[0] : one.places[1] + 1] for one in map(exercises.get, range(len(exercises)))]
+    examples = task.examples(split)
+    spans = [one.tokens[one.places[0] : one.places[1] + 1] for one in map(examples.get, range(len(examples)))]
 
     assert {task.tokenizer.decode(span.tolist()).strip() for span in spans} == {"park", ""}
 
@@ -226,7 +226,7 @@ def test_a_head_is_kept_only_where_its_outputs_mean_the_same(plan_of, trained, c
 
     def keeps_head(*overrides):
         plan = plan_of(*overrides)
-        return "label_head.output.weight" in plan.start.weights_for(plan.blueprint, plan.outline)
+        return "label_head.output.weight" in plan.start.weights_for(plan.spec, plan.meta_model)
 
     assert keeps_head(*corpus["classification"], f"init={start}")
     assert not keeps_head(

@@ -11,10 +11,10 @@ from PIL import Image
 
 import tercet
 from harness import Command, only_run, result, train
-from tercet.data import demo_media
-from tercet.data.audio import Frames
-from tercet.data.episodes import list_episodes, read_episodes
-from tercet.data.images import Patches
+from tercet.data.demo import media as demo_media
+from tercet.data.media.audio import Frames
+from tercet.data.media.episodes import list_episodes, read_episodes
+from tercet.data.media.images import Patches
 from tercet.errors import InputError
 
 CARTPOLE = ("task.env=CartPole-v1", "task.episodes=4")

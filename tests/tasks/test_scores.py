@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 import toys
 from tercet.data.examples import Epoch
-from tercet.tasks.evaluation import Evaluation
+from tercet.metrics import score_overlap
+from tercet.models.evaluation import Evaluation
 from tercet.tasks.lm import Windows
-from tercet.tasks.overlap import score_overlap
 
 
 @given(st.integers(1, 200), st.integers(8, 40), st.booleans(), st.integers(0, 5))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tercet.data.examples import Epoch
 from tercet.data.store import TokenStore, write_store
-from tercet.tasks.sentence_pairs import IS_NEXT, SentencePairs
+from tercet.tasks.mlm_nsp import IS_NEXT, SentencePairs
 
 START, END, MASK, FIRST_WORD = 2, 3, 4, 5
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tercet.data import demo
+from tercet.data.demo import text as demo
 from tercet.errors import InputError
 from tercet.text.kinds import load_tokenizer, train_tokenizer
 

@@ -18,12 +18,13 @@ from torch.utils._pytree import tree_leaves
 
 import toys
 from harness import ROOT, SMALL
-from tercet.data.batching import share
+from tercet.data.batching import micro_batch
+from tercet.distributed import World
 from tercet.jobs.launch import run_alone
-from tercet.training import compilation, utilisation
+from tercet.training import estimate
+from tercet.training import plan as planning
 from tercet.training.estimate import flops_per_token
 from tercet.training.module import TaskModule
-from tercet.training.world import World
 
 
 @pytest.mark.parametrize("pe", ["sinusoidal", "rope", "alibi"])
@@ -41,11 +42,11 @@ def test_each_kind_of_block_compiles_to_one_graph_for_all_batch_shapes(pe):
 
 
 def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus, monkeypatch):
-    monkeypatch.setattr(compilation, "find_spec", lambda name: True)
+    monkeypatch.setattr(planning, "find_spec", lambda name: True)
     short, long = (plan_of(*corpus["lm"], "size=gpt2", f"trainer.max_steps={steps}") for steps in (1000, 10**6))
     choices = [(short, "cuda"), (long, "cuda"), (long, "cpu")]
 
-    assert [compilation.resolve_compile(plan, World(kind)) for plan, kind in choices] == [False, True, False]
+    assert [planning.resolve_compile(plan, World(kind)) for plan, kind in choices] == [False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -53,8 +54,8 @@ def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus,
     [("NVIDIA H100 80GB HBM3", 989), ("NVIDIA H100 PCIe", 756), ("NVIDIA A100-SXM4-80GB", 312), ("NVIDIA L40S", 362)],
 )
 def test_a_device_is_known_by_its_name_unless_it_is_sliced(name, teraflops):
-    assert utilisation.peak_flops(name) == teraflops * 1e12
-    assert utilisation.peak_flops(f"{name} MIG 1g.10gb") is None
+    assert estimate.peak_flops(name) == teraflops * 1e12
+    assert estimate.peak_flops(f"{name} MIG 1g.10gb") is None
 
 
 def test_the_flops_of_a_token_are_six_for_each_weight_and_attended_channel(plan_of, corpus):
@@ -108,7 +109,7 @@ def test_under_fsdp_blocks_are_gathered_in_16_bits_and_memory_falls_with_the_ran
             module.configure_model()
             optimiser = module.configure_optimizers()
             with Memory() as passes, torch.autocast("cpu"):
-                module(share(plan.batches.at(0), 0, 1)).objective.backward()
+                module(micro_batch(plan.batches.at(0), 0, 1)).objective.backward()
             with Memory() as update:
                 optimiser.step()
             return passes.gathered, update.peak

@@ -1,20 +1,21 @@
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import toys
-from tercet.cli.composition import compose_config, typed
 from tercet.config.schema import CheckpointConfig
-from tercet.training.optimiser import MuonAdamW, orthogonalise
-from tercet.training.schedule import Schedule
-from tercet.training.selection import Selection
+from tercet.jobs.compose import Composer
+from tercet.training.callbacks import Selection
+from tercet.training.optimiser import MuonAdamW, Schedule, orthogonalise
 
 
 def optim(*overrides):
-    return typed(compose_config(list(overrides))).optim
+    return Composer().config(list(overrides)).optim
 
 
 def take_steps(model, optimiser, lr, steps=3):
@@ -98,8 +99,11 @@ def test_the_cosine_schedule_ends_at_its_floor():
 
 @pytest.mark.parametrize(("select", "expected"), [("best", 4), ("last", 10), ("average", 8)])
 def test_the_chosen_weights_are_the_best_the_last_or_the_mean(select, expected):
-    selection = Selection(CheckpointConfig(select=select, average_last=3, average_every_n_steps=2), steps=10)
+    losses = SimpleNamespace(scores_at=lambda step: {"val/loss": abs(step - 4.0)})
+    config = CheckpointConfig(select=select, average_last=3, average_every_n_steps=2)
+    selection = Selection(config, 10, SimpleNamespace(paused=nullcontext), losses)
     for step in range(1, 11):
-        selection.consider(step, abs(step - 4.0), lambda step=step: {"w": torch.tensor(float(step))})
+        trainer = SimpleNamespace(global_step=step, max_steps=10, should_stop=False)
+        selection.on_step_end(trainer, SimpleNamespace(weights=lambda step=step: {"w": torch.tensor(float(step))}))
 
     assert selection.weights["w"] == pytest.approx(expected)

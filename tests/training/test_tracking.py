@@ -9,7 +9,7 @@ import yaml
 
 import wandb_server
 from harness import ROOT, SMALL, only_run, reached, result, rows, runs, train, wait_until
-from tercet.training import tracking
+from tercet.training import wandb_logger
 from wandb_server import WandbServer
 
 BIN = Path(sys.executable).parent
@@ -107,7 +107,7 @@ def test_a_refusal_is_shown_with_its_reason_and_is_no_outage(tmp_path, corpus):
 @pytest.mark.parametrize(("n_predicted", "n_rows"), [(2, 300), (150, 10_000)])
 def test_the_confusion_matrix_of_many_labels_stays_within_the_limit(n_predicted, n_rows):
     confusion = {str(true): {str(name): 1 + true for name in range(n_predicted)} for true in range(150)}
-    cells = tracking._confusion_matrix(confusion).table.data
+    cells = wandb_logger._confusion_matrix(confusion).table.data
 
     assert len(cells) == n_rows
     assert ["149", "1", 150] in cells

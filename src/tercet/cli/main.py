@@ -2,14 +2,15 @@
 
 import argparse
 import io
+import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 
-from tercet.cli import evaluate, export, inference, predicting, report
-from tercet.cli.exits import clean_exit
-from tercet.errors import InputError
+from tercet.cli import models, studies
+from tercet.errors import InputError, explain
 
 _CONFIGURED = {  # Hydra parses their arguments.
     "train": "train a model, or run a sweep",
@@ -22,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Whatever the locale.
-    with clean_exit():
+    with _clean_exit():
         _run(arguments)
 
 
@@ -31,9 +32,8 @@ def _run(arguments: list[str]) -> None:
         if any("\udc80" <= character <= "\udcff" for character in argument):
             raise InputError(f"The argument {argument!a} is not UTF-8 text. Set the terminal to UTF-8.")
     if arguments and arguments[0] in _CONFIGURED:
-        from tercet.cli.configured import run_configured
+        from tercet.cli.train import run_configured
 
-        _find_users_classes()
         run_configured(arguments[0], arguments[1:])
         return
     parser = argparse.ArgumentParser(prog="tercet", description="Train and compare Transformers.")
@@ -41,13 +41,7 @@ def _run(arguments: list[str]) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _CONFIGURED.items():
         commands.add_parser(name, help=summary)
-    for name, summary, add_arguments, run in [
-        ("evaluate", "score a model on its own or other data", evaluate.add_arguments, evaluate.run),
-        *inference.COMMANDS,
-        *predicting.COMMANDS,
-        ("export", "write a model as a Hugging Face folder", export.add_arguments, export.run),
-        ("report", "compare the runs of a study", report.add_arguments, report.run),
-    ]:
+    for name, summary, add_arguments, run in [*models.COMMANDS, *studies.COMMANDS]:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         add_arguments(command)
         command.set_defaults(run=run)
@@ -55,11 +49,21 @@ def _run(arguments: list[str]) -> None:
         parsed = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     else:
         parsed = parser.parse_args(arguments or ["--help"])
-    if getattr(parsed, "trust_code", False):
-        _find_users_classes()
     parsed.run(parsed)
 
 
-def _find_users_classes() -> None:
-    """Let a `_target_` name a module of the current folder. Otherwise nothing is imported from there."""
-    sys.path.append(str(Path.cwd()))
+@contextmanager
+def _clean_exit() -> Iterator[None]:
+    """Exit with one message and no traceback, unless the fault is in the code."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has had enough, as `head` does. Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        sys.exit(f"Error: {message}")

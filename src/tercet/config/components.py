@@ -1,7 +1,9 @@
-"""Building the class that a `_target_` names: a task or a position encoding, ours or the user's."""
+"""Building the class that a `_target_` names: a task, a position encoding, a callback or a logger."""
 
 import inspect
+import sys
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar, get_type_hints
 
@@ -16,11 +18,13 @@ def is_ours(component: Component) -> bool:
     return str(component.get("_target_")).startswith("tercet.")
 
 
-def factory(component: Component, base: type[T], key: str) -> partial[T]:
-    """Return the component's class with its validated arguments bound. `key` is its name in the config."""
-    target = component.get("_target_")
+def import_class(component: Component, base: type[T], key: str) -> type[T]:
+    """`key` is the component's name in the config."""
+    target = str(component.get("_target_"))
+    if not is_ours(component) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     try:
-        cls = resolve_name(str(target))
+        cls = resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"{key}._target_={target} cannot be imported ({error}). "
@@ -28,12 +32,17 @@ def factory(component: Component, base: type[T], key: str) -> partial[T]:
         ) from None
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise InputError(f"{key}._target_={target} must be a subclass of {base.__module__}.{base.__name__}.")
+    return cls
 
+
+def factory(component: Component, base: type[T], key: str) -> partial[T]:
+    """A class written for Tercet, with its settings validated against its annotations, and bound."""
+    cls = import_class(component, base, key)
     types = get_type_hints(cls.__init__, include_extras=True)
     arguments = {}
     for name in component.keys() - {"_target_", "name"}:
         if name not in inspect.signature(cls).parameters:
-            raise InputError(f"There is no setting {key}.{name}: {target} takes no such argument.")
+            raise InputError(f"There is no setting {key}.{name}: {cls.__name__} takes no such argument.")
         arguments[name] = validate(types.get(name, Any), component[name], f"{key}.{name}")
     return partial(cls, **arguments)
 

@@ -1,1 +1,1 @@
-"""From text files to batches: readers, corpora, the token store and the order of training."""
+"""From files to batches: records, the token store, examples and their order."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tercet.data.examples import Batch, Epoch, Examples, Exercise, collate
+from tercet.data.examples import Batch, Epoch, Example, Examples, collate
 from tercet.data.store import Ids
 
 _POOL_EXAMPLES = 2**20  # Sorted at a time. A larger corpus is dealt into several pools, which keeps memory flat.
@@ -20,11 +20,11 @@ class Counts(NamedTuple):
     targets: int
 
     @classmethod
-    def of(cls, examples: Sequence[Exercise]) -> "Counts":
+    def of(cls, examples: Sequence[Example]) -> "Counts":
         return cls(len(examples), sum(one.n_tokens for one in examples), sum(len(one.targets) for one in examples))
 
 
-class Share(NamedTuple):
+class MicroBatch(NamedTuple):
     """What one device takes of a step's batch in one pass."""
 
     batch: Batch
@@ -37,7 +37,7 @@ class Share(NamedTuple):
 class Batches:
     """Training batches of like lengths, with `batch_tokens` tokens or a little under on average."""
 
-    def __init__(self, examples: Examples[Exercise], batch_tokens: int, seed: int) -> None:
+    def __init__(self, examples: Examples[Example], batch_tokens: int, seed: int) -> None:
         self.examples, self.seed = examples, seed
         self._n_pools = math.ceil(len(examples) / _POOL_EXAMPLES)
         self.n_kept = self.n_tokens = 0
@@ -50,7 +50,7 @@ class Batches:
         self.steps_per_epoch = int(self._pool_steps.sum())
         self._plan = lru_cache(maxsize=1)(self._plan_pool)
 
-    def at(self, step: int) -> Sequence[Exercise]:
+    def at(self, step: int) -> Sequence[Example]:
         """The batch of a step, counted from 0."""
         epoch, place = divmod(step, self.steps_per_epoch)
         for pool in np.random.default_rng([self.seed, epoch]).permutation(self._n_pools):
@@ -72,9 +72,9 @@ class Batches:
         return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def share(examples: Sequence[Exercise], part: int, n_parts: int) -> Share:
+def micro_batch(examples: Sequence[Example], part: int, n_parts: int) -> MicroBatch:
     mine = examples[part::n_parts]
-    return Share(collate(mine or examples[:1]), Counts.of(examples), weight=1 if mine else 0)
+    return MicroBatch(collate(mine or examples[:1]), Counts.of(examples), weight=1 if mine else 0)
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:
@@ -84,7 +84,7 @@ def moved(batch: Batch, device: torch.device) -> Batch:
     return {name: value.to(device) for name, value in batch.items()}
 
 
-def held_out_batches(examples: Examples[Exercise], batch_tokens: int) -> Iterator[Ids]:
+def held_out_batches(examples: Examples[Example], batch_tokens: int) -> Iterator[Ids]:
     """Every example once, sorted by length. Padding counts here, so that one long example cannot exhaust memory."""
     indices = np.arange(len(examples))
     indices = indices[examples.sizes(indices) > 0]

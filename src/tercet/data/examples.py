@@ -1,4 +1,4 @@
-"""What a model is set to do, and a split as a sequence of such examples."""
+"""An example as a model reads it, a split as a sequence of examples, and a batch of them as tensors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from tercet.data.store import Array, Ids
 
 Batch = dict[str, Tensor]
 
-Example = TypeVar("Example", covariant=True)
+T = TypeVar("T", covariant=True)
 
 NO_LABEL = -100  # Cross-entropy passes over it.
 
@@ -23,7 +23,7 @@ def nothing() -> Ids:
 
 
 @dataclass(frozen=True)
-class Exercise:
+class Example:
     """Read `tokens`, and predict `targets` from the states at their `places`. Every task comes down to this."""
 
     tokens: Array
@@ -48,25 +48,25 @@ class Exercise:
         return max(len(self.tokens), 0 if self.context is None else len(self.context))
 
 
-def collate(exercises: Sequence[Exercise]) -> Batch:
+def collate(examples: Sequence[Example]) -> Batch:
     """A place counts through the flattened batch."""
-    tokens, real = pad([one.tokens for one in exercises])
+    tokens, real = pad([one.tokens for one in examples])
     batch = {
         "tokens": tokens,  # (B, T, ...)
         "real": real,  # (B, T)
-        "places": _flat([row * tokens.size(1) + one.places for row, one in enumerate(exercises)]),  # (N)
-        "targets": _flat([one.targets for one in exercises]),  # (N, ...)
+        "places": _flat([row * tokens.size(1) + one.places for row, one in enumerate(examples)]),  # (N)
+        "targets": _flat([one.targets for one in examples]),  # (N, ...)
     }
-    if contexts := [one.context for one in exercises if one.context is not None]:
+    if contexts := [one.context for one in examples if one.context is not None]:
         batch["context"], batch["context_real"] = pad(contexts)  # (B, S, ...)
     if batch.get("context_real", real).all():  # Noted here, since on a GPU the host would have to wait to find out.
         batch["unpadded"] = torch.empty(0)
-    if segments := [one.segments for one in exercises if one.segments is not None]:
+    if segments := [one.segments for one in examples if one.segments is not None]:
         batch["segments"] = pad(segments)[0]
-    if labels := [one.label for one in exercises if one.label is not None]:
+    if labels := [one.label for one in examples if one.label is not None]:
         width = batch.get("context", tokens).size(1)
         batch["labels"] = torch.tensor(labels)  # (B)
-        batch["label_places"] = torch.tensor([row * width + one.label_place for row, one in enumerate(exercises)])
+        batch["label_places"] = torch.tensor([row * width + one.label_place for row, one in enumerate(examples)])
     return batch
 
 
@@ -77,7 +77,7 @@ class Epoch(NamedTuple):
     number: int
 
 
-class Examples(ABC, Generic[Example]):
+class Examples(ABC, Generic[T]):
     """A split as a task reads it. Example i is a pure function of the epoch and i."""
 
     left_out_because = ""
@@ -100,22 +100,22 @@ class Examples(ABC, Generic[Example]):
         return (self.sizes(indices),)
 
     @abstractmethod
-    def draw(self, indices: Ids, epoch: Epoch) -> Sequence[Example]: ...
+    def draw(self, indices: Ids, epoch: Epoch) -> Sequence[T]: ...
 
 
 @dataclass
-class Listed(Examples[Exercise]):
-    """Exercises that are the same in every epoch."""
+class ExampleList(Examples[Example]):
+    """Examples that are the same in every epoch."""
 
-    get: Callable[[int], Exercise]
+    get: Callable[[int], Example]
     all_sizes: Ids
     notes: Sequence[str] = ()
     left_out_because: str = ""
     all_widths: Ids | None = None
 
     @classmethod
-    def of(cls, exercises: Sequence[Exercise], notes: Sequence[str] = ()) -> Self:
-        return cls(exercises.__getitem__, np.array([one.n_tokens for one in exercises], np.int64), notes)
+    def of(cls, examples: Sequence[Example], notes: Sequence[str] = ()) -> Self:
+        return cls(examples.__getitem__, np.array([one.n_tokens for one in examples], np.int64), notes)
 
     def __len__(self) -> int:
         return len(self.all_sizes)
@@ -126,8 +126,11 @@ class Listed(Examples[Exercise]):
     def widths(self, indices: Ids) -> Ids:
         return (self.all_sizes if self.all_widths is None else self.all_widths)[indices]
 
-    def draw(self, indices: Ids, epoch: Epoch) -> list[Exercise]:
+    def draw(self, indices: Ids, epoch: Epoch) -> list[Example]:
         return list(map(self.get, indices.tolist()))
+
+
+Exercise, Listed = Example, ExampleList  # Their former names.
 
 
 def pad(rows: Sequence[Array | list[int]]) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tercet.bounds import Count, NonNegative, Share
+from tercet.bounds import Count, NonNegative, Proportion
 from tercet.decoding.steps import CachedStepper
 from tercet.nn.architectures import Transformer
 
@@ -17,7 +17,7 @@ class Sampling:
     max_tokens: Count = 100
     temperature: NonNegative = 1.0
     top_k: Count | None = None
-    top_p: Share = 1.0
+    top_p: Proportion = 1.0
     seed: int | None = None
 
     def probabilities(self, log_probs: Tensor) -> Tensor:

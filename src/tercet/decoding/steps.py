@@ -7,9 +7,8 @@ from typing import Protocol
 from torch import Tensor
 
 from tercet.nn.architectures import Transformer
-from tercet.nn.attention import Memory
+from tercet.nn.attention import Mask, Memory
 from tercet.nn.cache import Cache
-from tercet.nn.masks import Mask
 
 
 class Stepper(Protocol):

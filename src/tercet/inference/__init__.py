@@ -1,1 +1,1 @@
-"""Saving a model, loading it, and using it. Needs neither Lightning nor W&B."""
+"""Using a trained model. Needs neither Lightning nor W&B."""

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from torch import Tensor
 
-from tercet.data.examples import Batch, Exercise
+from tercet.data.examples import Batch, Example
 from tercet.data.store import Array
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
@@ -37,5 +37,5 @@ def embed(task: Task, model: Transformer, texts: Sequence[str], pooling: Pooling
             own = states[real].numpy()  # (T, C)
             yield {"cls": own[-1 if stack.causal else 0].copy(), "mean": own.mean(axis=0), "none": own}[pooling]
 
-    framed = task.framing.announced([(text,) for text in texts])
-    return in_batches(model, [Exercise(one.tokens, segments=one.segments) for one in framed], vectors)
+    encoded = task.template.encode_inputs([(text,) for text in texts])
+    return in_batches(model, [Example(one.tokens, segments=one.segments) for one in encoded], vectors)

@@ -4,7 +4,7 @@ import base64
 
 from jinja2 import Environment, PackageLoader
 
-from tercet.inference.attention import AttentionMaps
+from tercet.models.attention import AttentionMaps
 
 
 def attention_page(text: str, maps: list[AttentionMaps]) -> str:

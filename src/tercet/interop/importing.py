@@ -1,4 +1,4 @@
-"""Loading a BERT or GPT-2 folder into our own modules."""
+"""From a MODEL, as the user names it, to a model folder of ours. A BERT or GPT-2 is converted on the way."""
 
 import json
 import pickle
@@ -14,12 +14,15 @@ from torch import Tensor
 from tercet.config.schema import DataConfig
 from tercet.config.validation import validate
 from tercet.errors import InputError
-from tercet.inference.blueprint import Blueprint
-from tercet.inference.model import Model
+from tercet.files import cached, file_digest
 from tercet.interop.families import ACTIVATIONS, BERT, CLASSES, GPT2, Family
 from tercet.interop.vocabularies import TOKENIZER_FILES, import_tokenizer
+from tercet.models.folder import TrainedModel, model_folder
+from tercet.models.spec import ModelSpec
 from tercet.nn.config import ModelConfig
 
+_CONVERSION = 1  # Raise it whenever the same files come to give another model, to outdate the cached ones.
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*(bert|gpt2)[\w-]*", re.ASCII)
 FILES = ("config.json", *TOKENIZER_FILES)
 
 Config = dict[str, Any]
@@ -43,6 +46,51 @@ _TASKS = {
 }
 
 
+def find_model(name: str) -> Path:
+    """A Hugging Face model is downloaded if need be, and converted once."""
+    path = Path(name).expanduser()
+    if not path.exists() and _HUB_NAME.fullmatch(name) and not (len(path.parts) > 1 and _is_local(path.parts[0])):
+        path = _download(name)
+    elif not _is_theirs(path):
+        return model_folder(path)
+    files = sorted({file for pattern in (*FILES, "*.safetensors", "pytorch_model*") for file in path.glob(pattern)})
+    key = [_CONVERSION, {file.name: file_digest(file) for file in files}]
+    return cached("pretrained", key, lambda folder: import_model(path, name).save(folder))
+
+
+def _is_local(first: str) -> bool:
+    return first == "outputs" or Path(first).exists()
+
+
+def _is_theirs(path: Path) -> bool:
+    try:
+        return bool(
+            {"model_type", "architectures", "hidden_size"} & set(json.loads((path / "config.json").read_bytes()))
+        )
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _download(name: str) -> Path:
+    """The config comes first, so that no weights are fetched for a model that will be refused."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    def fetch(*patterns: str) -> Path:
+        try:
+            return Path(snapshot_download(name, allow_patterns=list(patterns)))
+        except Exception as error:  # Those of the hub's HTTP client share no base class with its own.
+            raise InputError(
+                f"{name} is no folder here, and Hugging Face does not give a model of that name "
+                f"({str(error).strip().splitlines()[0][:200]}). Check the name and the connection."
+            ) from None
+
+    with disable_progress_bars():
+        read_config(fetch(*FILES), name)
+        folder = fetch("model*.safetensors*")
+        return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin*")
+
+
 def read_config(folder: Path, name: str) -> tuple[Family, Config]:
     try:
         config = _UNSAID | json.loads((folder / "config.json").read_bytes())
@@ -62,7 +110,7 @@ def read_config(folder: Path, name: str) -> tuple[Family, Config]:
     return family, config
 
 
-def import_model(folder: Path, name: str) -> Model:
+def import_model(folder: Path, name: str) -> TrainedModel:
     family, config = read_config(folder, name)
     theirs = _read_weights(folder, family, name)
     try:
@@ -71,7 +119,7 @@ def import_model(folder: Path, name: str) -> Model:
         vocab_size = len(theirs[family.names("embedder.tokens.weight")[0]])
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"The config or the weights of {name} are not those of a {family.title} ({error}).") from None
-    blueprint = Blueprint(
+    spec = ModelSpec(
         arch=family.arch,
         task=task | {"_target_": f"tercet.tasks.{_TASKS[task['name']]}"},
         pe={"name": "learned", "_target_": "tercet.nn.positions.Learned"},
@@ -81,7 +129,7 @@ def import_model(folder: Path, name: str) -> Model:
     )
     tokenizer = import_tokenizer(folder, family, vocab_size, name)
     with torch.device("meta"):
-        wanted = blueprint.build_transformer(blueprint.build_task(tokenizer)).weights()
+        wanted = spec.build_transformer(spec.build_task(tokenizer)).weights()
     head, weights = CLASSES[family.model_type, task["name"]][1], {}
     for ours, outline in wanted.items():
         parts = family.names(ours, head)
@@ -95,7 +143,7 @@ def import_model(folder: Path, name: str) -> Model:
             )
     if any(part in theirs for part in family.names(f"{family.arch}.blocks.{model.n_layers}.attention.qkv.weight")):
         raise InputError(f"The config of {name} contradicts its weights: they have over {model.n_layers} layers.")
-    return Model.build(blueprint, tokenizer, weights)
+    return TrainedModel.build(spec, tokenizer, weights)
 
 
 def _model_config(family: Family, config: Config) -> ModelConfig:

@@ -9,7 +9,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from tercet.errors import InputError
 from tercet.interop.families import BERT, Family
-from tercet.text.backed import Backed, Pretrained
+from tercet.text.huggingface import HuggingFaceTokenizer, Pretrained
 from tercet.text.sentencepiece import SPACE_MARK, SentencePiece
 from tercet.text.tokenizer import Tokenizer
 
@@ -49,7 +49,7 @@ def import_tokenizer(folder: Path, family: Family, vocab_size: int, name: str) -
 
 def as_backend(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
     """A copy that gives the same tokens as ours."""
-    if isinstance(tokenizer, Backed):
+    if isinstance(tokenizer, HuggingFaceTokenizer):
         backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *filter(None, [backend.normalizer])])
         return backend

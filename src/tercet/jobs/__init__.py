@@ -1,1 +1,1 @@
-"""Starting, watching and stopping the processes that train."""
+"""From overrides to finished runs: composing a config, starting its processes, and sweeps."""

@@ -1,6 +1,7 @@
 """Starting jobs and seeing them to their end. It imports no torch: whatever needs that happens in a worker.
 
-Each rank of a job is a worker of its own, so that nothing leaks out of a job and no death ends a sweep.
+Each rank of a job is a worker of its own, so that nothing leaks out of a job and no death ends a sweep. Jobs that run
+side by side each take a slot: a share of the machine's cores and GPUs.
 """
 
 import queue
@@ -10,29 +11,63 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tercet.allocator import preload
 from tercet.config.schema import Config
 from tercet.errors import InputError
-from tercet.jobs.display import Display, Show
-from tercet.jobs.outcome import Outcome, Progress
-from tercet.jobs.slots import Slot
+from tercet.jobs.progress import Display, Outcome, Progress, Show
 from tercet.jobs.workers import Worker, poll_all
 from tercet.runs.folder import RunFolder
 from tercet.runs.identity import run_name
 from tercet.signals import StopRequest
 
+_USABLE_MEMORY = 0.8  # Estimates leave out the allocator's slack.
+_PROCESS_BYTES = 10**9  # What a process takes before it holds a model: a CUDA context, or the libraries.
 _GRACE_SECONDS = 10  # For the other ranks to notice a failure, and to record it.
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    gpus: tuple[str, ...]
+    """As CUDA_VISIBLE_DEVICES names them. Empty if the jobs run on the CPU."""
+    memory: int
+    """In bytes, of one GPU or else of the host."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    threads: int | None = None
+    """By default, as many as torch takes."""
+    gpus: tuple[str, ...] = ()
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)} if self.gpus else {}
+
+
+def divide(machine: Machine, most: int, devices: int, job_bytes: int) -> list[Slot]:
+    """Up to `most` slots for jobs of `devices` ranks, which each need `job_bytes`.
+
+    Jobs share a GPU only once every GPU has one, and only as many as fit in its memory.
+    """
+    fitting = max(1, int(_USABLE_MEMORY * machine.memory // (job_bytes + _PROCESS_BYTES)))
+    n_groups = max(1, len(machine.gpus) // devices)
+    n_slots = max(1, min(most, n_groups * fitting if machine.gpus else min(machine.cores, fitting // devices)))
+    return [
+        Slot(max(1, machine.cores // n_slots), machine.gpus[number % n_groups * devices :][:devices])
+        for number in range(n_slots)
+    ]
 
 
 def run_alone(config: Config) -> Outcome:
     """A job of one rank runs in this process, where a debugger can follow it."""
-    preload(["tercet.jobs.rank"])
+    preload(["tercet.jobs.run"])
     from tercet.jobs.placement import own_ranks
-    from tercet.jobs.rank import run_rank
+    from tercet.jobs.run import run_rank
 
     with Display().job("Training") as show:
         if len(worlds := own_ranks(config, 0, Path())) == 1:
@@ -117,7 +152,7 @@ def _watch(ranks: list[Worker], stop: StopRequest) -> str | None:
 
 def _run_rank(send: Any, config: Config, number: int, scratch: Path, index: int, threads: int | None) -> Outcome:
     from tercet.jobs.placement import own_ranks, share_threads
-    from tercet.jobs.rank import run_rank
+    from tercet.jobs.run import run_rank
 
     worlds = own_ranks(config, number, scratch)
     if index == 0:

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from tercet.config.schema import Config, TrainerConfig
+from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.runs.environment import restarts, slurm_tasks
-from tercet.training.world import World
 
 
 def device_type(config: TrainerConfig) -> str:

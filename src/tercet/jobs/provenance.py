@@ -2,7 +2,6 @@
 
 import inspect
 import platform
-import re
 import subprocess
 import sys
 import sysconfig
@@ -15,20 +14,22 @@ from typing import Any
 import torch
 
 import tercet
+from tercet.config.components import import_class
+from tercet.config.schema import Config
+from tercet.distributed import World
 from tercet.files import digest, file_digest
-from tercet.inference.blueprint import Blueprint
-from tercet.training.world import World
 
 _PACKAGE = Path(tercet.__file__).parent
-_SHAPE_RESULTS = ("nn", "text", "data", "decoding", "interop", "tasks", "training")
+_SHAPE_RESULTS = ("nn", "text", "data", "decoding", "interop", "models", "tasks", "training", "metrics.py")
 _LIBRARIES = ("tercet", "torch", "pytorch-lightning", "numpy", "sentencepiece", "tokenizers", "sacrebleu")
 
 
-def code_fingerprint(blueprint: Blueprint) -> str:
+def code_fingerprint(config: Config) -> str:
     """Covers our code that can change a result, and the user's classes with those of their modules that they use."""
-    files = {path for folder in _SHAPE_RESULTS for path in (_PACKAGE / folder).glob("*.py")}
-    for made in (blueprint.make_task, blueprint.make_positions):
-        _add_sources(sys.modules[made.func.__module__], made.func.__module__.partition(".")[0], files)
+    files = {path for path in _PACKAGE.rglob("*.py") if path.relative_to(_PACKAGE).parts[0] in _SHAPE_RESULTS}
+    for key, component in ({"task": config.task, "pe": config.pe}).items():
+        module = import_class(component, object, key).__module__
+        _add_sources(sys.modules[module], module.partition(".")[0], files)
     return digest(sorted(map(file_digest, files)))
 
 
@@ -45,15 +46,9 @@ def git_commit() -> str | None:
 
 
 def hardware(world: World) -> dict[str, Any]:
-    device = torch.cuda.get_device_name(world.device) if world.device_type == "cuda" else _processor()
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    device = torch.cuda.get_device_name(world.device) if world.device_type == "cuda" else processor
     return {"device": device, "devices": world.size, "threads": torch.get_num_threads()}
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return found[1]
-    return platform.processor() or platform.machine()
 
 
 def _add_sources(module: ModuleType, package: str, files: set[Path]) -> None:

@@ -27,7 +27,7 @@ from tercet.signals import SIGNALS
 
 T = TypeVar("T")
 
-PRELOADED = ("tercet.jobs.rank", "tercet.training.tracking", "sacrebleu", "pandas")  # W&B's tables import the last.
+PRELOADED = ("tercet.jobs.run", "tercet.training.wandb_logger", "sacrebleu", "pandas")  # W&B imports the last.
 
 
 class _End(NamedTuple):

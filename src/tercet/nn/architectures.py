@@ -6,12 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tercet.nn.attention import Memory
+from tercet.nn.attention import Memory, build_mask
 from tercet.nn.block import Block
 from tercet.nn.cache import Cache
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.heads import LabelHead, StateHead, TokenHead
-from tercet.nn.masks import build_mask
 from tercet.nn.positions import PositionEncoding
 from tercet.nn.stack import Stack
 
@@ -63,7 +62,7 @@ class Transformer(nn.Module):
         return self.decoder(self.embedder(inputs, None), memory=memory, cache=cache)
 
     def read(self, batch: Mapping[str, Tensor]) -> States:
-        """Run a batch of exercises through whichever stacks there are."""
+        """Run a batch of examples through whichever stacks there are."""
         tokens, segments = batch["tokens"], batch.get("segments")
         masked = self.arch != "decoder" and "unpadded" not in batch  # Any mask rules out the fastest kernel.
         if self.arch == "enc_dec":

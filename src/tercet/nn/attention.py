@@ -1,8 +1,9 @@
-"""Multi-head attention: softmax(QKᵀ/√d_k)V."""
+"""Multi-head attention, softmax(QKᵀ/√d_k + mask)V, and the masks that say who may attend to whom."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,32 @@ from torch.nn import functional as F
 from tercet.nn.cache import Cache, KeysValues
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import Dropout, FusedLinear, LayerNorm, Linear, ResidualLinear, widened
-from tercet.nn.masks import Mask
+
+
+class Mask(NamedTuple):
+    """At most one of the two is set. The fastest kernels take the causal flag, or no mask at all."""
+
+    bias: Tensor | None = None
+    """Added to the scores, broadcast to (B, H, T, S), and -inf where attending is forbidden."""
+
+    causal: bool = False
+
+
+def build_mask(real: Tensor | None, bias: Tensor | None = None, causal: tuple[Tensor, Tensor] | None = None) -> Mask:
+    """Merge padding (B, S), a position bias (H, T, S) and causality, given as the positions of queries and keys."""
+    merged = None if bias is None else bias[None]  # The fused CPU kernel wants four dimensions.
+    if real is not None:
+        merged = _forbid(merged, ~real[:, None, None, :])
+    if causal is not None and len(causal[0]) > 1:  # A lone query is the latest, and sees every key.
+        queries, keys = causal
+        if merged is None and len(queries) == len(keys):
+            return Mask(causal=True)
+        merged = _forbid(merged, queries[None, None, :, None] < keys)
+    return Mask(merged)
+
+
+def _forbid(bias: Tensor | None, forbidden: Tensor) -> Tensor:
+    return torch.where(forbidden, -math.inf, 0.0 if bias is None else bias)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from tercet.nn.attention import CrossAttention, Memory, SelfAttention
+from tercet.nn.attention import CrossAttention, Mask, Memory, SelfAttention
 from tercet.nn.cache import Cache
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import Dropout, LayerNorm, Linear, ResidualLinear, activation
-from tercet.nn.masks import Mask
 
 
 class FeedForward(nn.Module):

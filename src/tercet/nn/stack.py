@@ -5,12 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from tercet.nn.attention import Memory
+from tercet.nn.attention import Memory, build_mask
 from tercet.nn.block import Block
 from tercet.nn.cache import Cache
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import Dropout, LayerNorm
-from tercet.nn.masks import build_mask
 from tercet.nn.positions import PositionEncoding
 
 

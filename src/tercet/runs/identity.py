@@ -37,14 +37,8 @@ PLACE_AND_SPEED = (
 )
 """Settings and sections that cannot change a result. Files count by their content instead."""
 
-_LABELS = (
-    "size",
-    "recipe",
-    "experiment",
-    "row",
-    "pretraining",
-    "optim.name",
-)  # They act only through the settings that they bring.
+# They act only through the settings that they bring.
+_LABELS = ("size", "recipe", "experiment", "row", "pretraining", "optim.name")
 
 
 def run_hash(config: Config, contents: dict[str, Any]) -> str:

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from tercet.studies.metrics import badness, length_of, quantity
-from tercet.studies.runs import Run
+from tercet.studies.runs import StudyRun, badness, length_of, quantity
 from tercet.studies.variants import PRESETS, Variant, factors, varying_keys
 
 BUDGET_TOLERANCE = 0.02
@@ -58,7 +57,7 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
         "code": "A difference may come from the change of code: train the older runs again with existing=rerun.",
     }
     for kind, consequence in consequences.items():
-        examples: dict[str, Run] = {}
+        examples: dict[str, StudyRun] = {}
         for run in (run for variant in variants for run in variant.counted.values()):
             if kind in run.result.fingerprints:
                 examples.setdefault(run.result.fingerprints[kind], run)
@@ -106,7 +105,7 @@ def _repeated_seeds(variants: Sequence[Variant]) -> Iterator[str]:
 
 
 def _trivial_scores(variants: Sequence[Variant], metric: str) -> Iterator[str]:
-    def is_trivial(run: Run) -> bool:
+    def is_trivial(run: StudyRun) -> bool:
         score, trivial = run.scores.get(metric), run.result.baselines.get(metric)
         return score is not None and trivial is not None and badness(metric, score) >= badness(metric, trivial)
 

@@ -4,18 +4,77 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tercet.errors import InputError
 from tercet.studies.caveats import find_notes, find_warnings
-from tercet.studies.curves import Curve, read_curves
-from tercet.studies.metrics import badness, choose_metric, lower_is_better, metrics_by_length, quantity
-from tercet.studies.runs import LeftOut, Run, read_runs
+from tercet.studies.runs import (
+    LeftOut,
+    StudyRun,
+    badness,
+    choose_metric,
+    lower_is_better,
+    metrics_by_length,
+    quantity,
+    read_runs,
+)
 from tercet.studies.statistics import Comparison, Estimate, compare, estimate, paired_differences
-from tercet.studies.tuning import at_best_rates
-from tercet.studies.variants import Variant, choose_baseline, find_variants
+from tercet.studies.variants import Variant, at_best_rates, choose_baseline, find_variants
 
+MOST_POINTS = 200
+"""A page cannot show more, and would only grow."""
+
+Log = list[dict[str, Any]]
 MOST_FEATURED = 10
 """More lines than this cannot be told apart by colour."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    variant: Variant
+    metric: str
+    steps: NDArray[np.int_]
+    seconds: NDArray[np.float64]
+    """The mean over seeds of the time at each step."""
+    values: NDArray[np.float64]
+    """(seeds, steps)"""
+
+
+def read_curves(variants: Sequence[Variant]) -> tuple[list[Curve], list[str]]:
+    """Return the validation losses, or the training losses if those are too few for a line, and any faults."""
+    logs: dict[Variant, list[Log]] = {variant: [] for variant in variants}
+    faults = []
+    for variant in variants:
+        for run in (run for run in variant.counted.values() if run.loss_name == "loss"):
+            try:
+                logs[variant].append(run.folder.read_metrics())
+            except InputError as error:
+                faults.append(f"A learning curve is left out: {error}")
+
+    for metric, fewest_points in (("val/loss", 3), ("train/loss", 2)):
+        curves = [curve for variant in variants if (curve := _join(variant, logs[variant], metric))]
+        if any(len(curve.steps) >= fewest_points for curve in curves):
+            return curves, faults
+    return [], faults
+
+
+def _join(variant: Variant, logs: Sequence[Log], metric: str) -> Curve | None:
+    seeds = [rows for log in logs if (rows := {row["step"]: row for row in log if _is_point(row, metric)})]
+    shared = sorted(set.intersection(*map(set, seeds))) if seeds else []
+    if not shared:
+        return None
+    steps = shared[:: -math.ceil(len(shared) / MOST_POINTS)][::-1]  # Thinned from the end, to keep the last step.
+    seconds, values = (np.array([[rows[step][key] for step in steps] for rows in seeds]) for key in ("seconds", metric))
+    return Curve(variant, metric, np.array(steps), seconds.mean(axis=0), values)
+
+
+def _is_point(row: Any, metric: str) -> bool:
+    return isinstance(row, dict) and all(
+        isinstance(row.get(key), int | float) and math.isfinite(row[key]) for key in (metric, "step", "seconds")
+    )
 
 
 @dataclass(frozen=True)
@@ -37,7 +96,7 @@ class Table:
 @dataclass(frozen=True)
 class Report:
     directory: Path
-    runs: list[Run]
+    runs: list[StudyRun]
     tables: list[Table]
     """The main metric, then its relatives at other lengths."""
     comparisons: int
@@ -133,7 +192,7 @@ def _tabulate(variants: Sequence[Variant], metric: str, margin: float | None, co
     return Table(metric, margin, rows)
 
 
-def _leave_out(run: Run) -> LeftOut:
+def _leave_out(run: StudyRun) -> LeftOut:
     result = run.result
     progress = f"at step {result.steps:,}" + (f" of {result.planned_steps:,}" if result.planned_steps else "")
     return LeftOut(run.name, result.status, result.error or progress)

@@ -1,15 +1,17 @@
-"""Finding what a study varied, and grouping its runs by it."""
+"""Finding what a study varied, and grouping its runs by it. A variant is the runs that differ only in their seed."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import fmean
+from typing import Any
 
 from tercet.errors import InputError
-from tercet.studies.runs import Run
-from tercet.studies.settings import Settings, natural_order, settings_of
+from tercet.runs.identity import PLACE_AND_SPEED
+from tercet.studies.runs import StudyRun, badness, quantity
 
 PRESETS = ("pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
@@ -25,6 +27,11 @@ CONVENTIONAL = {
     "task.mask_rate": "0.15",
 }
 """What the papers chose, and so what the rest is compared with."""
+Settings = dict[str, str]
+
+_PATHS = {"data": ("data.train", "data.val", "data.test", "data.path"), "init": ("init",)}
+"""For each fingerprint, the settings that say where its content was."""
+RATE = "optim.lr"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +41,14 @@ class Variant:
     choices: Settings
     """The few settings that tell it from the other variants."""
     settings: Settings
-    runs: list[Run]
+    runs: list[StudyRun]
 
     @property
     def name(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.choices.items()) or "all runs"
 
     @cached_property
-    def counted(self) -> dict[int, Run]:
+    def counted(self) -> dict[int, StudyRun]:
         """The first finished run of each seed: a second one is no further evidence."""
         first = {run.seed: run for run in reversed(self.runs) if run.finished}
         return dict(sorted(first.items()))
@@ -54,9 +61,9 @@ class Variant:
         return fmean(scores.values()) if scores else None
 
 
-def find_variants(runs: Sequence[Run]) -> list[Variant]:
+def find_variants(runs: Sequence[StudyRun]) -> list[Variant]:
     """Group the runs, in the natural order of the settings that name the groups."""
-    members: dict[frozenset[tuple[str, str]], list[Run]] = defaultdict(list)
+    members: dict[frozenset[tuple[str, str]], list[StudyRun]] = defaultdict(list)
     distinct = {}
     for run, settings in zip(runs, settings_of(runs), strict=True):
         identity = frozenset(settings.items())
@@ -126,3 +133,104 @@ def _matches(variant: Variant, wanted: str) -> bool:
         return key in variant.settings and natural_order(variant.settings[key]) == natural_order(value)
 
     return wanted == variant.name or all(map(holds, re.split(r"[\s,]+(?=[\w.]+=)", wanted.strip())))
+
+
+def settings_of(runs: Sequence[StudyRun]) -> list[Settings]:
+    """Each run's settings but for the seed, so that two runs are of one variant if theirs are equal."""
+    settings = [
+        {key.removesuffix(".name"): spell(value) for key, value in run.config.items() if _can_vary(key)} for run in runs
+    ]
+    by_pretraining = all(run.config.get("pretraining") for run in runs)  # Then each seed has an `init` of its own.
+    for kind in ["data"] if by_pretraining else _PATHS:
+        if any(kind in run.result.fingerprints for run in runs):
+            for own, content in zip(settings, _contents(runs, settings, kind), strict=True):
+                own |= content
+    return settings
+
+
+def spell(value: Any) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return str(value).lower()
+        case float():
+            return str(value).removesuffix(".0")
+        case [only]:
+            return spell(only)
+        case list():
+            return f"[{','.join(map(spell, value))}]"
+    return str(value)
+
+
+def natural_order(text: str) -> tuple[float | str, ...]:
+    """A sort key under which 1e-05 comes before 0.001, and heads_4 before heads_16."""
+    with suppress(ValueError):
+        return ("", float(text))
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text)))
+
+
+@cache
+def _can_vary(key: str) -> bool:
+    return not any(key == name or key.startswith(f"{name}.") for name in ("seed", *PLACE_AND_SPEED))
+
+
+def _contents(runs: Sequence[StudyRun], settings: Sequence[Settings], kind: str) -> list[Settings]:
+    """One setting per run that is equal where the content is, and that names the content by its path if it can."""
+    key = next((key for key in _PATHS[kind] if len({spell(run.config.get(key)) for run in runs}) > 1), None)
+    paths = [spell(run.config.get(key)) if key else "" for run in runs]
+    hashes = [run.result.fingerprints.get(kind) for run in runs]
+
+    path_of: dict[str, str] = {}
+    for content, path in zip(hashes, paths, strict=True):
+        if content:
+            path_of.setdefault(content, path)
+    uses = Counter(path_of.values())
+    label_of = {content: path if uses[path] == 1 else f"{path}#{content[:6]}" for content, path in path_of.items()}
+
+    # A run that failed before reading its input has no fingerprint. It joins a run that looks the same, if any.
+    looks = [(path, frozenset(own.items())) for path, own in zip(paths, settings, strict=True)]
+    known = {look: label_of[content] for look, content in zip(looks, hashes, strict=True) if content}
+    labels = [label_of[content] if content else known.get(look) for look, content in zip(looks, hashes, strict=True)]
+    return [{key or f"{kind}.content": label or path} for label, path in zip(labels, paths, strict=True)]
+
+
+def at_best_rates(variants: Sequence[Variant], metric: str) -> tuple[list[Variant], list[str]]:
+    """Keep one rate of each variant, chosen on validation. Also return what a reader should know of the choice."""
+    if RATE not in factors(variants):
+        raise InputError(
+            f"--best-lr needs a study that tried several values of {RATE} for a variant, and this one did not. "
+            f"Leave it out, or add {RATE}=0.001,0.003,0.01 to the sweep."
+        )
+    criterion = f"val/{quantity(metric)}"
+    if not any(variant.scores(criterion) for variant in variants):
+        criterion = "val/loss"
+
+    families: dict[tuple[tuple[str, str], ...], list[Variant]] = defaultdict(list)
+    for variant in variants:
+        families[tuple(choice for choice in variant.choices.items() if choice[0] != RATE)].append(variant)
+
+    notes = [f"Each variant is shown at the learning rate with its best mean {criterion}."]
+    if metric.startswith("val/"):
+        notes.append("The rates were chosen on the split that is reported, which flatters every score a little.")
+    kept = []
+    for family in families.values():
+        kept.append(best := _best(family, criterion))
+        if best.counted and best in (family[0], family[-1]):
+            notes.append(f"{best.name} is at the edge of the rates tried, so a better one may lie beyond.")
+    return kept, notes
+
+
+def _best(family: Sequence[Variant], criterion: str) -> Variant:
+    scored = {variant: scores for variant in family if (scores := variant.scores(criterion))}
+    if not scored:
+        return family[0]
+    shared = set.intersection(*map(set, scored.values()))
+
+    def rank(variant: Variant) -> tuple[bool, float]:
+        # A rate at which some seeds diverged would otherwise be judged by its survivors.
+        unstable = any(run.result.status == "failed" for run in variant.runs)
+        scores = scored[variant]
+        return unstable, badness(criterion, fmean(scores[seed] for seed in shared or scores))
+
+    return min(scored, key=rank)

@@ -1,39 +1,43 @@
 """Behaviour cloning: a causal stack reads the latest observations, and says what the expert would do."""
 
 import json
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tercet.bounds import Count
-from tercet.data.episodes import Episode, describe_episodes, read_episodes
-from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.dataset import Dataset, Split
+from tercet.data.examples import Batch, Example, ExampleList, Examples
 from tercet.data.layouts import Record
-from tercet.data.prepare import Dataset, Split
+from tercet.data.media.episodes import Episode, describe_episodes, read_episodes
 from tercet.data.store import Array
-from tercet.errors import InputError
+from tercet.distributed import gather
+from tercet.errors import InputError, optional
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.embedders import VectorEmbedder
 from tercet.nn.heads import StateHead
 from tercet.tasks.base import Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import Downstream, judge, judge_prior, read_out
-from tercet.tasks.gathering import gather
-from tercet.tasks.rollouts import check_environment, roll_out
+from tercet.tasks.downstream import Downstream, class_metrics, prior_metrics, read_out
 
 Numbers = tuple[float, ...]
 
 # Of the rollouts. They are far from any seeds that an expert is likely to have had.
 _FIRST_SEED = {"val": 1_000_000, "test": 2_000_000}
+Policy = Callable[[Sequence[Sequence[Array]]], Sequence[Array]]
+"""From the observations so far in each of several episodes to an action for each."""
 
 
 @dataclass(frozen=True)
 class Cloning(Downstream):
     layout = "episodes"
     architectures = ("decoder",)
+    n_inputs = (1,)
 
     history: Count = 8
     env: str | None = None
@@ -67,17 +71,15 @@ class Cloning(Downstream):
     def widest(self) -> int:
         return self.history
 
-    @property
-    def n_inputs(self) -> tuple[int, ...]:
-        return (1,)
-
-    def examples(self, split: Split) -> Examples[Exercise]:
-        return Listed.of([window for episode in read_episodes(split.records()) for window in self._windows(episode)])
+    def examples(self, split: Split) -> Examples[Example]:
+        return ExampleList.of(
+            [window for episode in read_episodes(split.records()) for window in self._windows(episode)]
+        )
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         outputs = read_out(model, batch)  # (N, actions)
         if self.n_actions:
-            return judge(outputs, batch["targets"])
+            return class_metrics(outputs, batch["targets"])
         return {"loss": (outputs - batch["targets"]).square().mean(dim=1)}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
@@ -92,7 +94,7 @@ class Cloning(Downstream):
         trained_on = np.concatenate([self._targets(episode) for episode in read_episodes(train.records())])
         targets = torch.cat([batch["targets"] for batch in batches]).numpy()
         if self.n_actions:
-            scores = judge_prior(trained_on.tolist(), targets.tolist(), self.n_actions)
+            scores = prior_metrics(trained_on.tolist(), targets.tolist(), self.n_actions)
         else:
             scores = {"loss": float(np.square(targets - trained_on.mean(axis=0)).mean())}
         return scores | ({"return": float(np.mean(roll_out(self.env, self._seeds(split))))} if self.env else {})
@@ -110,7 +112,7 @@ class Cloning(Downstream):
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
         return [{"action": action.tolist()} for action in self.act(model, [self._parse(text) for (text,) in inputs])]
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
+    def attention_example(self, model: Transformer, text: str) -> Example:
         return self._latest(self._parse(text))
 
     def act(self, model: Transformer, histories: Sequence[Sequence[Array]]) -> list[Array]:
@@ -139,9 +141,9 @@ class Cloning(Downstream):
             )
         return list(observations)
 
-    def _latest(self, history: Sequence[Array]) -> Exercise:
+    def _latest(self, history: Sequence[Array]) -> Example:
         seen = self._standardised(np.array(history[-self.history :]))
-        return Exercise(seen, np.array([len(seen) - 1]))
+        return Example(seen, np.array([len(seen) - 1]))
 
     def _standardised(self, observations: Array) -> Array:
         return ((observations - self.mean) / self.deviation).astype(np.float32)
@@ -151,7 +153,7 @@ class Cloning(Downstream):
             return episode.actions
         return (2 * (episode.actions - self.low) / np.subtract(self.high, self.low).clip(1e-6) - 1).astype(np.float32)
 
-    def _windows(self, episode: Episode) -> Iterable[Exercise]:
+    def _windows(self, episode: Episode) -> Iterable[Example]:
         shape = (len(self.low),) if self.low else ()
         if episode.observations.shape[1] != len(self.mean) or episode.actions.shape[1:] != shape:
             raise InputError("The episodes' observations or actions have another shape than those of training.")
@@ -160,7 +162,7 @@ class Cloning(Downstream):
         seen, targets = self._standardised(episode.observations), self._targets(episode)
         for start in range(0, len(targets), self.history):
             window = slice(start, start + self.history)
-            yield Exercise(seen[window], np.arange(len(targets[window])), targets[window])
+            yield Example(seen[window], np.arange(len(targets[window])), targets[window])
 
 
 def _covers(known: Settings, found: Settings) -> bool:
@@ -169,3 +171,51 @@ def _covers(known: Settings, found: Settings) -> bool:
         return False
     within = np.less_equal(known["low"], found["low"]).all() and np.less_equal(found["high"], known["high"]).all()
     return bool(within) and found["n_actions"] <= known["n_actions"]
+
+
+def check_environment(name: str, n_observed: int, n_actions: int, action_width: int) -> None:
+    """Refuse, before training, an environment that the episodes cannot be from."""
+    with _make(name) as env:
+        seen, actions = env.observation_space, env.action_space
+    acts = 0 < n_actions <= actions.n if hasattr(actions, "n") else math.prod(actions.shape or ()) == action_width
+    if not acts or math.prod(seen.shape or ()) != n_observed:
+        kind = f"{n_actions} discrete actions" if n_actions else f"actions of {action_width} numbers"
+        raise InputError(
+            f"task.env={name} has observations {seen} and actions {actions}, but the episodes have observations of "
+            f"{n_observed} numbers and {kind}. Name their own environment, or none."
+        )
+
+
+def roll_out(name: str, seeds: Sequence[int], policy: Policy | None = None) -> list[float]:
+    """The return of an episode for each seed. They run side by side. Without a policy, actions are random."""
+    envs = [_make(name) for _ in seeds]
+    histories = [[np.ravel(env.reset(seed=seed)[0])] for env, seed in zip(envs, seeds, strict=True)]
+    for env, seed in zip(envs, seeds, strict=True):
+        env.action_space.seed(seed)
+    returns, going = [0.0] * len(envs), list(range(len(envs)))
+    while going:
+        seen = [histories[at] for at in going]
+        actions = policy(seen) if policy else [envs[at].action_space.sample() for at in going]
+        for at, action in list(zip(going, actions, strict=True)):
+            space = envs[at].action_space
+            action = np.rint(action) if np.issubdtype(space.dtype, np.integer) else action
+            action = np.asarray(action, space.dtype).reshape(space.shape)[()]
+            observation, reward, ended, cut_off, _ = envs[at].step(action)
+            histories[at].append(np.ravel(observation))
+            returns[at] += float(reward)
+            if ended or cut_off:
+                going.remove(at)
+                envs[at].close()
+    return returns
+
+
+def _make(name: str) -> Any:
+    """Only a registered name will do: Gymnasium would import whatever module another one names."""
+    gymnasium = optional("gymnasium", extra="actions")
+    spec = gymnasium.registry.get(name)
+    if spec is None or spec.max_episode_steps is None:
+        raise InputError(f"task.env={name} is no Gymnasium environment with a time limit. Try one such as CartPole-v1.")
+    try:
+        return gymnasium.make(spec)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"task.env={name} cannot be made: {error}") from None

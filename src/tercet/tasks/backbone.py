@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from tercet.data.examples import Batch, Examples, Exercise
-from tercet.data.prepare import Split
+from tercet.data.dataset import Split
+from tercet.data.examples import Batch, Example, Examples
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
@@ -27,7 +27,7 @@ class Backbone(Downstream):
             return {}
         return {"label_head": nn.ModuleDict({"pooler": nn.Linear(config.d_model, config.d_model)})}
 
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         raise InputError(_NO_HEAD)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor
 
 from tercet.data.batching import Counts, by_width, moved
-from tercet.data.examples import Batch, Examples, Exercise, collate
-from tercet.data.images import Picture
+from tercet.data.dataset import Dataset, Split
+from tercet.data.examples import Batch, Example, Examples, collate
 from tercet.data.layouts import Layout, Record
-from tercet.data.prepare import Dataset, Split
+from tercet.data.media.images import Picture
+from tercet.data.template import Template
 from tercet.errors import InputError
+from tercet.metrics import Scores
 from tercet.nn.architectures import MakePositions, Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.embedders import TokenEmbedder
 from tercet.nn.heads import TokenHead
-from tercet.tasks.framing import Framing
 from tercet.text.tokenizer import Tokenizer
 
 T = TypeVar("T")
@@ -38,14 +39,6 @@ class Loss(NamedTuple):
     """What to descend: this batch's part of the step's mean."""
     nats: Tensor
     """The summed loss of its targets, without smoothing or further terms, to report."""
-
-
-@dataclass
-class Scores:
-    metrics: dict[str, float] = field(default_factory=dict)
-    signatures: dict[str, str] = field(default_factory=dict)
-    confusion: dict[str, dict[str, int]] = field(default_factory=dict)
-    """For each true label, how often each label was predicted."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +66,14 @@ class Task(ABC):
         return Transformer(arch, config, positions, embedder, token_head=TokenHead(config, embedder.tokens))
 
     @property
-    def framing(self) -> Framing:
+    def template(self) -> Template:
         """How its first stack is used to seeing a text."""
-        return Framing(self.tokenizer, self.length)
+        return Template(self.tokenizer, self.length)
+
+    @property
+    def framing(self) -> Template:
+        """The former name of `template`."""
+        return self.template
 
     @property
     def widest(self) -> int:
@@ -92,7 +90,7 @@ class Task(ABC):
         return "loss"
 
     @abstractmethod
-    def examples(self, split: Split) -> Examples[Exercise]: ...
+    def examples(self, split: Split) -> Examples[Example]: ...
 
     @abstractmethod
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
@@ -126,8 +124,8 @@ class Task(ABC):
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
         raise NotImplementedError
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
-        """The exercise on which to show what the model attends to in `text`."""
+    def attention_example(self, model: Transformer, text: str) -> Example:
+        """The example on which to show what the model attends to in `text`."""
         raise InputError("This model's task has no way to show its attention.")
 
     def picture(self, text: str) -> Picture | None:
@@ -149,10 +147,10 @@ def perplexity(loss: float) -> float:
 
 
 @torch.no_grad()
-def in_batches(model: Transformer, exercises: Sequence[Exercise], answer: Callable[[Batch], Iterable[T]]) -> list[T]:
-    """One answer for each exercise, in their order, from batches of like widths."""
+def in_batches(model: Transformer, examples: Sequence[Example], answer: Callable[[Batch], Iterable[T]]) -> list[T]:
+    """One answer for each example, in their order, from batches of like widths."""
     answers: dict[int, T] = {}
-    for group in by_width(np.array([one.width for one in exercises], np.int64), BATCH_TOKENS):
-        batch = moved(collate([exercises[index] for index in group]), model.device)
+    for group in by_width(np.array([one.width for one in examples], np.int64), BATCH_TOKENS):
+        batch = moved(collate([examples[index] for index in group]), model.device)
         answers.update(zip(group.tolist(), answer(batch), strict=True))
-    return [answers[index] for index in range(len(exercises))]
+    return [answers[index] for index in range(len(examples))]

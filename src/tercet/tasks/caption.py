@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from tercet.bounds import Count
-from tercet.data.images import ImageSize, Patches, Picture, image_settings
-from tercet.data.prepare import Dataset
+from tercet.data.dataset import Dataset
+from tercet.data.media.images import ImageSize, Patches, Picture, image_settings
+from tercet.metrics import score_overlap
 from tercet.tasks.base import Scores, Settings
-from tercet.tasks.describing import Describing
-from tercet.tasks.overlap import score_overlap
+from tercet.tasks.seq2seq import MediaToText
 
 
 @dataclass(frozen=True)
-class Captioning(Describing):
+class Captioning(MediaToText):
     layout = "captions"
 
     image_size: ImageSize | None = None

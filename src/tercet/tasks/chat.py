@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from tercet.console import notice
-from tercet.data.dialogues import ASSISTANT, USER, turn
-from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
+from tercet.data.dataset import Split
+from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
 from tercet.data.layouts import Record
-from tercet.data.prepare import Split
+from tercet.data.readers.chats import ASSISTANT, USER, turn
 from tercet.decoding.sampling import Sampling, sample
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import N_SAMPLES, Sample, prior_nats
-from tercet.tasks.tokens import TokenTask
+from tercet.tasks.objectives import TokenTask
 
 _SAMPLE_TOKENS = 48
 
@@ -27,11 +27,13 @@ class Chat(TokenTask):
     layout = "dialogues"
     architectures = ("decoder",)
 
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         records = split.records()
         n_long = sum(sum(len(self._encode(said)) for said in record) > self.length for record in records)
         note = f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, so are read in parts."
-        return Listed.of([window for record in records for window in self._windows(record)], [note] if n_long else [])
+        return ExampleList.of(
+            [window for record in records for window in self._windows(record)], [note] if n_long else []
+        )
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model of the Assistant's tokens."""
@@ -49,10 +51,10 @@ class Chat(TokenTask):
             samples.append({"input": asked, "output": reply, "reference": reference})
         return samples
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
+    def attention_example(self, model: Transformer, text: str) -> Example:
         asked = turn(USER, text)
         reply = "".join(self.reply(model, [asked], Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0)))
-        return Exercise(joined([self.tokenizer.start], *map(self._encode, [asked, turn(ASSISTANT, reply)])))
+        return Example(joined([self.tokenizer.start], *map(self._encode, [asked, turn(ASSISTANT, reply)])))
 
     def reply(self, model: Transformer, turns: Sequence[str], settings: Sampling) -> Iterator[str]:
         """The Assistant's next turn, piece by piece. A character that takes several tokens comes out whole."""
@@ -87,7 +89,7 @@ class Chat(TokenTask):
         role, _, text = said.partition(":")
         return [*self._marker(role), *self.tokenizer.encode_rest(text), self.tokenizer.end]
 
-    def _windows(self, record: Record) -> Iterator[Exercise]:
+    def _windows(self, record: Record) -> Iterator[Example]:
         """A long conversation is read in overlapping windows, in one of which each target is predicted."""
         tokens, spoken, marker = [self.tokenizer.start], list[int](), self._marker(ASSISTANT)
         for said in record:
@@ -99,4 +101,4 @@ class Chat(TokenTask):
         while len(left):
             start = 0 if left[0] <= self.length else max(0, min(left[0] - self.length // 2, left[-1] - self.length))
             own, left = left[left <= start + self.length], left[left > start + self.length]
-            yield Exercise(whole[start : own[-1]], own - 1 - start, whole[own])
+            yield Example(whole[start : own[-1]], own - 1 - start, whole[own])

@@ -3,25 +3,32 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from tercet.bounds import Count
-from tercet.data.examples import Batch, Examples, Exercise, Listed
-from tercet.data.images import ImageSize, image_settings
+from tercet.data.dataset import Dataset, Split
+from tercet.data.examples import Batch, Example, ExampleList, Examples
 from tercet.data.layouts import Layout, Record
-from tercet.data.prepare import Dataset, Split
+from tercet.data.media.images import ImageSize, image_settings
+from tercet.data.template import Encoded
+from tercet.distributed import gather
 from tercet.errors import InputError
+from tercet.metrics import score_labels
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import LabelHead, picked
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import Downstream, announce_untaught, choose_labels, judge, judge_prior, require_known
-from tercet.tasks.framing import Framed
-from tercet.tasks.gathering import gather
+from tercet.tasks.downstream import (
+    Downstream,
+    announce_untaught,
+    choose_labels,
+    class_metrics,
+    prior_metrics,
+    require_known,
+)
 
 
 @dataclass(frozen=True)
@@ -64,19 +71,19 @@ class Classification(Downstream):
     def n_inputs(self) -> tuple[int, ...]:
         return (1, 2) if self.pairs is None else (1 + self.pairs,)
 
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         inputs = [record[1:] for record in split.records()]
         if any(len(texts) not in self.n_inputs for texts in inputs):
             wanted, found = ("pairs of texts", "single ones") if self.pairs else ("single texts", "pairs")
             raise InputError(
                 f"The model reads {wanted}, and the {split.name} split has {found}. Give all files the same columns."
             )
-        framed = self.framing.frame_all(inputs)
-        exercises = list(map(self._labelled, map(_unlabelled, framed), self._answers(split)))
-        return Listed.of(exercises, self.framing.notes(framed, f"{split.name} examples"))
+        encoded = self.template.encode_all(inputs)
+        examples = list(map(self._labelled, map(_unlabelled, encoded), self._answers(split)))
+        return ExampleList.of(examples, self.template.notes(encoded, f"{split.name} examples"))
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        return judge(_logits(model, batch), batch["targets"])
+        return class_metrics(_logits(model, batch), batch["targets"])
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         records = split.records()[part]
@@ -88,7 +95,7 @@ class Classification(Downstream):
         trained_on, answers = self._answers(train), self._answers(split)
         commonest = self.labels[np.bincount(trained_on).argmax()]
         scores = score_labels([(self.labels[answer], commonest) for answer in answers])
-        return judge_prior(trained_on, answers, len(self.labels)) | scores.metrics
+        return prior_metrics(trained_on, answers, len(self.labels)) | scores.metrics
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         records = split.records()
@@ -100,35 +107,25 @@ class Classification(Downstream):
         ]
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
-        exercises = [self._labelled(exercise, 0) for exercise in self._read(inputs)]
-        found = in_batches(model, exercises, lambda batch: _logits(model, batch).softmax(dim=-1).cpu())
+        examples = [self._labelled(example, 0) for example in self._read(inputs)]
+        found = in_batches(model, examples, lambda batch: _logits(model, batch).softmax(dim=-1).cpu())
         return [{"label": self.labels[row.argmax()], "probability": row.max().item()} for row in found]
 
-    def _read(self, inputs: Sequence[Record]) -> list[Exercise]:
-        return list(map(_unlabelled, self.framing.announced(inputs)))
+    def _read(self, inputs: Sequence[Record]) -> list[Example]:
+        return list(map(_unlabelled, self.template.encode_inputs(inputs)))
 
     def _answers(self, split: Split) -> list[int]:
         labels, numbers = [label for label, *_ in split.records()], {name: at for at, name in enumerate(self.labels)}
         require_known(labels, self.labels, split.name)
         return [numbers[label] for label in labels]
 
-    def _labelled(self, exercise: Exercise, answer: int) -> Exercise:
-        place = 0 if self.arch == "encoder" else len(exercise.tokens) - 1
-        return replace(exercise, places=np.array([place]), targets=np.array([answer]))
+    def _labelled(self, example: Example, answer: int) -> Example:
+        place = 0 if self.arch == "encoder" else len(example.tokens) - 1
+        return replace(example, places=np.array([place]), targets=np.array([answer]))
 
 
-def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
-    """Macro F1 over the labels that occur or are predicted, from pairs of a true and a predicted label."""
-    counts = Counter((true, predicted) for true, predicted in outcomes)
-    mentions = Counter(label for outcome in outcomes for label in outcome)
-    confusion: dict[str, dict[str, int]] = {}
-    for (true, predicted), count in sorted(counts.items()):
-        confusion.setdefault(true, {})[predicted] = count
-    return Scores({"f1": fmean(2 * counts[label, label] / mentions[label] for label in mentions)}, confusion=confusion)
-
-
-def _unlabelled(framed: Framed) -> Exercise:
-    return Exercise(framed.tokens, segments=framed.segments)
+def _unlabelled(encoded: Encoded) -> Example:
+    return Example(encoded.tokens, segments=encoded.segments)
 
 
 def _logits(model: Transformer, batch: Batch) -> Tensor:

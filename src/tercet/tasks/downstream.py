@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tercet.console import notice
-from tercet.data.examples import Batch, Exercise
+from tercet.data.examples import Batch, Example
+from tercet.data.template import Template
 from tercet.errors import InputError
 from tercet.nn.architectures import MakePositions, Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.embedders import TokenEmbedder
 from tercet.nn.heads import picked
 from tercet.tasks.base import Settings, Task
-from tercet.tasks.framing import Framing
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class Downstream(Task):
         return model
 
     @property
-    def framing(self) -> Framing:
-        return Framing(self.tokenizer, self.length, opened=self.arch == "encoder", closed=self.arch == "encoder")
+    def template(self) -> Template:
+        return Template(self.tokenizer, self.length, opened=self.arch == "encoder", closed=self.arch == "encoder")
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
+    def attention_example(self, model: Transformer, text: str) -> Example:
         """A tab parts the two texts of a pair."""
-        [framed] = self.framing.announced([tuple(text.split("\t", max(self.n_inputs, default=1) - 1))])
-        return Exercise(framed.tokens, segments=framed.segments)
+        [encoded] = self.template.encode_inputs([tuple(text.split("\t", max(self.n_inputs, default=1) - 1))])
+        return Example(encoded.tokens, segments=encoded.segments)
 
 
 def read_out(model: Transformer, batch: Batch) -> Tensor:
@@ -52,16 +52,16 @@ def read_out(model: Transformer, batch: Batch) -> Tensor:
     return model.state_head(picked(model.read(batch).last, batch["places"]))
 
 
-def judge(logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+def class_metrics(logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
     """The measures of choosing among classes, from (N, classes) and (N)."""
     return {"loss": F.cross_entropy(logits, targets, reduction="none"), "accuracy": logits.argmax(dim=-1) == targets}
 
 
-def judge_prior(trained_on: Iterable[int], targets: Iterable[int], n_classes: int) -> dict[str, float]:
+def prior_metrics(trained_on: Iterable[int], targets: Iterable[int], n_classes: int) -> dict[str, float]:
     """The same, for a model that knows only how common each class is."""
     wanted = torch.tensor(list(targets))
     logits = (torch.tensor(list(trained_on)).bincount(minlength=n_classes) + 1.0).log().expand(len(wanted), -1)
-    return {name: values.double().mean().item() for name, values in judge(logits, wanted).items()}
+    return {name: values.double().mean().item() for name, values in class_metrics(logits, wanted).items()}
 
 
 def choose_labels(found: Iterable[str], inherited: Settings) -> list[str]:

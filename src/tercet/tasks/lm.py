@@ -8,16 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.data.examples import Batch, Epoch, Examples, Exercise, joined
-from tercet.data.posing import Continuation, Posed, pose
-from tercet.data.prepare import Split
+from tercet.data.dataset import Split
+from tercet.data.examples import Batch, Epoch, Example, Examples, joined
 from tercet.data.store import Ids
 from tercet.decoding.refinement import diffuse
 from tercet.decoding.sampling import Sampling, sample
+from tercet.distributed import gather
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Sample, Scores, in_batches, perplexity
-from tercet.tasks.gathering import gather
-from tercet.tasks.tokens import TokenTask
+from tercet.tasks.objectives import Continuation, ObjectiveExamples, TokenTask, to_example
 
 _N_SAMPLES, _PROMPT_CHARACTERS, _SAMPLE_TOKENS = 4, 40, 48
 _PROBE_SPACING, _PROBE_TOKENS = 16, 2**17  # The least distance between two probes, and the most that all may read.
@@ -35,10 +34,10 @@ class LanguageModelling(TokenTask):
     def loss_name(self) -> str:
         return _NAMES[self.arch].format("loss")
 
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         training, prefixed = split.name == "train", self.arch == "enc_dec"
         windows = Windows(split.store.tokens, self.tokenizer.start, self.length, training, prefixed)
-        return Posed(windows, self.arch, self.tokenizer)
+        return ObjectiveExamples(windows, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         nats = self.score(model, batch)[0].nats
@@ -73,11 +72,11 @@ class LanguageModelling(TokenTask):
         settings = Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0.8, seed=0)
         return [{"input": prompt, "output": self.generate(model, prompt, settings)} for prompt in prompts]
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
+    def attention_example(self, model: Transformer, text: str) -> Example:
         tokens = joined(self._prompt(text))
         if self.arch != "enc_dec":
-            return Exercise(tokens)
-        return Exercise(tokens[len(tokens) // 2 :], context=tokens[: max(1, len(tokens) // 2)])
+            return Example(tokens)
+        return Example(tokens[len(tokens) // 2 :], context=tokens[: max(1, len(tokens) // 2)])
 
     @torch.no_grad()
     def generate(self, model: Transformer, prompt: str, settings: Sampling) -> str:
@@ -98,13 +97,13 @@ class LanguageModelling(TokenTask):
         n_tokens = len(split.store.tokens)
         return np.arange(n_tokens - 1, 1, -max(_PROBE_SPACING, n_tokens * self.length // _PROBE_TOKENS))
 
-    def _probe(self, tokens: Ids, place: int) -> Exercise:
+    def _probe(self, tokens: Ids, place: int) -> Example:
         """Predict the token at `place` as the last of a window."""
         window = joined(tokens[max(0, place + 1 - self.length) : place + 1])
         if self.arch == "encoder":
-            return Exercise(joined(window[:-1], [self.tokenizer.mask]), np.array([len(window) - 1]), window[-1:])
+            return Example(joined(window[:-1], [self.tokenizer.mask]), np.array([len(window) - 1]), window[-1:])
         half = len(window) // 2  # An encoder-decoder has one half in each stack.
-        whole = pose(Continuation(window[half:], window[:half]), self.arch, self.tokenizer, seed=[])
+        whole = to_example(Continuation(window[half:], window[:half]), self.arch, self.tokenizer, seed=[])
         return replace(whole, places=whole.places[-1:], targets=whole.targets[-1:])
 
 

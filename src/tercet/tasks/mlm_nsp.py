@@ -1,4 +1,7 @@
-"""BERT's pre-training: fill in hidden tokens, and tell whether one text follows another."""
+"""BERT's pre-training: fill in hidden tokens, and tell whether one text follows another.
+
+An example is [CLS] A [SEP] B [SEP], with some tokens hidden. Half of the time, B is what follows A.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -6,25 +9,30 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
-from tercet.bounds import Share
+from tercet.bounds import Proportion
 from tercet.data.batching import moved
-from tercet.data.examples import Batch, Epoch, Examples, Exercise, collate, joined
+from tercet.data.dataset import Split
+from tercet.data.examples import Batch, Epoch, Example, Examples, collate, joined
 from tercet.data.layouts import Record
-from tercet.data.posing import Cloze, Posed, pose
-from tercet.data.prepare import Split
-from tercet.data.store import Ids
+from tercet.data.store import Ids, TokenStore
+from tercet.data.template import Template
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.heads import picked
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, in_batches
-from tercet.tasks.framing import Framing
-from tercet.tasks.sentence_pairs import IS_NEXT, SentencePairs
-from tercet.tasks.tokens import TokenTask, label_measures
+from tercet.tasks.objectives import Cloze, ObjectiveExamples, TokenTask, label_measures, to_example
+from tercet.text.tokenizer import Tokenizer
 
 NSP_LABELS = ("IsNext", "NotNext")
 MASK = "[MASK]"
+IS_NEXT, NOT_NEXT = 0, 1  # As BERT numbers them.
+
+_SPECIAL_TOKENS = 3
+_SHORT_SHARE = 0.1  # Of the examples are cut to a random length, since later tasks have short inputs too.
+_BLOCK_DOCUMENTS = 2**16
 
 
 class Candidate(NamedTuple):
@@ -37,8 +45,8 @@ class MaskedModelling(TokenTask):
     layout = "documents"
     architectures = ("encoder", "enc_dec", "decoder")
 
-    mask_rate: Share = 0.15
-    eval_mask_rate: Share = 0.15  # Its own setting, so that models trained at different rates sit the same test.
+    mask_rate: Proportion = 0.15
+    eval_mask_rate: Proportion = 0.15  # Its own setting, so that models trained at different rates sit the same test.
     nsp: bool = True
 
     @property
@@ -59,13 +67,13 @@ class MaskedModelling(TokenTask):
         return "loss" if self.arch == "encoder" else "infill_loss"
 
     @property
-    def framing(self) -> Framing:
-        return Framing(self.tokenizer, self.length, opened=True, closed=True)
+    def template(self) -> Template:
+        return Template(self.tokenizer, self.length, opened=True, closed=True)
 
     def span(self, width: int) -> int:
         return width + round(max(self.mask_rate, self.eval_mask_rate) * width + 1) * (self.arch == "decoder")
 
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         rate = self.mask_rate if split.name == "train" else self.eval_mask_rate
         pairs = SentencePairs(split.store, self.tokenizer, self.length, rate)
         if pairs.n_usable_documents < 2:
@@ -74,7 +82,7 @@ class MaskedModelling(TokenTask):
                 f"{len(split.store):,}, and sentence pairs need at least 2. Put a blank line between documents, and "
                 "none inside one."
             )
-        return Posed(pairs, self.arch, self.tokenizer)
+        return ObjectiveExamples(pairs, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         scored, logits = self.score(model, batch)
@@ -113,25 +121,25 @@ class MaskedModelling(TokenTask):
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
         """Whether the second text follows the first."""
-        framed = self.framing.announced(inputs)
-        clozes = [Cloze(one.tokens, one.segments, one.tokens[:0], one.tokens[:0], IS_NEXT) for one in framed]
+        encoded = self.template.encode_inputs(inputs)
+        clozes = [Cloze(one.tokens, one.segments, one.tokens[:0], one.tokens[:0], IS_NEXT) for one in encoded]
 
         def chances(batch: Batch) -> Tensor:
             return model.label_head(picked(model.read(batch).first, batch["label_places"])).softmax(dim=-1).cpu()
 
-        found = in_batches(model, list(map(self._pose, clozes)), chances)
+        found = in_batches(model, list(map(self._to_example, clozes)), chances)
         return [{"label": NSP_LABELS[int(row.argmax())], "probability": row.max().item()} for row in found]
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
+    def attention_example(self, model: Transformer, text: str) -> Example:
         cloze = self._cloze(text)
         if len(cloze.holes):
             cloze = replace(cloze, answers=self._probabilities(model, cloze).argmax(dim=-1).numpy())
-        return self._pose(cloze)
+        return self._to_example(cloze)
 
-    def _pose(self, cloze: Cloze) -> Exercise:
+    def _to_example(self, cloze: Cloze) -> Example:
         if self.arch != "encoder" and not len(cloze.holes):  # A decoder needs something to predict.
             cloze = replace(cloze, answers=cloze.tokens[-1:])
-        return pose(cloze, self.arch, self.tokenizer, seed=[])
+        return to_example(cloze, self.arch, self.tokenizer, seed=[])
 
     def _cloze(self, text: str) -> Cloze:
         """A sentence as segment A. Here, and nowhere in a corpus, the text [MASK] is the mask token."""
@@ -158,7 +166,7 @@ class MaskedModelling(TokenTask):
         """Of each token at each hole (N, V). A decoder goes on from its likeliest. No special token is an answer."""
         answers, rows = cloze.answers.copy(), list[Tensor]()
         while len(rows) < len(answers):
-            batch = moved(collate([self._pose(replace(cloze, answers=answers))]), model.device)
+            batch = moved(collate([self._to_example(replace(cloze, answers=answers))]), model.device)
             probabilities = model.token_head(picked(model.read(batch).last, batch["places"])).softmax(dim=-1).cpu()
             probabilities[:, self.tokenizer.specials] = 0
             if self.arch == "encoder":
@@ -179,3 +187,94 @@ class MaskedModelling(TokenTask):
 def _shown(batch: Batch) -> Tensor:
     """What the model sees where it must predict (N)."""
     return batch["tokens"].flatten()[batch["places"]]
+
+
+class SentencePairs(Examples[Cloze]):
+    """One example for each chunk: those sentences of a document that begin within one example's length."""
+
+    left_out_because = "are documents of one sentence, which has no next"
+
+    def __init__(self, store: TokenStore, tokenizer: Tokenizer, length: int, mask_rate: float) -> None:
+        self.store, self.tokenizer, self.mask_rate = store, tokenizer, mask_rate
+        self.room = length - _SPECIAL_TOKENS
+        self.ordinary_tokens = np.setdiff1d(np.arange(tokenizer.size), tokenizer.specials)
+        blocks = (store.record_starts[at : at + _BLOCK_DOCUMENTS + 1] for at in range(0, len(store), _BLOCK_DOCUMENTS))
+        # The first sentence of each chunk, and then the end.
+        self.chunk_starts = joined(*map(self._find_chunks, blocks), store.record_starts[-1:])
+        self.documents = np.searchsorted(store.record_starts, self.chunk_starts[:-1], side="right") - 1
+        self.usable = np.flatnonzero(np.diff(store.record_starts)[self.documents] > 1)
+        self._usable_documents = self.documents[self.usable]
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    @property
+    def n_usable_documents(self) -> int:
+        return len(np.unique(self._usable_documents))
+
+    def sizes(self, indices: Ids) -> Ids:
+        first, stop = (self.store.record_starts[self.documents[indices] + side] for side in (0, 1))
+        remaining = self.store.text_starts[stop] - self.store.text_starts[self.chunk_starts[indices]]
+        return (np.minimum(remaining, self.room) + _SPECIAL_TOKENS) * (stop - first > 1)
+
+    def draw(self, indices: Ids, epoch: Epoch) -> list[Cloze]:
+        return [self._example(index, np.random.default_rng([*epoch, index, 1])) for index in indices.tolist()]
+
+    def _find_chunks(self, document_starts: Ids) -> Ids:
+        sentences = np.arange(document_starts[0], document_starts[-1])
+        firsts = np.repeat(document_starts[:-1], np.diff(document_starts))
+        windows = (self.store.text_starts[sentences] - self.store.text_starts[firsts]) // self.room
+        return sentences[(sentences == firsts) | (windows != np.roll(windows, 1))]
+
+    def _example(self, chunk: int, rng: Generator) -> Cloze:
+        room = int(rng.integers(2, self.room + 1)) if rng.random() < _SHORT_SHARE else self.room
+        label = IS_NEXT if rng.random() < 0.5 else NOT_NEXT
+        start, pivot = self._cut(chunk, rng)
+        first = self.store.texts(start, pivot)
+        # A false B is another chunk's true one, so that neither its length nor its place gives it away.
+        if label == NOT_NEXT:
+            chunk = self._chunk_elsewhere(chunk, rng)
+            _, pivot = self._cut(chunk, rng)
+        first, second = _truncate(first, self._sentences_from(pivot, chunk, room - len(first)), room, rng)
+
+        tokens = joined([self.tokenizer.start], first, [self.tokenizer.end], second, [self.tokenizer.end])
+        segments = (np.arange(len(tokens)) > len(first) + 1).astype(np.int64)
+        words = joined(1 + np.arange(len(first)), len(first) + 2 + np.arange(len(second)))
+        holes = np.sort(rng.permutation(words)[: max(1, round(self.mask_rate * len(words)))])
+        answers = tokens[holes]
+        fates = rng.random(len(holes))
+        strangers = self.ordinary_tokens[rng.integers(len(self.ordinary_tokens), size=len(holes))]
+        tokens[holes] = np.where(fates < 0.8, self.tokenizer.mask, np.where(fates < 0.9, strangers, answers))
+        return Cloze(tokens, segments, holes, answers, label)
+
+    def _cut(self, chunk: int, rng: Generator) -> tuple[int, int]:
+        """The first sentence of A, and the one that truly follows A."""
+        start, stop = self.chunk_starts[chunk : chunk + 2].tolist()
+        if start + 1 == self._document_end(chunk):  # A document's last sentence can only be a B.
+            return start - 1, start
+        return start, int(rng.integers(start + 1, max(stop, start + 2)))
+
+    def _sentences_from(self, start: int, chunk: int, wanted: int) -> Ids:
+        """At least one sentence, and on until there are `wanted` tokens or the document ends."""
+        starts = self.store.text_starts
+        stop = int(np.searchsorted(starts, starts[start] + wanted))
+        return self.store.texts(start, min(max(stop, start + 1), self._document_end(chunk)))
+
+    def _chunk_elsewhere(self, chunk: int, rng: Generator) -> int:
+        own, after = np.searchsorted(self._usable_documents, self.documents[chunk] + np.arange(2))
+        place = rng.integers(len(self.usable) - (after - own))
+        return int(self.usable[place if place < own else place + after - own])
+
+    def _document_end(self, chunk: int) -> int:
+        return int(self.store.record_starts[self.documents[chunk] + 1])
+
+
+def _truncate(first: Ids, second: Ids, room: int, rng: Generator) -> tuple[Ids, Ids]:
+    """Take tokens off the longer one, each from either end, until both fit."""
+    keep_first = min(len(first), max(room - len(second), (room + 1) // 2))
+
+    def trim(tokens: Ids, keep: int) -> Ids:
+        start = rng.binomial(max(0, len(tokens) - keep), 0.5)
+        return tokens[start : start + keep]
+
+    return trim(first, keep_first), trim(second, room - keep_first)

@@ -10,11 +10,13 @@ from statistics import fmean
 import numpy as np
 from torch import Tensor, nn
 
-from tercet.data.conll import OUTSIDE, Entity, Tagged, entities_of
-from tercet.data.examples import Batch, Examples, Exercise, Listed, joined
+from tercet.data.dataset import Dataset, Split
+from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
 from tercet.data.layouts import Record
-from tercet.data.prepare import Dataset, Split
+from tercet.data.readers.conll import OUTSIDE, Entity, Tagged, entities_of
+from tercet.distributed import gather
 from tercet.errors import InputError
+from tercet.metrics import score_entities
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import StateHead
@@ -23,12 +25,11 @@ from tercet.tasks.downstream import (
     Downstream,
     announce_untaught,
     choose_labels,
-    judge,
-    judge_prior,
+    class_metrics,
+    prior_metrics,
     read_out,
     require_known,
 )
-from tercet.tasks.gathering import gather
 from tercet.text.tokenizer import Span, composed, original_offsets
 
 _WORD = re.compile(r"[一-鿿]|[^\W_一-鿿]+|\S")  # As BERT parts them: each punctuation mark and Han character is one.
@@ -41,6 +42,7 @@ Found = tuple[Entity, float]  # With its probability.
 class Entities(Downstream):
     layout = "tagged"
     architectures = ("encoder", "decoder")
+    n_inputs = (1,)
 
     labels: tuple[str, ...] = ()
     by_character: bool = False
@@ -60,28 +62,24 @@ class Entities(Downstream):
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
         return {"state_head": StateHead(config, len(self.labels))}
 
-    @property
-    def n_inputs(self) -> tuple[int, ...]:
-        return (1,)
-
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         sentences = list(map(Tagged.of, split.records()))
         require_known(_tags_for(sentences), self.labels, split.name)
-        exercises, n_hidden = [], 0
+        examples, n_hidden = [], 0
         for sentence in sentences:
             units = _given_units(sentence)
             tokens, firsts = self._align(sentence.text, units)
             tags = np.array([self.labels.index(sentence.tag_at(start)) for start, _ in units], np.int64)
             # Of the units in one token, the first speaks for all.
             places, leaders = np.unique(firsts, return_index=True)
-            exercises += self._windows(tokens, places, tags[leaders])
+            examples += self._windows(tokens, places, tags[leaders])
             edges = {units[leader][0] for leader in leaders} | {units[leader - 1][1] for leader in leaders}
             n_hidden += sum(not {entity.start, entity.end} <= edges for entity in sentence.entities)
         note = f"{n_hidden:,} {split.name} entities begin or end inside a token, so cannot be found."
-        return Listed.of(exercises, [f"{note} Try tokenizer=char."] if n_hidden else [])
+        return ExampleList.of(examples, [f"{note} Try tokenizer=char."] if n_hidden else [])
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        return judge(read_out(model, batch), batch["targets"])
+        return class_metrics(read_out(model, batch), batch["targets"])
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         """On the file's own words, so that the score is the one that CoNLL's script would give."""
@@ -98,7 +96,7 @@ class Entities(Downstream):
             for start, _ in _given_units(sentence)
         )
         targets = (target for batch in batches for target in batch["targets"].tolist())
-        prior = judge_prior(map(self.labels.index, trained_on), targets, len(self.labels))
+        prior = prior_metrics(map(self.labels.index, trained_on), targets, len(self.labels))
         return prior | score_entities([(Tagged.of(record).entities, []) for record in split.records()])
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
@@ -160,27 +158,16 @@ class Entities(Downstream):
         ends = [end for _, end in spans]
         return tokens, [min(bisect_right(ends, start), len(tokens) - 1) for start, _ in units] if tokens else []
 
-    def _windows(self, tokens: list[int], places: np.ndarray, targets: np.ndarray) -> list[Exercise]:
+    def _windows(self, tokens: list[int], places: np.ndarray, targets: np.ndarray) -> list[Example]:
         """A long text is read in overlapping windows. Each token is tagged in the one that shows most around it."""
-        room, exercises = self.framing.room(1), []
+        room, examples = self.template.room(1), []
         starts = np.array([*range(0, len(tokens) - room, max(1, room // 2)), max(0, len(tokens) - room)])
         owners = np.searchsorted((starts[1:] + starts[:-1] + room) / 2, places, side="right")
         for number in np.unique(owners):
-            framed, own = self.framing.frame(tokens[starts[number] : starts[number] + room]), owners == number
-            within = joined(places[own] - starts[number] + framed.last_starts)
-            exercises.append(Exercise(framed.tokens, within, targets[own], segments=framed.segments))
-        return exercises
-
-
-def score_entities(sentences: Sequence[Sequence[Sequence[Entity]]]) -> dict[str, float]:
-    """From each sentence's true and predicted entities. One counts if its label and both of its ends are right."""
-    n_right = sum(len(set(map(tuple, true)) & set(map(tuple, predicted))) for true, predicted in sentences)
-    n_true, n_predicted = (sum(len(sentence[side]) for sentence in sentences) for side in (0, 1))
-    return {
-        "f1": 2 * n_right / max(1, n_true + n_predicted),
-        "precision": n_right / max(1, n_predicted),
-        "recall": n_right / max(1, n_true),
-    }
+            encoded, own = self.template.encode(tokens[starts[number] : starts[number] + room]), owners == number
+            within = joined(places[own] - starts[number] + encoded.last_starts)
+            examples.append(Example(encoded.tokens, within, targets[own], segments=encoded.segments))
+        return examples
 
 
 def _tags_for(sentences: Iterable[Tagged]) -> set[str]:

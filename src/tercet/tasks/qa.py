@@ -12,25 +12,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tercet.bounds import Count, Share
+from tercet.bounds import Count, Proportion
 from tercet.console import notice
-from tercet.data.examples import Batch, Examples, Exercise, Listed
+from tercet.data.dataset import Dataset, Split
+from tercet.data.examples import Batch, Example, ExampleList, Examples
 from tercet.data.layouts import Record
-from tercet.data.prepare import Dataset, Split
-from tercet.data.squad import Question
+from tercet.data.readers.squad import Question
+from tercet.data.template import Encoded
+from tercet.distributed import gather
+from tercet.metrics import score_answers
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import StateHead
-from tercet.tasks.answers import score_answers
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
 from tercet.tasks.downstream import Downstream
-from tercet.tasks.framing import Framed
-from tercet.tasks.gathering import gather
 from tercet.text.tokenizer import Span, composed, original_offsets
 
 
 class Window(NamedTuple):
-    framed: Framed
+    encoded: Encoded
     spans: list[Span]
     """The characters of each of its passage's tokens."""
 
@@ -39,8 +39,9 @@ class Window(NamedTuple):
 class Answering(Downstream):
     layout = "questions"
     architectures = ("encoder",)
+    n_inputs = (2,)
 
-    stride: Share = 0.5
+    stride: Proportion = 0.5
     """How far each window of a long passage moves on, as a share of its length."""
     max_answer_tokens: Count = 30
     unanswerable: bool | None = None
@@ -55,20 +56,16 @@ class Answering(Downstream):
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
         return {"state_head": StateHead(config, 2)}
 
-    @property
-    def n_inputs(self) -> tuple[int, ...]:
-        return (2,)
-
-    def examples(self, split: Split) -> Examples[Exercise]:
-        questions, exercises, n_lost = list(map(Question.of, split.records())), list[Exercise](), 0
+    def examples(self, split: Split) -> Examples[Example]:
+        questions, examples, n_lost = list(map(Question.of, split.records())), list[Example](), 0
         all_windows, notes = self._windows([(one.text, one.passage) for one in questions], f"{split.name} questions")
         for question, windows in zip(questions, all_windows, strict=True):
             ends = [_ends(window, question) for window in windows]
             n_lost += bool(question.answers) and not any(first for first, _ in ends)
-            exercises += map(_exercise, windows, ends)
+            examples += map(_example, windows, ends)
         if n_lost:
             notes.append(f"{n_lost:,} {split.name} answers fit in no window. Raise data.length, or lower task.stride.")
-        return Listed.of(exercises, notes)
+        return ExampleList.of(examples, notes)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         return {"loss": -_log_probs(model, batch).flatten(0, 1)[batch["places"], batch["targets"]]}
@@ -94,8 +91,8 @@ class Answering(Downstream):
         all_windows, notes = self._windows([(question, composed(passage)) for question, passage in inputs], "questions")
         for note in notes:
             notice(note)
-        exercises = [_exercise(window, (0, 0)) for windows in all_windows for window in windows]
-        rows = iter(in_batches(model, exercises, lambda batch: _log_probs(model, batch).cpu()))
+        examples = [_example(window, (0, 0)) for windows in all_windows for window in windows]
+        rows = iter(in_batches(model, examples, lambda batch: _log_probs(model, batch).cpu()))
         return [
             self._answer(passage, windows, list(islice(rows, len(windows))))
             for (_, passage), windows in zip(inputs, all_windows, strict=True)
@@ -115,7 +112,7 @@ class Answering(Downstream):
         return {"answer": passage[start:end], "start": start, "end": end, "probability": math.exp(score)}
 
     def _best_span(self, passage: str, window: Window, log_probs: Tensor) -> tuple[float, Span]:
-        starts, ends = log_probs[window.framed.last_starts :][: len(window.spans)].T
+        starts, ends = log_probs[window.encoded.last_starts :][: len(window.spans)].T
         scores = starts[:, None] + ends  # (first, last)
         allowed = torch.ones_like(scores, dtype=torch.bool).triu().tril(self.max_answer_tokens - 1)
         allowed &= torch.tensor([bool(passage[start:end].strip()) for start, end in window.spans])  # Not a space, last.
@@ -124,13 +121,13 @@ class Answering(Downstream):
 
     def _windows(self, inputs: Sequence[Record], what: str) -> tuple[list[list[Window]], list[str]]:
         """Each question beside each stretch of its passage, and a note on the questions that had to be cut."""
-        locate, room = lru_cache(1)(self.tokenizer.locate), self.framing.room(2)  # Neighbours share their passage.
+        locate, room = lru_cache(1)(self.tokenizer.locate), self.template.room(2)  # Neighbours share their passage.
         questions = self.tokenizer.encode([question.strip() for question, _ in inputs])
 
         def windows(question: list[int], passage: str) -> Iterator[Window]:
             (tokens, spans), size = locate(passage), room - len(question)
             for start in [*range(0, len(tokens) - size, math.ceil(self.stride * size)), max(0, len(tokens) - size)]:
-                yield Window(self.framing.frame(question, tokens[start : start + size]), spans[start : start + size])
+                yield Window(self.template.encode(question, tokens[start : start + size]), spans[start : start + size])
 
         n_cut = sum(len(question) > room // 2 for question in questions)
         notes = [f"{n_cut:,} {what} are cut to {room // 2:,} tokens, half of a window."] if n_cut else []
@@ -146,12 +143,12 @@ def _ends(window: Window, question: Question) -> tuple[int, int]:
         return 0, 0
     first = bisect_right(window.spans, start, key=lambda span: span[1])
     last = bisect_left(window.spans, end, key=lambda span: span[0]) - 1
-    return window.framed.last_starts + first, window.framed.last_starts + max(first, last)
+    return window.encoded.last_starts + first, window.encoded.last_starts + max(first, last)
 
 
-def _exercise(window: Window, ends: tuple[int, int]) -> Exercise:
+def _example(window: Window, ends: tuple[int, int]) -> Example:
     """Its two targets say which of the head's outputs belongs at each place."""
-    return Exercise(window.framed.tokens, np.array(ends), np.arange(2), segments=window.framed.segments)
+    return Example(window.encoded.tokens, np.array(ends), np.arange(2), segments=window.encoded.segments)
 
 
 def _log_probs(model: Transformer, batch: Batch) -> Tensor:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tercet.bounds import Count, Positive
-from tercet.data.audio import Frames
+from tercet.data.media.audio import Frames
 from tercet.tasks.base import Scores
-from tercet.tasks.describing import Describing
+from tercet.tasks.seq2seq import MediaToText
 
 
 @dataclass(frozen=True)
-class Transcription(Describing):
+class Transcription(MediaToText):
     layout = "transcripts"
 
     n_mels: Count = 40

@@ -1,35 +1,41 @@
-"""Translation: read a source sentence, and write its target."""
+"""Translation: read a source sentence, and generate its target.
+
+An encoder alone does so by mask-predict (Ghazvininejad et al., 2019): it guesses the length, then fills in masks.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tercet.console import notice
-from tercet.data.batching import by_width
-from tercet.data.examples import Batch, Epoch, Examples, Exercise, joined
-from tercet.data.posing import Continuation, Posed, pose
-from tercet.data.prepare import Split
-from tercet.data.records import sentences
+from tercet.data.batching import by_width, moved
+from tercet.data.dataset import Split
+from tercet.data.examples import NO_LABEL, Batch, Epoch, Example, Examples, collate, joined
+from tercet.data.readers.text import sentences
 from tercet.data.store import Ids, TokenStore
+from tercet.data.template import Template
+from tercet.decoding.refinement import mask_predict
+from tercet.metrics import score_overlap
 from tercet.nn.architectures import Transformer
-from tercet.tasks import mask_predict
 from tercet.tasks.base import Scores
-from tercet.tasks.framing import Framing
-from tercet.tasks.overlap import score_overlap
-from tercet.tasks.tokens import label_measures
-from tercet.tasks.writing import SEARCH_TOKENS, Writing
+from tercet.tasks.objectives import Continuation, ObjectiveExamples, label_measures, to_example
+from tercet.tasks.seq2seq import SEARCH_TOKENS, Seq2Seq
 from tercet.text.tokenizer import Tokenizer
 
 _EXTRA_TOKENS = 50  # How much longer than its source a translation may grow (Vaswani et al.).
 _LONGEST_SOURCE = 1024  # A longer text is translated in parts.
+_REACH = 64  # The length head scores how much longer than the source the target is, up to this far either way.
+_N_LENGTHS = 2 * _REACH + 1
+_LENGTH_EVERY = 6  # In training. It also sets the weight of the length's loss.
 
 
 @dataclass(frozen=True)
-class Translation(Writing):
+class Translation(Seq2Seq):
     layout = "pairs"
     architectures = ("enc_dec", "decoder", "encoder")
 
@@ -39,25 +45,25 @@ class Translation(Writing):
 
     @property
     def n_labels(self) -> int:
-        return mask_predict.N_LENGTHS if self.arch == "encoder" else 0
+        return _N_LENGTHS if self.arch == "encoder" else 0
 
     @property
     def loss_name(self) -> str:
         return "cloze_loss" if self.arch == "encoder" else "loss"
 
     @property
-    def framing(self) -> Framing:
-        return Framing(self.tokenizer, self.length, closed=True)
+    def template(self) -> Template:
+        return Template(self.tokenizer, self.length, closed=True)
 
     def span(self, width: int) -> int:
         return width if self.arch == "enc_dec" else 2 * width + (self.arch == "encoder")
 
-    def examples(self, split: Split) -> Examples[Exercise]:
+    def examples(self, split: Split) -> Examples[Example]:
         training = split.name == "train"
         pairs = Pairs(split.store, self.tokenizer, self.length if training else None)
         if self.arch == "encoder":
-            return mask_predict.WithLengths(pairs, self.tokenizer, training)
-        return Posed(pairs, self.arch, self.tokenizer)
+            return WithLengths(pairs, self.tokenizer, training)
+        return ObjectiveExamples(pairs, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         if self.arch != "encoder":
@@ -75,14 +81,14 @@ class Translation(Writing):
         """The source, copied as it is."""
         return self.compare(*zip(*split.records(), strict=True)).metrics
 
-    def illustrate(self, model: Transformer, text: str) -> Exercise:
+    def attention_example(self, model: Transformer, text: str) -> Example:
         source = self.tokenizer.encode([text.strip()])[0]
         pair = _pair(source, self._search(model, [source])[0], self.tokenizer)
         if self.arch == "encoder":
-            return mask_predict.draft(pair.target[1:-1], joined(source, [self.tokenizer.end]), self.tokenizer)
-        return pose(pair, self.arch, self.tokenizer, seed=[])
+            return _draft(pair.target[1:-1], joined(source, [self.tokenizer.end]), self.tokenizer)
+        return to_example(pair, self.arch, self.tokenizer, seed=[])
 
-    def write(self, model: Transformer, sources: Sequence[str]) -> list[str]:
+    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]:
         """One line for each text. A blank text gives an empty line."""
         whole = self.tokenizer.encode([text.strip() for text in sources])
         table = (model.max_length or 2**31) // (1 if self.arch == "enc_dec" else 2)  # One stack holds both sides.
@@ -121,7 +127,7 @@ class Translation(Writing):
     def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[list[int]]:
         contexts = [joined(source, [self.tokenizer.end]) for source in sources]
         if self.arch == "encoder":
-            return mask_predict.translate(model, contexts, self.tokenizer, self.beam)
+            return _mask_predict(model, contexts, self.tokenizer, self.beam)
         return self.search(model, contexts, [len(context) + _EXTRA_TOKENS for context in contexts])
 
 
@@ -157,3 +163,48 @@ class Pairs(Examples[Continuation]):
 
 def _pair(source: Ids | list[int], target: Ids | list[int], tokenizer: Tokenizer) -> Continuation:
     return Continuation(joined([tokenizer.start], target, [tokenizer.end]), joined(source, [tokenizer.end]))
+
+
+class WithLengths(ObjectiveExamples):
+    """Masks would give the target's length away, so asking for it is an example of its own, on the source alone."""
+
+    def __init__(self, pairs: Examples[Continuation], tokenizer: Tokenizer, training: bool) -> None:
+        super().__init__(pairs, "encoder", tokenizer)
+        self.pairs, self.every = pairs, _LENGTH_EVERY if training else 1
+
+    def draw(self, indices: Ids, epoch: Epoch) -> list[Example]:
+        clozes = [replace(one, label=NO_LABEL) for one in super().draw(indices, epoch)]
+        asked = self.pairs.draw(indices[(indices + epoch.number) % self.every == 0], epoch)
+        return clozes + [
+            _length_question(pair.context, self.tokenizer, pair.n_tokens) for pair in asked if pair.context is not None
+        ]
+
+
+def _draft(target: Ids, context: Ids, tokenizer: Tokenizer) -> Example:
+    """A source and a target as the encoder reads them, with nothing hidden."""
+    tokens = joined(context, [tokenizer.start], target, [tokenizer.end])
+    return Example(tokens, segments=(np.arange(len(tokens)) > len(context)).astype(np.int64), label=NO_LABEL)
+
+
+@torch.inference_mode()
+def _mask_predict(model: Transformer, contexts: Sequence[Ids], tokenizer: Tokenizer, n_lengths: int) -> list[list[int]]:
+    """Write each target at its likeliest lengths, and keep the most certain."""
+    questions = moved(collate([_length_question(context, tokenizer) for context in contexts]), model.device)
+    offsets = model.label_head(model.read(questions).last[:, 0]).topk(min(n_lengths, _N_LENGTHS)).indices - _REACH
+    room = (model.max_length or 2**31) - 2
+    drafts = [
+        _draft(np.full(np.clip(len(context) + offset - 1, 1, room - len(context)), tokenizer.mask), context, tokenizer)
+        for context, own in zip(contexts, offsets.tolist(), strict=True)
+        for offset in own
+    ]
+    batch = moved(collate(drafts), model.device)
+    tokens, real, segments = batch["tokens"], batch["real"], batch["segments"]
+    filled, certainty = mask_predict(model, tokens, real, segments, tokenizer.mask, tokenizer.specials)
+    best = certainty.view(offsets.shape).argmax(dim=1).tolist()
+    rows = [source * offsets.size(1) + choice for source, choice in enumerate(best)]
+    return [filled[row, tokens[row] == tokenizer.mask].tolist() for row in rows]
+
+
+def _length_question(context: Ids, tokenizer: Tokenizer, length: int = 0) -> Example:
+    tokens, label = joined([tokenizer.start], context), int(np.clip(length - len(context), -_REACH, _REACH)) + _REACH
+    return Example(tokens, segments=np.zeros_like(tokens), label=label, counted=0)

@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tercet.errors import InputError
-from tercet.text.backed import Pretrained
-from tercet.text.mute import Mute
+from tercet.text.huggingface import Pretrained, WordPiece
 from tercet.text.sentencepiece import SentencePiece
-from tercet.text.tokenizer import Tokenizer, composed
-from tercet.text.wordpiece import WordPiece
+from tercet.text.tokenizer import NoTokenizer, Tokenizer, composed
 
 SAMPLE_LINES = 500_000
 _LINE_CHARACTERS = 1000  # SentencePiece skips lines of over 4,192 bytes, and a character takes up to four.
@@ -28,7 +26,7 @@ def train_tokenizer(
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    for kind in (SentencePiece, WordPiece, Pretrained, Mute):
+    for kind in (SentencePiece, WordPiece, Pretrained, NoTokenizer):
         path = folder / kind.file_name
         if path.is_file():
             try:

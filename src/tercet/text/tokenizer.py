@@ -77,3 +77,28 @@ def original_offsets(text: str) -> Sequence[int]:
             offsets += [start] * len(cluster)
             start = end
     return [*offsets, len(text)]
+
+
+class NoTokenizer(Tokenizer):
+    file_name = "no_tokenizer"
+    lossless = True
+
+    def __init__(self, serialised: bytes = b"") -> None:
+        super().__init__(serialised)
+        self.size = self.pad = self.unknown = self.start = self.end = self.mask = 0
+        self.fallbacks = []
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return [[] for _ in texts]
+
+    def encode_rest(self, text: str) -> list[int]:
+        return []
+
+    def locate(self, text: str) -> tuple[list[int], list[Span]]:
+        return [], []
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return ""
+
+    def label(self, token: int) -> str:
+        return ""

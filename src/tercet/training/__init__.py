@@ -1,1 +1,1 @@
-"""One run on Lightning: the module, optimiser, schedule, checkpoints and tracking."""
+"""One run on Lightning: the module, the optimiser, callbacks, checkpoints and the W&B logger."""

@@ -12,7 +12,7 @@ from tercet.console import notice
 from tercet.files import atomic
 from tercet.runs.folder import require_format
 
-FORMAT = 1
+FORMAT = 2
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 
 
@@ -35,8 +35,18 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 if not isinstance(cause, OSError):
                     raise
                 raise OSError(cause.errno, cause.strerror, str(path)) from None
-            if path.exists():
+            if path.name == LAST and path.exists():
                 path.replace(path.with_name(PREVIOUS))
+
+
+def upgrade(checkpoint: dict[str, Any]) -> None:
+    """In format 1, one callback held all the state."""
+    if old := checkpoint["callbacks"].pop("Overseer", None):
+        run, pending = {key: old["tally"][key] for key in ("tokens", "seconds")}, old["pending"]
+        row = {key: run[key] - pending["since"][key] for key in run} | {
+            key: pending[key] for key in ("nats", "targets")
+        }
+        checkpoint["callbacks"] |= {"Meter": {"run": run, "row": row}, "Selection": old["selection"]}
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:

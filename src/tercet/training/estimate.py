@@ -1,16 +1,42 @@
-"""What a run would cost, from tracing its first batch on tensors that hold no data."""
+"""What a run would cost, from tracing its first batch on tensors that hold no data, and what a device can give."""
 
+import os
+import resource
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from tercet.data.batching import Share, moved, share
+from tercet.data.batching import MicroBatch, micro_batch, moved
 from tercet.data.examples import Batch
+from tercet.distributed import World
+from tercet.errors import InputError
 from tercet.nn.loss import chunk_rows
 from tercet.training.plan import Plan
+
+# Dense 16-bit teraFLOP/s from NVIDIA's data sheets. The first whose words are all in a device's name counts.
+_PEAKS = {
+    "B200": 2250,
+    "H200 NVL": 835,
+    "H200": 989,
+    "H100 NVL": 835,
+    "H100 PCIe": 756,
+    "H100": 989,
+    "A100": 312,
+    "L40S": 362,
+    "L4": 121,
+    "A40": 150,
+    "A10": 125,
+    "V100 PCIE": 112,
+    "V100": 125,
+    "T4": 65,
+    "RTX 4090": 165,
+    "RTX 3090": 71,
+}
 
 
 @dataclass(frozen=True)
@@ -28,15 +54,15 @@ class Estimate:
 
 def flops_per_token(plan: Plan) -> float:
     """Of the matrix products of the forward and backward passes, on the first batch."""
-    batch, whole, _ = share(plan.batches.at(0), 0, 1)
+    batch, whole, _ = micro_batch(plan.batches.at(0), 0, 1)
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        model = plan.blueprint.build_transformer(plan.task)
+        model = plan.spec.build_transformer(plan.task)
         plan.task.loss(model, moved(batch, model.device), whole).objective.backward()
     return counter.get_total_flops() / whole.tokens
 
 
 def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
-    first, model = share(plan.batches.at(0), 0, n_ranks * plan.passes(n_ranks)), plan.outline
+    first, model = micro_batch(plan.batches.at(0), 0, n_ranks * plan.passes(n_ranks)), plan.meta_model
     parameters = model.count_parameters()
     tokens = plan.batches.n_tokens * plan.steps // plan.batches.steps_per_epoch
     flops = flops_per_token(plan) * tokens
@@ -49,7 +75,7 @@ def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
     return Estimate(parameters, plan.steps, tokens, flops, 4 * floats // shards, activations)
 
 
-def _kept_bytes(plan: Plan, first: Share, precision: str) -> int:
+def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
     kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:
@@ -59,9 +85,9 @@ def _kept_bytes(plan: Plan, first: Share, precision: str) -> int:
         return tensor
 
     # Without attention dropout the CPU's fused kernel stands in for a GPU's, which never holds the attention weights.
-    blueprint = replace(plan.blueprint, model=replace(plan.blueprint.model, attention_dropout=0.0))
+    spec = replace(plan.spec, model=replace(plan.spec.model, attention_dropout=0.0))
     with FakeTensorMode() as fake, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        model = blueprint.build_transformer(plan.task)
+        model = spec.build_transformer(plan.task)
         batch: Batch = {name: fake.from_tensor(value) for name, value in first.batch.items()}
         with torch.autocast("cpu", enabled=precision != "32-true"):
             plan.task.loss(model, batch, first.whole)
@@ -73,3 +99,46 @@ def _kept_bytes(plan: Plan, first: Share, precision: str) -> int:
         total // n_blocks
         + n_blocks * 4 * first.batch.get("context_real", first.batch["real"]).numel() * plan.config.model.d_model
     )
+
+
+def require_memory(plan: Plan, world: World) -> None:
+    """Goes by lower bounds, so that it never refuses a run that would fit."""
+    config, model = plan.config, plan.meta_model
+    available = device_memory(world.device)
+    shards = world.size if config.trainer.strategy == "fsdp" else 1
+    state = 12 * model.count_parameters() // shards  # A weight, its gradient and at least one moment, in fp32.
+    if state > available:
+        raise InputError(
+            f"A model of {model.count_parameters():,} parameters needs over {state / 1e9:,.1f} GB, and the device has "
+            f"{available / 1e9:,.1f}. Lower model.d_model, model.d_ff or model.n_layers, or shard it with trainer=fsdp."
+        )
+    tokens = min(config.data.batch_tokens, plan.batches.n_tokens) // (world.size * plan.passes(world.size))
+    n_kept = 1 if config.trainer.activation_checkpointing else len(model.blocks())
+    activations = 2 * tokens * n_kept * (8 * config.model.d_model + config.model.d_ff)
+    if state + activations > available:
+        raise InputError(
+            f"A pass over {tokens:,} tokens needs over {(state + activations) / 1e9:,.1f} GB, and the device has "
+            f"{available / 1e9:,.1f}. Split each batch with trainer.device_batch_tokens, or lower data.batch_tokens."
+        )
+
+
+def device_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    with suppress(OSError, ValueError):  # A container's limit, if it has one.
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def peak_flops(device_name: str) -> float | None:
+    """None for a device that is not listed, and for a slice of one."""
+    words = set(device_name.replace("-", " ").split())
+    listed = (1e12 * peak for name, peak in _PEAKS.items() if words >= set(name.split()))
+    return None if "MIG" in words else next(listed, None)
+
+
+def peak_tokens_per_second(plan: Plan, world: World) -> float | None:
+    """The throughput at which the devices would do nothing but the model's matrix products, at their peak."""
+    peak = peak_flops(torch.cuda.get_device_name(world.device)) if world.device_type == "cuda" else None
+    return peak and peak * world.size / flops_per_token(plan)

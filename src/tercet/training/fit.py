@@ -2,64 +2,84 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
+import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
 from tercet.allocator import keep_memory
+from tercet.distributed import World
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
+from tercet.training import callbacks
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.module import TaskData, TaskModule
-from tercet.training.overseer import Overseer, Row
 from tercet.training.plan import Plan
-from tercet.training.precision import gpu_kernels, precision_plugin
-from tercet.training.world import World
 
 # Lightning's advice on matters that are settled here: resuming, and who starts the ranks.
-_BESIDE_THE_POINT = (
-    "resuming from a checkpoint that ended",
-    "LeafSpec",
-    "GPU available",
-    "`srun` command",
-)
+_BESIDE_THE_POINT = "resuming from a checkpoint that ended|LeafSpec|GPU available|`srun` command"
+
+
+class Fitted(NamedTuple):
+    weights: callbacks.Weights
+    """The selected ones or, if training was interrupted, the latest."""
+    interrupted: bool
+    signal: int
 
 
 def fit(
-    plan: Plan, world: World, folder: RunFolder, precision: str, resume: Checkpoint | None, log: Callable[[Row], None]
-) -> Overseer:
-    """Train to the last step, or until asked to stop. The overseer then holds the counts and the chosen weights."""
+    plan: Plan,
+    world: World,
+    folder: RunFolder,
+    resume: Checkpoint | None = None,
+    show: Callable[[callbacks.Row], None] = lambda row: None,
+    loggers: Sequence[Logger] = (),
+) -> Fitted:
+    """Train in an open run folder to the last step, or until asked to stop."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     keep_memory()
-    stop, module = StopRequest(), TaskModule(plan, world)
-    overseer = Overseer(module, folder, log, stop)
+    config, stop, module, meter = plan.config, StopRequest(), TaskModule(plan, world), callbacks.Meter()
+    in_order = [
+        meter,
+        validation := callbacks.Validation(module, meter),
+        selection := callbacks.Selection(config.checkpoint, plan.steps, meter, validation),
+        callbacks.MetricsLog(module, meter, validation, folder, show),
+        interruption := callbacks.Interruption(stop, config.trainer.max_time),
+        callbacks.Checkpointing(config.checkpoint.every_n_steps or plan.val_every, meter, folder),
+    ]
+    precision = precision_plugin(folder.read_result().resolved["precision"], world.device)
     with stop.listening(), gpu_kernels(world.device), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", f".*({'|'.join(_BESIDE_THE_POINT)})")
+        warnings.filterwarnings("ignore", f".*({_BESIDE_THE_POINT})")
         trainer = Trainer(
             accelerator=world.device.type,
             devices=[world.device_index] if world.gpu else 1,
             num_nodes=world.size,
-            strategy=_strategy(world, module.sharded, plan.config.trainer.deterministic),
-            plugins=[_Started(world), AtomicCheckpointIO(), precision_plugin(precision, world.device)],
-            callbacks=[overseer],
+            strategy=_strategy(world, module.sharded, config.trainer.deterministic),
+            plugins=[_Started(world), AtomicCheckpointIO(), precision],
+            callbacks=in_order,
+            logger=list(loggers) or False,
+            log_every_n_steps=0,  # `MetricsLog` says when.
             max_steps=plan.steps,
             max_epochs=-1,
             accumulate_grad_batches=module.passes,
-            gradient_clip_val=plan.config.optim.clip_norm,
-            deterministic=plan.config.trainer.deterministic,
+            gradient_clip_val=config.optim.clip_norm,
+            deterministic=config.trainer.deterministic,
             default_root_dir=folder.path,
             use_distributed_sampler=False,
-            logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         )
         data = TaskData(plan, world, resume.step if resume else 0)
         trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
-    return overseer
+    return Fitted(interruption.weights or selection.weights, bool(interruption.weights), interruption.signal)
 
 
 def _strategy(world: World, sharded: bool, deterministic: bool) -> Strategy | str:
@@ -92,3 +112,27 @@ class _Started(LightningEnvironment):
 
     def node_rank(self) -> int:
         return self.world.rank
+
+
+def precision_plugin(precision: str, device: torch.device) -> Precision:
+    """Given as a plugin, fp16 is neither swapped for bf16 on a CPU nor refused under FSDP."""
+    if precision == "16-mixed":
+        return MixedPrecision("16-mixed", device.type, torch.amp.GradScaler(device.type))
+    return MixedPrecision("bf16-mixed", device.type) if precision == "bf16-mixed" else Precision()
+
+
+@contextmanager
+def gpu_kernels(device: torch.device) -> Iterator[None]:
+    """Choose a CUDA GPU's kernels for training. The final scores are computed outside, in true fp32."""
+    if device.type != "cuda":
+        yield
+        return
+    # Lightning reads TF32's setting through this interface, and torch raises if it was set through the other one.
+    precision, cudnn = torch.get_float32_matmul_precision(), torch.backends.cuda.cudnn_sdp_enabled()
+    torch.set_float32_matmul_precision("high")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape, and most batches have a new one.
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
+        torch.backends.cuda.enable_cudnn_sdp(cudnn)

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
-from tercet.data.batching import Share, moved, share
+from tercet.data.batching import MicroBatch, micro_batch, moved
+from tercet.distributed import World
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Loss
-from tercet.training.compilation import resolve_compile
+from tercet.training.checkpoints import upgrade
 from tercet.training.optimiser import MuonAdamW, whole
-from tercet.training.plan import Plan
-from tercet.training.world import World
+from tercet.training.plan import Plan, resolve_compile
 
 
 class TaskModule(LightningModule):
@@ -47,22 +47,25 @@ class TaskModule(LightningModule):
         dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
         return MuonAdamW(self.model, self.plan.config.optim, dtype)
 
-    def forward(self, share: Share) -> Loss:
-        return self.plan.task.loss(self.model, share.batch, share.whole)
+    def forward(self, part: MicroBatch) -> Loss:
+        return self.plan.task.loss(self.model, part.batch, part.whole)
 
-    def training_step(self, share: Share, index: int) -> dict[str, Tensor]:
+    def training_step(self, part: MicroBatch, index: int) -> dict[str, Tensor]:
         self._reseed(index % self.passes)
         self.trainer.optimizers[0].param_groups[0]["lr"] = self.schedule(self.global_step + 1)
-        loss = self(share)
-        # The shares must add up, but the strategies average over ranks, and Lightning over passes.
-        objective = loss.objective * (share.weight * self.world.size * self.passes)
-        return {"loss": objective, "nats": loss.nats.detach() * share.weight}
+        loss = self(part)
+        # The parts must add up, but the strategies average over ranks, and Lightning over passes.
+        objective = loss.objective * (part.weight * self.world.size * self.passes)
+        return {"loss": objective, "nats": loss.nats.detach() * part.weight}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A run resumes at the start of a step, and may split its steps into another number of passes."""
         progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
         for count in ("total", "current"):
             progress[count] = dict.fromkeys(progress[count], 0)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        upgrade(checkpoint)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy on the CPU. Every rank must take part."""
@@ -72,7 +75,7 @@ class TaskModule(LightningModule):
         """The model as one rank can run it alone. A sharded one would wait for the others in every block."""
         if not self.sharded:
             return self.model
-        model = self.plan.blueprint.build_transformer(self.plan.task)
+        model = self.plan.spec.build_transformer(self.plan.task)
         model.load_weights(self.weights())
         return model.to(self.device)
 
@@ -86,7 +89,7 @@ class TaskModule(LightningModule):
 
 
 class TaskData(LightningDataModule):
-    """Training is one stream of steps, whatever the epochs, and every rank has a share in each.
+    """Training is one stream of steps, whatever the epochs, and every rank has a part in each.
 
     It has no worker processes, which a scheduler's signal would kill before the checkpoint. The host draws a batch
     while a GPU is still busy with the one before.
@@ -96,12 +99,12 @@ class TaskData(LightningDataModule):
         super().__init__()
         self.plan, self.world, self.first_step = plan, world, first_step
 
-    def train_dataloader(self) -> Iterator[Share]:
+    def train_dataloader(self) -> Iterator[MicroBatch]:
         passes = self.plan.passes(self.world.size)
         for step in range(self.first_step, self.plan.steps):
             examples = self.plan.batches.at(step)
-            for part in range(self.world.rank * passes, (self.world.rank + 1) * passes):
-                yield share(examples, part, self.world.size * passes)
+            for number in range(self.world.rank * passes, (self.world.rank + 1) * passes):
+                yield micro_batch(examples, number, self.world.size * passes)
 
-    def transfer_batch_to_device(self, share: Share, device: torch.device, dataloader_idx: int) -> Share:
-        return share._replace(batch=moved(share.batch, device))
+    def transfer_batch_to_device(self, part: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
+        return part._replace(batch=moved(part.batch, device))

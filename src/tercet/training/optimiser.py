@@ -1,7 +1,12 @@
-"""Muon for the blocks' matrices and AdamW for the rest, as one optimiser. Without Muon it is plain AdamW."""
+"""The optimiser, and the schedule of its learning rate.
 
+Muon for the blocks' matrices and AdamW for the rest are one optimiser. Without Muon it is plain AdamW.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,6 +21,7 @@ from tercet.nn.layers import row_blocks
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024): steep at 0, at the price of never settling on 1.
 _ITERATIONS = 5
 _LONG_AGO = 2.0**23  # At such a step Adam's bias correction is 1, as BERT's optimiser has it throughout.
+_PAPER_WARMUP = 4000
 
 
 class MuonAdamW(torch.optim.Optimizer):
@@ -115,3 +121,33 @@ def _own_part(update: Tensor, parameter: Tensor) -> Tensor:
     if not isinstance(parameter, DTensor):
         return update
     return distribute_tensor(update, parameter.device_mesh, parameter.placements, src_data_rank=None).to_local()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    config: OptimConfig
+    steps: int
+    d_model: int
+
+    @property
+    def warmup(self) -> int:
+        """`optim.warmup` counts steps or, below 1, a share of the run."""
+        return math.ceil(self.config.warmup * (self.steps if self.config.warmup < 1 else 1))
+
+    @property
+    def peak(self) -> float:
+        """Without `optim.lr`, that of Vaswani et al. A warm-up scaled to a short run keeps the paper's peak."""
+        if self.config.lr is not None:
+            return self.config.lr
+        return (self.d_model * (self.warmup if self.config.warmup >= 1 else _PAPER_WARMUP)) ** -0.5
+
+    def __call__(self, step: int) -> float:
+        """The rate of a step, counted from 1."""
+        if step <= self.warmup:
+            return self.peak * step / self.warmup
+        if self.config.schedule == "inverse_sqrt":
+            return self.peak * math.sqrt(max(1, self.warmup) / step)
+        decay_steps = min(self.config.decay_share * self.steps, self.steps - self.warmup)
+        left = min(1.0, (self.steps - step + 1) / max(1.0, decay_steps))  # The last step still moves.
+        height = left if self.config.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2
+        return self.peak * (self.config.final_lr_share + (1 - self.config.final_lr_share) * height)

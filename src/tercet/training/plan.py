@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Self
 
 import numpy as np
@@ -11,50 +12,53 @@ import torch
 from tercet.config.components import essentials
 from tercet.config.schema import Config
 from tercet.data.batching import Batches
-from tercet.data.examples import Examples, Exercise
-from tercet.data.prepare import Dataset, Split
-from tercet.data.survey import survey, unknown_words
+from tercet.data.checks import check_corpus, unknown_words
+from tercet.data.dataset import Dataset, Split
+from tercet.data.examples import Example, Examples
+from tercet.distributed import World
 from tercet.errors import InputError
-from tercet.inference.blueprint import Blueprint
+from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
 from tercet.runs.identity import run_hash
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
-from tercet.training.schedule import Schedule
-from tercet.training.start import Start
+from tercet.training.init import InitModel
+from tercet.training.optimiser import Schedule
 
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
+_CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
+_COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 
 @dataclass(frozen=True)
 class Plan:
     config: Config
-    blueprint: Blueprint
+    spec: ModelSpec
     dataset: Dataset
     task: Task
     splits: dict[str, Split]
     batches: Batches
-    held_out: dict[str, Examples[Exercise]]
-    start: Start | None
+    held_out: dict[str, Examples[Example]]
+    init: InitModel | None
     """The model that `init` names."""
 
     @classmethod
     def make(cls, config: Config, tokenizer: Tokenizer | None = None) -> Self:
         """Download and tokenise what is not cached yet, and refuse whatever would stop the run later."""
-        blueprint = Blueprint.of(config)
-        blueprint.check()
-        dataset = Dataset(config.data, blueprint.task_class.layout)
+        spec = ModelSpec.of(config)
+        spec.check()
+        dataset = Dataset(config.data, spec.task_class.layout)
         if "train" not in dataset.corpus.splits:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
-        start = None if config.init is None else Start.load(config.init, blueprint)
-        inherited = start.settings_for(blueprint) if start else {}
-        learnt = blueprint.task_class.adapt(dataset, blueprint.make_task.keywords, inherited)
-        blueprint = replace(blueprint, task={**blueprint.task, **learnt}, data_digest=dataset.digest)
-        if start and start.model.task.tokenizer.size and dataset.traits.texts:
-            tokenizer = tokenizer or start.model.task.tokenizer
-        task = blueprint.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
+        init = None if config.init is None else InitModel.load(config.init, spec)
+        inherited = init.settings_for(spec) if init else {}
+        learnt = spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
+        spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest)
+        if init and init.model.task.tokenizer.size and dataset.traits.texts:
+            tokenizer = tokenizer or init.model.task.tokenizer
+        task = spec.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
         splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
         examples = task.examples(splits["train"])
         batches = Batches(examples, config.data.batch_tokens, config.seed)
@@ -63,12 +67,12 @@ class Plan:
                 f"Nothing is left to train on: all {len(examples):,} examples {examples.left_out_because}."
             )
         held_out = {name: task.examples(split) for name, split in sorted(splits.items()) if name != "train"}
-        positions = blueprint.position_limits()
+        positions = spec.position_limits()
         positions.require(task.span(task.widest), f"An example of task={config.task['name']} for arch={config.arch}")
         for name, own in held_out.items():
             widths = own.widths(np.arange(len(own)))
             positions.require(task.span(int(widths.max())), f"Example {widths.argmax() + 1:,} of the {name} split")
-        return cls(config, blueprint, dataset, task, splits, batches, held_out, start)
+        return cls(config, spec, dataset, task, splits, batches, held_out, init)
 
     @property
     def steps(self) -> int:
@@ -86,10 +90,10 @@ class Plan:
         return Schedule(self.config.optim, self.steps, self.config.model.d_model)
 
     @cached_property
-    def outline(self) -> Transformer:
+    def meta_model(self) -> Transformer:
         """The model with no memory behind its weights."""
         with torch.device("meta"):
-            return self.blueprint.build_transformer(self.task)
+            return self.spec.build_transformer(self.task)
 
     def passes(self, n_ranks: int) -> int:
         """How many forward and backward passes each device takes for one step."""
@@ -99,26 +103,26 @@ class Plan:
 
     def fingerprints(self) -> dict[str, str]:
         found = {"data": self.dataset.digest, "tokenizer": self.task.tokenizer.digest}
-        return found | ({"init": self.start.digest} if self.start else {})
+        return found | ({"init": self.init.digest} if self.init else {})
 
     def identity(self) -> str:
         """A trained tokenizer follows from the data and the settings, so it need not count."""
         contents = {name: value for name, value in self.fingerprints().items() if name != "tokenizer"}
-        asked = Blueprint.of(self.config)  # Without what the task learnt from the data.
+        asked = ModelSpec.of(self.config)  # Without what the task learnt from the data.
         components = {"task": essentials(asked.make_task), "pe": essentials(asked.make_positions)}
         return run_hash(self.config, contents | components)
 
     def starting_model(self) -> Transformer:
-        model = self.blueprint.build_transformer(self.task)
+        model = self.spec.build_transformer(self.task)
         initialise(model, self.config.seed)
-        if self.start is not None:  # What it lacks stays as drawn.
-            model.load_weights(model.weights() | self.start.weights_for(self.blueprint, model))
+        if self.init is not None:  # What it lacks stays as drawn.
+            model.load_weights(model.weights() | self.init.weights_for(self.spec, model))
         return model
 
     def warnings(self) -> list[str]:
         config, examples = self.config, self.batches.examples
         found = [note for own in (examples, *self.held_out.values()) for note in own.notes]
-        found += self.start.notes(self.blueprint, self.outline) if self.start else []
+        found += self.init.notes(self.spec, self.meta_model) if self.init else []
         if left_out := len(examples) - self.batches.n_kept:
             found.append(f"{left_out:,} of {len(examples):,} training examples {examples.left_out_because}: left out.")
         for name, held_out in self.held_out.items():
@@ -147,4 +151,24 @@ class Plan:
         if not self.task.tokenizer.lossless and self.dataset.traits.written:
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
         found += unknown_words(self.splits["train"], self.task.tokenizer)
-        return found if self.dataset.corpus.synthetic else found + survey(self.splits, self.task.layout)
+        return found if self.dataset.corpus.synthetic else found + check_corpus(self.splits, self.task.layout)
+
+
+def resolve_precision(wanted: str, device: torch.device, d_model: int) -> str:
+    """A rule, not a timing, so that all the runs of a study on one machine get the same."""
+    if wanted != "auto":
+        return wanted
+    if device.type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    native = abilities.get("amx_bf16") or abilities.get("avx512_bf16")
+    return "bf16-mixed" if native and d_model >= _CPU_BF16_WIDTH else "32-true"
+
+
+def resolve_compile(plan: Plan, world: World) -> bool:
+    """On a CPU it costs a minute and gains nothing."""
+    if (wanted := plan.config.trainer.compile) != "auto":
+        return wanted
+    tokens = plan.batches.n_tokens * plan.steps / plan.batches.steps_per_epoch / world.size
+    pays = 6 * plan.meta_model.count_parameters() * tokens >= _COMPILING_PAYS
+    return pays and world.device_type == "cuda" and bool(find_spec("triton"))

@@ -1,0 +1,85 @@
+"""The commands that take Hydra's overrides: `tercet train` and `tercet prepare`."""
+
+import os
+import sys
+from collections import Counter
+from contextlib import suppress
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.types import RunMode
+
+from tercet.cli.printing import how_to_resume, print_run
+from tercet.config.schema import Config
+from tercet.console import notice
+from tercet.errors import InputError
+from tercet.jobs.compose import Composer, bundled, clear_errors, hydra_arguments
+from tercet.jobs.launch import run_alone
+from tercet.jobs.progress import Outcome
+from tercet.jobs.sweep import Sweep, SweepResult
+from tercet.runs.environment import is_first_process, stopped_status
+from tercet.runs.folder import RunFolder, find_runs
+from tercet.runs.identity import run_name
+
+
+def run_configured(command: str, arguments: list[str]) -> None:
+    sys.argv = [f"tercet {command}", *hydra_arguments(arguments)]
+    options = get_args_parser().parse_args()
+    composer = Composer(options.config_dir, options.config_name or "config", options.config_path)
+    if options.help or options.hydra_help or options.cfg or options.info or options.shell_completion:
+        os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, where it would print a traceback and exit.
+        with clear_errors():
+            return hydra.main(str(bundled("conf")), "config", version_base="1.3")(lambda _: None)()
+
+    composed = composer.compose(options.overrides)
+    sweep = Sweep.of(composer, composed) if options.multirun or composed.hydra.mode == RunMode.MULTIRUN else None
+    configs = sweep.configs if sweep else [composer.config(options.overrides)]
+    if command == "prepare" or configs[0].dry_run:
+        from tercet.cli.estimates import print_data, print_estimate
+
+        for config in configs:
+            print(f"\n== {run_name(config)} ==\n" * bool(sweep), end="")
+            (print_data if command == "prepare" else print_estimate)(config)
+    elif sweep:
+        _conclude_sweep(sweep.run())
+    elif composed.hydra.launcher["_target_"].endswith("BasicLauncher"):
+        _conclude_run(configs[0], run_alone(configs[0]))
+    else:
+        raise InputError("Hydra uses a launcher only in a multirun. Add -m, even for one job.")
+    return None
+
+
+def _conclude_run(config: Config, outcome: Outcome) -> None:
+    if outcome.status == "failed":
+        raise InputError(outcome.error)
+    if outcome.status == "finished" and outcome.folder and is_first_process():
+        print_run(RunFolder(outcome.folder))
+    if outcome.status == "unfinished":
+        reason = "Stopped by a signal" if outcome.signal else "trainer.max_time is up"
+        notice(f"{reason}. The run is unfinished. {how_to_resume(config)}")
+        sys.exit(outcome.signal and stopped_status(outcome.signal))
+
+
+def _conclude_sweep(result: SweepResult) -> None:
+    from tercet.cli.studies import print_report
+
+    if result.signal:
+        notice(f"The sweep was stopped. {how_to_resume(result.jobs[0][0])}")
+        sys.exit(stopped_status(result.signal))
+    if not is_first_process():
+        return
+    notice("")
+    outcomes = [outcome for _, outcome in result.jobs]
+    for study in result.studies:
+        if runs := {run.path.resolve() for run in find_runs(study)}:
+            with suppress(BrokenPipeError):
+                print_report(study)
+        if others := runs - {outcome.folder.resolve() for outcome in outcomes if outcome.folder}:
+            notice(f"The report includes {len(others)} earlier runs in {study}. To keep sweeps apart, pass study=NAME.")
+    counts = Counter(one.status + " before" * (one.status == "finished" and not one.trained) for one in outcomes)
+    notice(f"{len(outcomes)} jobs: {', '.join(f'{count} {name}' for name, count in counts.items())}.")
+    for config, outcome in result.jobs:
+        if outcome.status != "finished":
+            notice(f"  {run_name(config)}: {outcome.error or f'unfinished. {how_to_resume(config)}'}")
+    if any(outcome.status == "failed" or outcome.signal for outcome in outcomes):
+        sys.exit(1)

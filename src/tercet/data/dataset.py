@@ -1,0 +1,94 @@
+"""From a corpus to a tokenizer and token stores, each made once and cached by content."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+
+from rich.progress import TextColumn, TimeElapsedColumn
+
+from tercet.config.schema import DataConfig, TokenizerConfig
+from tercet.console import notice, progress_bar
+from tercet.data import store
+from tercet.data.corpora.named import open_corpus
+from tercet.data.layouts import LAYOUTS, Layout, Record
+from tercet.data.store import TokenStore, write_store
+from tercet.errors import InputError
+from tercet.files import cached, digest
+from tercet.text.kinds import load_tokenizer, train_tokenizer
+from tercet.text.tokenizer import NoTokenizer, Tokenizer
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    store: TokenStore
+    folder: Path
+
+    def records(self) -> list[Record]:
+        """As they were read, which a tokenizer may not give back. A streamed training split keeps none."""
+        return [tuple(record) for record in json.loads((self.folder / "records.json").read_text())]
+
+
+class Dataset:
+    """A corpus, and the means to tokenise it."""
+
+    def __init__(self, config: DataConfig, layout: Layout) -> None:
+        self.config, self.corpus = config, open_corpus(config, layout)
+        self.layout = self.corpus.layout or layout
+        self.traits = LAYOUTS[self.layout]
+        choices = [config.name, self.layout, config.source, config.target, config.split_seed, config.encoding]
+        self.digest = digest([self.corpus.content, choices + [config.pair] * bool(config.pair)])
+
+    def records(self, split: str) -> list[Record]:
+        return list(self._read(split, f"Reading {split}"))
+
+    def tokenizer(self, config: TokenizerConfig) -> Tokenizer:
+        """A tokenizer trained on the training split alone."""
+        if not self.traits.texts:
+            return NoTokenizer()
+        if config.name == "pretrained":
+            raise InputError("tokenizer=pretrained is that of the model that init names. Pass init=MODEL.")
+
+        def train(folder: Path) -> None:
+            texts = chain.from_iterable(map(self.traits.texts_of, self._read("train", "Training the tokenizer")))
+            trained = train_tokenizer(
+                texts, config.name, config.vocab_size, config.lowercase, self.layout == "passages"
+            )
+            folder.mkdir()
+            trained.save(folder)
+
+        tokenizer = load_tokenizer(cached("tokenizers", [self.digest, asdict(config)], train))
+        if tokenizer.size != config.vocab_size and config.name != "char":
+            reason = "fills only" if tokenizer.size < config.vocab_size else "has so many characters that it needs"
+            notice(f"The corpus {reason} a vocabulary of {tokenizer.size:,}, not {config.vocab_size:,}.")
+        return tokenizer
+
+    def splits(self, tokenizer: Tokenizer, names: Iterable[str]) -> dict[str, Split]:
+        """Those of the named splits that the corpus has."""
+        return {name: self._split(name, tokenizer) for name in names if name in self.corpus.splits}
+
+    def _split(self, name: str, tokenizer: Tokenizer) -> Split:
+        def tokenise(folder: Path) -> None:
+            records: Iterable[Record] = self._read(name, f"Tokenising {name}")
+            if kept := name != "train" or not self.traits.streamed:
+                records = list(records)
+            write_store(folder, map(self.traits.texts_of, records), tokenizer)
+            if kept:
+                (folder / "records.json").write_text(json.dumps(records))
+
+        folder = cached("tokens", [self.digest + self.corpus.places, name, tokenizer.digest, store.FORMAT], tokenise)
+        return Split(name, TokenStore(folder), folder)
+
+    def _read(self, split: str, purpose: str) -> Iterator[Record]:
+        if split not in self.corpus.splits:
+            raise InputError(f"data={self.config.name} has no {split} split. Pass data.{split}=PATH.")
+        has_text = False
+        with progress_bar(TextColumn("{task.completed:,} " + self.layout), TimeElapsedColumn()) as progress:
+            for record in progress.track(iter(self.corpus.splits[split]()), description=purpose):
+                has_text = has_text or any(text.strip() for text in record)
+                yield record
+        if not has_text:
+            origin = self.corpus.origins.get(split, f"The {split} split of data={self.config.name}")
+            raise InputError(f"{origin} is empty. Give data.{split} a file with text in it.")

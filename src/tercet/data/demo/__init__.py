@@ -1,0 +1,1 @@
+"""The synthetic corpora, which need no download."""

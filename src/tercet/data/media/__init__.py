@@ -1,0 +1,1 @@
+"""Images, audio and episodes, as sequences of vectors."""

@@ -1,0 +1,238 @@
+"""From overrides, as users type them, through Hydra's groups to a typed `Config`.
+
+Hydra wants paths and Korean in quotes, which the shell has eaten. So overrides are quoted again first.
+"""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import hydra.version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import tercet
+from tercet.config.schema import Config
+from tercet.config.validation import flatten, plain, validate
+from tercet.errors import InputError
+from tercet.jobs.inheritance import inherit
+
+_TEXT_KEYS = (
+    *("data.train", "data.val", "data.test", "data.path", "init", "output_dir"),
+    *("data.source", "data.target", "data.pair", "study", "logger.project", "logger.entity", "logger.tags"),
+)
+
+
+def bundled(name: str) -> Path:
+    """`conf` or `sweeps`: inside the package if a wheel installed it, and otherwise in the checkout."""
+    package = Path(tercet.__file__).parent
+    return package / name if (package / name).is_dir() else package.parents[1] / name
+
+
+class Composer:
+    """Hydra over `conf/` and the user's `config_dir`. It sets no global config, so a caller's own Hydra is unharmed."""
+
+    def __init__(self, config_dir: str | Path | None = None, name: str = "config", root: str | None = None) -> None:
+        register()
+        search_path, self.name = create_config_search_path(os.path.abspath(root or bundled("conf"))), name  # noqa: PTH100
+        if config_dir is not None:
+            if not (folder := Path(config_dir).expanduser().absolute()).is_dir():
+                raise InputError(f"The config folder {folder} does not exist. Give the one that holds your groups.")
+            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
+        self.loader = ConfigLoaderImpl(search_path)
+
+    def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.MULTIRUN) -> DictConfig:
+        """With Hydra's own section. As a multirun, it leaves out the overrides that list several values."""
+        with clear_errors():
+            return self.loader.load_configuration(self.name, list(overrides), mode)
+
+    def config(self, overrides: Sequence[str]) -> Config:
+        with clear_errors():
+            composed, callers = self.compose(overrides, RunMode.RUN), HydraConfig.instance().cfg
+            HydraConfig.instance().set_config(composed)  # For ${hydra:...} in a setting.
+            try:
+                return typed(composed, overrides)
+            finally:
+                HydraConfig.instance().cfg = callers
+
+
+@cache
+def register() -> None:
+    """Tell Hydra of the studies, whose folder is not named after their group, and of the resolvers that `conf` uses."""
+    hydra.version.setbase("1.3")
+    setup_globals()
+    for path in bundled("sweeps").glob("*.yaml"):
+        ConfigStore.instance().store(path.stem, OmegaConf.load(path), group="sweep", package="_global_")
+    OmegaConf.register_new_resolver("times", lambda a, b: a * b, replace=True)
+    OmegaConf.register_new_resolver("plus", lambda a, b: a + b, replace=True)
+    OmegaConf.register_new_resolver("over", lambda a, b: a / b, replace=True)
+    OmegaConf.register_new_resolver("count", lambda devices: 1 if devices == "auto" else devices, replace=True)
+    OmegaConf.register_new_resolver("unless_cpu", lambda kind, n: None if kind == "cpu" else n, replace=True)
+
+
+def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
+    """`overrides` tell what the user chose from what is a default, which `init` may replace."""
+    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    config = _validated(job)
+    if config.row is not None:
+        _apply_row(job, config)
+        config = _validated(job)
+    return config if config.init is None else inherit(config, overrides, bundled("conf"))
+
+
+def _validated(job: DictConfig) -> Config:
+    values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+    values.pop("rows", None)
+    data = values["data"]
+    for split in ("train", "val", "test"):  # So that `tercet evaluate` finds them from any folder.
+        if isinstance(names := data.get(split), list | str | int | float):
+            data[split] = [_absolute(name) for name in (names if isinstance(names, list) else [names])]
+    if data.get("path") and Path(str(data["path"])).exists():
+        data["path"] = _absolute(data["path"])
+    values["output_dir"] = values["output_dir"] and os.path.expanduser(str(values["output_dir"]))  # noqa: PTH111
+    return validate(Config, values)
+
+
+def evaluation_settings(overrides: list[str], own_corpus: str) -> dict[str, dict[str, Any]]:
+    """The `data` and `task` settings that the overrides of `tercet evaluate` change."""
+    settings: dict[str, dict[str, Any]] = {"data": {}, "task": {}}
+    with clear_errors():
+        parsed = OverridesParser.create().parse_overrides([quoted(override) for override in overrides])
+    for override in sorted(parsed, key=lambda override: override.key_or_group != "data"):
+        section, _, key = override.key_or_group.partition(".")
+        if section not in settings or (section, key) == ("task", "") or override.is_sweep_override():
+            raise InputError(
+                f"{override.input_line} cannot be evaluated. Give one data=, data.KEY= or task.KEY= value."
+            )
+        if key:
+            settings[section][key] = override.value()
+        elif override.value() == own_corpus:  # It keeps the languages or columns that the model learnt.
+            settings["data"]["name"] = own_corpus
+        else:
+            corpus = Composer().compose([f"data={override.value()}"]).data
+            settings["data"] = {key: corpus[key] for key in ("name", "path", "subset", "source", "target", "pair")}
+    return settings
+
+
+@contextmanager
+def clear_errors() -> Iterator[None]:
+    """Turn the errors of Hydra and OmegaConf into one message each."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        if not error.options:
+            raise InputError(str(error).split("\n\n")[0]) from None
+        raise InputError(f"There is no {group}={choice}. Choose one of {', '.join(error.options)}.") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+            raise InputError(_no_such_setting(unknown[1])) from None
+        if "Ambiguous value" in str(error):
+            raise InputError(
+                f"{str(error).splitlines()[0]}. To sweep over the values add -m. For a list, write [a,b]."
+            ) from None
+        lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines()]
+        kept = [line for line in lines if line and not line.startswith(("See http", "object_type"))]
+        raise InputError(f"The config cannot be composed: {'; '.join(dict.fromkeys(kept))}") from None
+
+
+def _no_such_setting(key: str) -> str:
+    values: Any = OmegaConf.to_container(Composer().compose([]))
+    del values["hydra"]
+    known = [*flatten(values), *(path.name for path in bundled("conf").iterdir() if path.is_dir()), "sweep"]
+    near = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1, 0.75)
+    guess = f" Did you mean {near[0]}?" if near and near[0] != key else ""
+    return f"There is no setting {key} in this config.{guess} `--cfg job` lists the settings."
+
+
+def _absolute(name: Any) -> Any:
+    return str(Path(str(name)).expanduser().absolute()) if isinstance(name, str | int | float) else name
+
+
+def _apply_row(job: DictConfig, base: Config) -> None:
+    """Make the changes that `rows` lists under `row`. A value such as x1/2 is relative, so a row suits any size."""
+    rows: Any = OmegaConf.to_container(job.rows, resolve=True)
+    if base.row not in rows:
+        raise InputError(f"There is no row={base.row}. This sweep has {', '.join(rows) or 'no rows'}.")
+    current = flatten(plain(base)) | {"model.d_k": base.model.key_width, "model.d_v": base.model.value_width}
+    OmegaConf.set_struct(job, False)
+    for key, value in flatten(rows[base.row]).items():
+        if key.endswith("._target_"):  # Another class takes other arguments.
+            section = key.removesuffix("._target_")
+            job[section] = {"name": job[section].name}
+        if isinstance(value, str) and re.fullmatch(r"x\d+(/[1-9]\d*)?", value):
+            value = current.get(key) and max(1, round(current[key] * Fraction(value[1:])))
+        OmegaConf.update(job, key, value)
+
+
+def hydra_arguments(arguments: list[str]) -> list[str]:
+    """Overrides quoted as need be, and after the options, since argparse wants them all in one place."""
+    overrides = [argument for argument in arguments if re.match(r"[+~]*[\w./@]+=|~[\w./@]+$", argument)]
+    options = [argument for argument in arguments if argument not in overrides]
+    sweeping = bool({"-m", "--multirun"} & set(options)) or any(one.startswith("sweep=") for one in overrides)
+    if options and options[-1] in ("--info", "-i"):  # It would take the first override for its value.
+        options.append("all")
+    return options + [quoted(override, sweeping) for override in overrides]
+
+
+def quoted(override: str, sweeping: bool = False) -> str:
+    key, equals, value = override.partition("=")
+    if not equals or value.startswith(("'", '"', "['", '["')) or value == "null":
+        return override
+    if value == "None":  # How `wandb agent` writes null.
+        return f"{key}=null"
+    if key.lstrip("+") not in _TEXT_KEYS and _parses(override):
+        return override
+    choices = _split(value) if sweeping else [value]
+    return f"{key}={','.join(map(_quoted_value, choices))}"
+
+
+def in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quoted_value(value: str) -> str:
+    if value.startswith("[") and value.endswith("]") and not _exists(value):
+        return f"[{','.join(_quoted_value(item.strip()) for item in _split(value[1:-1]) if item)}]"
+    text = os.path.expanduser(value)  # noqa: PTH111 (a Path would also rewrite slashes)
+    if _exists(text):
+        text = text.replace("${", "\\${")  # Part of a name, not an interpolation.
+    return in_quotes(text)
+
+
+def _split(value: str) -> list[str]:
+    """Split at commas, but for those inside brackets or inside the name of a file that exists."""
+    parts, found = re.split(r",(?![^\[]*\])", value), []
+    while parts:
+        taken = next((n for n in range(len(parts), 1, -1) if _exists(",".join(parts[:n]).strip())), 1)
+        found.append(",".join(parts[:taken]))
+        parts = parts[taken:]
+    return found
+
+
+def _exists(name: str) -> bool:
+    return bool(name) and os.path.exists(Path(os.path.expanduser(name)))  # noqa: PTH110, PTH111 (these never raise)
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except HydraException:
+        return False
+    return True

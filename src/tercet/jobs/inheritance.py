@@ -1,0 +1,78 @@
+"""What a config takes over from the model that `init` names, wherever the user has said nothing else."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from tercet.config.components import is_ours
+from tercet.config.schema import Config
+from tercet.config.validation import flatten, plain, validate
+from tercet.errors import InputError
+from tercet.text.tokenizer import NoTokenizer
+
+_GROUPS = ("size", "recipe", "pe", "optim")  # Those that set what a model can bring.
+
+
+def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
+    """Its shape and, for a new task or an imported model, settings fit for fine-tuning."""
+    from tercet.interop.importing import find_model
+    from tercet.models.spec import ModelSpec
+
+    folder = find_model(str(config.init))
+    stored = ModelSpec.read(folder / "config.json")
+    named = {override.partition("=")[0].lstrip("+~") for override in overrides}
+    values, free = plain(config), _free_keys(config, named, conf)
+    wanted = stored.shape()
+    if stored.imported or stored.task["name"] != config.task["name"]:
+        if not (folder / NoTokenizer.file_name).exists():
+            if "tokenizer" in named and config.tokenizer.name != "pretrained":
+                raise InputError(f"init={config.init} brings its own tokenizer. Leave out tokenizer=.")
+            values["tokenizer"] |= {"name": "pretrained", "lowercase": False}
+        if stored.pe["name"] == config.pe["name"]:
+            values["pe"] |= {
+                key: value for key, value in stored.pe.items() if f"pe.{key}" not in named and key != "_target_"
+            }
+        wanted |= flatten({"model": plain(stored.model), "checkpoint": {"select": "last"}})
+        if "optim.name" in free:
+            wanted |= _settings(conf, "config", "optim")
+            wanted |= _settings(conf, "optim/finetune", "optim", stored.model.d_model)
+    current = flatten(values)
+    changed = {key: value for key, value in wanted.items() if key in free and value != current[key]}
+    for key, value in changed.items():
+        section, _, name = key.partition(".")
+        values[section][name] = value
+    if any(key.startswith("model.") for key in changed):  # The names of the defaults would no longer be true.
+        values |= {group: "init" for group in ("size", "recipe") if group not in named}
+    if "pe.name" in free and stored.pe["name"] != config.pe["name"] and is_ours(stored.pe):
+        values["pe"] = stored.pe
+    if "arch" not in named and stored.arch in ModelSpec.of(config).task_class.architectures:
+        values["arch"] = stored.arch
+    return validate(Config, values)
+
+
+def _free_keys(config: Config, named: set[str], conf: Path) -> set[str]:
+    """Those still at their default, which the command names neither themselves nor by a group that sets them."""
+    root: Any = OmegaConf.load(conf / "config.yaml")
+    choices = {group: choice for entry in root.defaults if entry != "_self_" for group, choice in entry.items()}
+    groups = {group: _settings(conf, f"{group}/{choices[group]}", group) for group in _GROUPS}
+    defaults = _settings(conf, "config", "model") | _settings(conf, "config", "optim")
+    chosen = set(named)
+    for group, settings in groups.items():
+        defaults |= settings
+        if group in named or ("recipe" in named and group in ("pe", "optim")):
+            chosen |= settings.keys()
+    return {
+        key for key, value in flatten(plain(config)).items() if key not in chosen and defaults.get(key, ...) == value
+    }
+
+
+def _settings(conf: Path, file: str, section: str, d_model: int = 1) -> dict[str, Any]:
+    """A file's settings under their full keys. Of the root config, only those of one section."""
+    loaded: Any = OmegaConf.load(conf / f"{file}.yaml")
+    if section in ("size", "recipe"):
+        return flatten(OmegaConf.to_container(loaded))  # type: ignore[arg-type]
+    own = loaded[section] if file == "config" else loaded
+    placed = OmegaConf.create({"model": {"d_model": d_model}} | {section: own})
+    return flatten({section: OmegaConf.to_container(placed[section], resolve=True)})

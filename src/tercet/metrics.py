@@ -1,0 +1,80 @@
+"""Metrics of whole outputs, from predictions and references. A task's `score_outputs` calls them."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from tercet.text.tokenizer import composed
+
+UNSPACED = re.compile("[가-힣ぁ-ヿ一-鿿]")
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+@dataclass
+class Scores:
+    metrics: dict[str, float] = field(default_factory=dict)
+    signatures: dict[str, str] = field(default_factory=dict)
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each true label, how often each label was predicted."""
+
+
+def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
+    """BLEU and chrF of detokenised text, by sacreBLEU: the versions in torchmetrics give other scores."""
+    from sacrebleu.metrics import BLEU, CHRF  # Here, so that translating does not wait for it.
+
+    if len(outputs) != len(references):  # sacreBLEU would score the shorter list, and say nothing.
+        raise ValueError(f"{len(outputs)} outputs for {len(references)} references")
+    # A Korean word carries its particles, and Chinese and Japanese have no spaces. There BLEU counts characters.
+    by_character = 2 * sum(bool(UNSPACED.search(reference)) for reference in references) > len(references)
+    scorers = {"bleu": BLEU(tokenize="char" if by_character else "13a", force=True), "chrf": CHRF()}
+    return Scores(
+        {name: scorer.corpus_score(outputs, [references]).score for name, scorer in scorers.items()},
+        {name: str(scorer.get_signature()) for name, scorer in scorers.items()},
+    )
+
+
+def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
+    """Macro F1 over the labels that occur or are predicted, from pairs of a true and a predicted label."""
+    counts = Counter((true, predicted) for true, predicted in outcomes)
+    mentions = Counter(label for outcome in outcomes for label in outcome)
+    confusion: dict[str, dict[str, int]] = {}
+    for (true, predicted), count in sorted(counts.items()):
+        confusion.setdefault(true, {})[predicted] = count
+    return Scores({"f1": fmean(2 * counts[label, label] / mentions[label] for label in mentions)}, confusion=confusion)
+
+
+def score_entities(sentences: Sequence[Sequence[Sequence[Any]]]) -> dict[str, float]:
+    """From each sentence's true and predicted entities. One counts if its label and both of its ends are right."""
+    n_right = sum(len(set(map(tuple, true)) & set(map(tuple, predicted))) for true, predicted in sentences)
+    n_true, n_predicted = (sum(len(sentence[side]) for sentence in sentences) for side in (0, 1))
+    return {
+        "f1": 2 * n_right / max(1, n_true + n_predicted),
+        "precision": n_right / max(1, n_predicted),
+        "recall": n_right / max(1, n_true),
+    }
+
+
+def score_answers(outcomes: Sequence[Sequence[Any]]) -> dict[str, float]:
+    """SQuAD's exact match and F1, from pairs of an answer and its references, of which the nearest counts."""
+    normalised = [(_words(answer), list(map(_words, references))) for answer, references in outcomes]
+    return {
+        "exact_match": fmean(answer in references for answer, references in normalised),
+        "f1": fmean(max(_f1(answer, one) for one in references) for answer, references in normalised),
+    }
+
+
+def _words(text: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", composed(text).lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _f1(answer: list[str], reference: list[str]) -> float:
+    """A Korean word carries its particles, so there it counts characters, as KorQuAD does."""
+    if not answer or not reference:
+        return float(answer == reference)
+    if UNSPACED.search("".join(reference)):
+        answer, reference = list("".join(answer)), list("".join(reference))
+    return 2 * (Counter(answer) & Counter(reference)).total() / (len(answer) + len(reference))

@@ -1,0 +1,1 @@
+"""A model's spec, building and scoring it, and the folder that stores it. Training and inference stand on this."""

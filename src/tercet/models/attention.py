@@ -1,0 +1,70 @@
+"""What each head of a model attends to in a text."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tercet.data.batching import moved
+from tercet.data.examples import collate
+from tercet.data.media.images import Picture
+from tercet.errors import InputError
+from tercet.nn.architectures import Transformer
+from tercet.nn.attention import Attention, CrossAttention
+from tercet.tasks.base import Task
+
+MAX_TOKENS = 256  # The maps grow with the square of the length, and a page of more cannot be read.
+
+
+@dataclass(frozen=True)
+class AttentionMaps:
+    title: str
+    queries: list[str]
+    keys: list[str]
+    weights: Tensor  # (layers, H, T, S)
+    picture: Picture | None = None
+    """The image whose patches are the last keys, if the queries are what reads it."""
+
+
+@torch.no_grad()
+def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionMaps]:
+    """One entry for each kind of attention that the model has."""
+    batch = moved(collate([task.attention_example(model, text)]), model.device)
+    inputs = {"encoder": batch.get("context", batch["tokens"])[0], "decoder": batch["tokens"][0]}
+    if (length := max(map(len, inputs.values()))) > MAX_TOKENS:
+        raise InputError(f"The text takes {length:,} tokens, and a map shows at most {MAX_TOKENS}. Shorten it.")
+    labels = {stack: _labels(task, read) for stack, read in inputs.items()}
+
+    seen: dict[tuple[str, str], list[Tensor]] = {}  # By the stacks of the queries and of the keys.
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Attention)}
+    for name, layer in layers.items():
+        stack = name.partition(".")[0]
+        layer.observer = seen.setdefault((stack, "encoder" if isinstance(layer, CrossAttention) else stack), []).append
+    try:
+        model.read(batch)
+    finally:
+        for layer in layers.values():
+            layer.observer = None
+    picture, reader = task.picture(text), "encoder" if model.arch == "encoder" else "decoder"
+    return [
+        AttentionMaps(
+            _TITLES[queries, keys],
+            labels[queries],
+            labels[keys],
+            torch.cat(weights).cpu(),
+            picture if (queries, keys) == (reader, "encoder") else None,
+        )
+        for (queries, keys), weights in seen.items()
+    ]
+
+
+def _labels(task: Task, inputs: Tensor) -> list[str]:
+    """Tokens are spelt, and vectors numbered."""
+    return [task.tokenizer.label(one) if inputs.ndim == 1 else str(at) for at, one in enumerate(inputs.tolist(), 1)]
+
+
+_TITLES = {
+    ("encoder", "encoder"): "Self-attention",
+    ("decoder", "decoder"): "Causal attention",
+    ("decoder", "encoder"): "Cross-attention",
+}

@@ -1,0 +1,100 @@
+"""A trained model, and the folder that stores it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from tercet.config.components import is_ours
+from tercet.console import notice
+from tercet.errors import InputError
+from tercet.files import atomic
+from tercet.models.spec import ModelSpec
+from tercet.nn.architectures import Transformer
+from tercet.runs.folder import RunFolder
+from tercet.tasks.base import Task
+from tercet.text.kinds import load_tokenizer
+from tercet.text.tokenizer import Tokenizer
+
+WEIGHTS = "model.safetensors"
+
+
+@dataclass(frozen=True, repr=False)
+class TrainedModel:
+    spec: ModelSpec
+    task: Task
+    module: Transformer
+
+    @classmethod
+    def build(cls, spec: ModelSpec, tokenizer: Tokenizer, weights: Mapping[str, Tensor]) -> Self:
+        task = spec.build_task(tokenizer)
+        module = spec.build_transformer(task)
+        module.load_weights(weights)
+        return cls(spec, task, module.eval())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: str | None = None, trust_code: bool = False) -> Self:
+        folder = model_folder(Path(path).expanduser())
+        spec = ModelSpec.read(folder / "config.json")
+        for component in (spec.task, spec.pe):
+            if not (trust_code or is_ours(component)):
+                raise InputError(
+                    f"{folder} needs the class {component.get('_target_')}, and importing it runs its code. "
+                    "If you trust it, add --trust-code (in Python, trust_code=True)."
+                )
+        try:
+            model = cls.build(spec, load_tokenizer(folder), load_file(folder / WEIGHTS))
+        except (OSError, SafetensorError, ValueError) as error:
+            raise InputError(f"{folder / WEIGHTS} cannot be loaded ({error}). Restore it from a copy.") from None
+        model.module.to(_device(device))
+        return model
+
+    def save(self, folder: Path) -> None:
+        with atomic(folder) as draft:
+            draft.mkdir()
+            self.spec.write(draft / "config.json")
+            self.task.tokenizer.save(draft)
+            save_weights(self.module.weights(), draft / WEIGHTS)
+
+
+def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    own = {name: value.clone(memory_format=torch.contiguous_format) for name, value in weights.items()}  # No views.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(own, path, {"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(f"{path} cannot be written ({error})") from None
+    path.chmod(mode)  # safetensors keeps it to its owner.
+
+
+def model_folder(path: Path) -> Path:
+    """The model folder that `path` is or holds."""
+    run = RunFolder(path)
+    if run.exists():
+        result = run.read_result()
+        if not run.model.is_dir():
+            raise InputError(f"The run in {path} is {result.status}, and has no model yet. Repeat its command.")
+        if result.status != "finished":
+            notice(f"The run in {path} is {result.status}: its model is not the final one.")
+        return run.model
+    for folder in (path, run.model):
+        if (folder / "config.json").is_file():
+            return folder
+    if len(path.parts) > 1 and any(path.glob("*/result.json")):
+        raise InputError(f"{path} is not a run folder, but holds several. Choose one or, to start from each, add -m.")
+    fault = "is not a run folder" if path.exists() else "does not exist"
+    raise InputError(f"{path} {fault}. Give the folder that training printed, such as outputs/NAME-1a2b3c4d5e.")
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device {name} cannot be used ({str(error).splitlines()[0]}). Try cpu.") from None

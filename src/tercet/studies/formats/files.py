@@ -1,0 +1,154 @@
+"""A report's files: CSV and JSON with nothing rounded, and one HTML page that needs no script and no network."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tercet.console import notice
+from tercet.errors import InputError
+from tercet.files import write_json, write_text
+from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections, verdict
+from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
+from tercet.studies.report import Report, Row
+from tercet.studies.runs import lower_is_better
+from tercet.studies.statistics import ALPHA, Estimate
+from tercet.studies.variants import factors
+
+FORMAT = 1
+MOST_SAMPLES = 6
+
+
+def write_report(report: Report, *, latex: bool = False, wandb: bool = False) -> None:
+    plots = draw_plots(report)
+    texts = {"html": as_html(report, plots), "md": as_markdown(report), "csv": as_csv(report)}
+    if latex:
+        texts["tex"] = as_latex(report)
+    try:
+        for suffix, text in texts.items():
+            write_text(report.directory / f"report.{suffix}", text)
+        write_json(report.directory / "report.json", as_json(report))
+    except OSError as error:
+        raise InputError(
+            f"The report cannot be written in {report.directory} ({error}). "
+            "Make room there, or copy the study to a folder that you can write in."
+        ) from None
+    notice(f"Report: {report.directory / 'report.html'}, and beside it .md, .csv, .json{', .tex' * latex}")
+    if wandb:
+        from tercet.studies.formats.dashboard import publish  # Here, since W&B is slow to import.
+
+        publish(report, plots)
+
+
+def as_records(report: Report) -> list[dict[str, Any]]:
+    """One flat record for each metric and variant."""
+    keys = factors(report.variants)
+    return [
+        {
+            "variant": row.variant.name,
+            **{key: row.variant.choices.get(key) for key in keys},
+            **_numbers(row, table.metric),
+        }
+        for table in report.tables
+        for row in table.rows
+    ]
+
+
+def as_csv(report: Report) -> str:
+    records = as_records(report)
+    text = io.StringIO()
+    rows = [list(records[0]), *(record.values() for record in records)] if records else []
+    csv.writer(text).writerows(map(_defuse, row) for row in rows)
+    return text.getvalue()
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "study": report.study,
+        "facts": facts(report),
+        "metric": report.metric,
+        "lower_is_better": lower_is_better(report.metric),
+        "baseline": report.variants[0].name if report.variants else None,
+        "varied": factors(report.variants),
+        "confidence": 1 - ALPHA,
+        "comparisons": report.comparisons,
+        "margin": report.tables[0].margin,
+        "rows": as_records(report),
+        "findings": {
+            table.metric: section.findings for table, section in zip(report.tables, sections(report), strict=False)
+        },
+        "runs": [
+            {"run": run.name, "variant": variant.name, "seed": seed, "scores": run.scores}
+            for variant in report.variants
+            for seed, run in variant.counted.items()
+        ],
+        "notes": report.notes,
+        "warnings": report.warnings,
+        "left_out": [asdict(run) for run in report.left_out],
+    }
+
+
+def _numbers(row: Row, metric: str) -> dict[str, Any]:
+    difference = row.comparison.difference if row.comparison else None
+    return {
+        "metric": metric,
+        **_spread(row.score, ("seeds", "mean", "low", "high")),
+        **_spread(difference, ("paired_seeds", "difference", "difference_low", "difference_high")),
+        "p_value": row.comparison.p_value if row.comparison else None,
+        "verdict": verdict(row),
+        **{key: row.variant.mean(key) for key in ("parameters", "train_tokens", "tokens_per_second", "train_seconds")},
+    }
+
+
+def _spread(estimate: Estimate | None, names: tuple[str, ...]) -> dict[str, float | None]:
+    values: tuple[float | None, ...] = (0, None, None, None)
+    if estimate:
+        values = (estimate.seeds, estimate.mean, *(estimate.interval or (None, None)))
+    return dict(zip(names, values, strict=True))
+
+
+def _defuse(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+@dataclass(frozen=True)
+class Sample:
+    input: str
+    reference: str | None
+    outputs: dict[str, str]
+    """By the name of the variant."""
+
+
+def as_html(report: Report, plots: Mapping[str, Plot]) -> str:
+    environment = Environment(
+        loader=PackageLoader("tercet.studies"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html.jinja").render(
+        report=report,
+        facts=facts(report),
+        sections=sections(report),
+        method=method(report),
+        plots=plots,
+        samples=_samples(report),
+        colours={"ink": INK, "muted": MUTED, "rule": RULE},
+        verdict_colours=VERDICT_COLOURS,
+    )
+
+
+def _samples(report: Report) -> list[Sample]:
+    """What each variant's first seed made of the same inputs."""
+    outputs: dict[tuple[str, str | None], dict[str, str]] = defaultdict(dict)
+    for variant in report.featured:
+        for sample in variant.counted[min(variant.counted)].result.samples:
+            outputs[sample.get("input", ""), sample.get("reference")][variant.name] = sample.get("output", "")
+    return [Sample(*example, by_variant) for example, by_variant in outputs.items()][:MOST_SAMPLES]

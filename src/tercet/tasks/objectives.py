@@ -1,0 +1,164 @@
+"""The two objectives on tokens: how each becomes an example for any architecture, and their loss.
+
+An encoder learns clozes, and a model with a decoder learns continuations. Either can be turned into the other.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tercet.bounds import Rate
+from tercet.data.batching import Counts
+from tercet.data.dataset import Split
+from tercet.data.examples import NO_LABEL, Batch, Epoch, Example, Examples, joined
+from tercet.data.store import Ids
+from tercet.nn.architectures import MakePositions, Transformer
+from tercet.nn.config import Architecture, ModelConfig
+from tercet.nn.embedders import TokenEmbedder
+from tercet.nn.heads import LabelHead, TokenHead, picked
+from tercet.nn.loss import TokenLoss
+from tercet.tasks.base import Loss, Task, perplexity
+from tercet.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """Predict each token of `target` from those before it, and from `context` if there is one."""
+
+    target: Ids  # Its first token is given, not predicted.
+    context: Ids | None = None
+    segments: Ids | None = None  # Of the context.
+    label: int | None = None
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.target) - 1
+
+
+@dataclass(frozen=True)
+class Cloze:
+    """Predict the `answers` that belong at the `holes` of `tokens`, and perhaps a `label` for the whole."""
+
+    tokens: Ids
+    segments: Ids
+    holes: Ids
+    answers: Ids
+    label: int | None = None
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self.tokens)
+
+
+def as_continuation(cloze: Cloze, tokenizer: Tokenizer) -> Continuation:
+    """List the hidden tokens. Every hole shows a mask, since nothing else would tell a decoder where they are."""
+    context = cloze.tokens.copy()
+    context[cloze.holes] = tokenizer.mask
+    return Continuation(joined([tokenizer.start], cloze.answers), context, cloze.segments, cloze.label)
+
+
+def as_cloze(continuation: Continuation, tokenizer: Tokenizer, rng: Generator) -> Cloze:
+    """Hide from one to all tokens of the target, each number as likely as the next."""
+    target, context = continuation.target, continuation.context
+    given = joined([]) if context is None else joined(context, target[:1])
+    tokens = joined(given, target[1:])
+    holes = len(given) + np.sort(rng.permutation(len(target) - 1)[: rng.integers(1, len(target))])
+    answers = tokens[holes]
+    tokens[holes] = tokenizer.mask
+    return Cloze(tokens, (np.arange(len(tokens)) >= len(given)).astype(np.int64), holes, answers, continuation.label)
+
+
+def to_example(example: Continuation | Cloze, arch: Architecture, tokenizer: Tokenizer, seed: list[int]) -> Example:
+    """It counts for as many tokens as the example, so that all architectures get the same batches."""
+    counted = example.n_tokens
+    if arch == "encoder":
+        cloze = example if isinstance(example, Cloze) else as_cloze(example, tokenizer, np.random.default_rng(seed))
+        return Example(cloze.tokens, cloze.holes, cloze.answers, None, cloze.segments, cloze.label, 0, counted)
+
+    one = example if isinstance(example, Continuation) else as_continuation(example, tokenizer)
+    tokens, places, targets = one.target[:-1], np.arange(len(one.target) - 1), one.target[1:]
+    if arch == "enc_dec" or one.context is None:
+        return Example(tokens, places, targets, one.context, one.segments, one.label, 0, counted)
+    # A decoder alone reads the context first, and knows the most about it at its last token.
+    read = len(one.context)
+    segments = None if one.segments is None else joined(one.segments, np.zeros_like(tokens))
+    return Example(joined(one.context, tokens), read + places, targets, None, segments, one.label, read - 1, counted)
+
+
+class ObjectiveExamples(Examples[Example]):
+    def __init__(self, examples: Examples[Continuation | Cloze], arch: Architecture, tokenizer: Tokenizer) -> None:
+        self.examples, self.arch, self.tokenizer = examples, arch, tokenizer
+        self.left_out_because = examples.left_out_because
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def sizes(self, indices: Ids) -> Ids:
+        return self.examples.sizes(indices)
+
+    def widths(self, indices: Ids) -> Ids:
+        return self.examples.widths(indices)
+
+    def sort_keys(self, indices: Ids) -> tuple[Ids, ...]:
+        return self.examples.sort_keys(indices)
+
+    def draw(self, indices: Ids, epoch: Epoch) -> list[Example]:
+        drawn = zip(self.examples.draw(indices, epoch), indices.tolist(), strict=True)
+        return [to_example(example, self.arch, self.tokenizer, [*epoch, index, 2]) for example, index in drawn]
+
+
+@dataclass(frozen=True)
+class TokenTask(Task):
+    """It predicts tokens and, if it has labels, one for each example."""
+
+    label_smoothing: Rate = 0.0
+
+    @property
+    def n_segments(self) -> int:
+        return 0
+
+    @property
+    def n_labels(self) -> int:
+        return 0
+
+    def context_embedder(self, config: ModelConfig) -> nn.Module | None:
+        return None
+
+    def build_model(self, arch: Architecture, config: ModelConfig, positions: MakePositions) -> Transformer:
+        embedder = TokenEmbedder(config, self.tokenizer.size, self.n_segments)
+        heads: dict[str, nn.Module] = {"token_head": TokenHead(config, embedder.tokens)}
+        if self.n_labels:
+            heads["label_head"] = LabelHead(config, self.n_labels, pooled=arch != "decoder")
+        return Transformer(arch, config, positions, embedder, self.context_embedder(config), **heads)
+
+    def loss(self, model: Transformer, batch: Batch, whole: Counts) -> Loss:
+        scored, logits = self.score(model, batch, self.label_smoothing)
+        objective = scored.objective / max(1, whole.targets)
+        if logits is not None:
+            objective = objective + F.cross_entropy(logits, batch["labels"], reduction="sum") / whole.examples
+        return Loss(objective, scored.nats.sum())
+
+    def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
+        scored, _ = self.score(model, batch)
+        return {"loss": scored.nats, "accuracy": scored.correct}
+
+    def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
+        return {"perplexity": perplexity(means["loss"])}
+
+    def score(self, model: Transformer, batch: Batch, smoothing: float = 0.0) -> tuple[TokenLoss, Tensor | None]:
+        """The tokens' loss, and the logits of the labels (B, labels) if there are any."""
+        states = model.read(batch)
+        scored = model.token_head.loss(states.last, batch["places"], batch["targets"], smoothing)
+        return scored, model.label_head(picked(states.first, batch["label_places"])) if self.n_labels else None
+
+
+def label_measures(name: str, logits: Tensor | None, batch: Batch) -> dict[str, Tensor]:
+    if logits is None:
+        return {}
+    labelled = batch["labels"] != NO_LABEL
+    logits, labels = logits[labelled], batch["labels"][labelled]
+    nats = F.cross_entropy(logits, labels, reduction="none")
+    return {f"{name}_loss": nats, f"{name}_accuracy": logits.argmax(dim=-1) == labels}

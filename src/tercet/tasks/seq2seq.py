@@ -1,0 +1,133 @@
+"""What the tasks share that read a source and generate a text: translation, captions and transcripts."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from annotated_types import Ge, Le
+from torch import nn
+
+from tercet.bounds import NonNegative, Rate
+from tercet.console import notice
+from tercet.data.batching import by_width
+from tercet.data.dataset import Split
+from tercet.data.examples import Batch, Example, ExampleList, Examples, joined, pad
+from tercet.data.layouts import Record
+from tercet.data.media.features import Features, FeatureStore, read_features
+from tercet.data.store import Array, Ids
+from tercet.decoding.beam import beam_search
+from tercet.decoding.steps import CachedStepper
+from tercet.distributed import gather
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+from tercet.nn.embedders import VectorEmbedder
+from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores
+from tercet.tasks.objectives import TokenTask
+
+SEARCH_TOKENS = 8192  # Source tokens times beams, searched at a time.
+_FILES_AT_A_TIME = 256
+
+
+@dataclass(frozen=True)
+class Seq2Seq(TokenTask):
+    """Its records are a source and a reference."""
+
+    label_smoothing: Rate = 0.1
+    beam: Annotated[int, Ge(1), Le(1000)] = 4
+    length_penalty: NonNegative = 0.6
+
+    @abstractmethod
+    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]: ...
+
+    @abstractmethod
+    def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores: ...
+
+    def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
+        pairs = split.records()[part]
+        outputs = self.generate(model, [source for source, _ in pairs])
+        written = gather((output, reference) for output, (_, reference) in zip(outputs, pairs, strict=True))
+        return self.compare(*zip(*written, strict=True))
+
+    def samples(self, model: Transformer, split: Split) -> list[Sample]:
+        pairs = split.records()[:N_SAMPLES]
+        outputs = self.generate(model, [source for source, _ in pairs])
+        return [
+            {"input": source, "output": output, "reference": reference}
+            for (source, reference), output in zip(pairs, outputs, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def search(self, model: Transformer, contexts: Sequence[Array], limits: Sequence[int]) -> list[list[int]]:
+        """The best continuation of each context, within its limit. A decoder alone needs contexts of one length."""
+        tokenizer, (context, real) = self.tokenizer, (part.to(model.device) for part in pad(contexts))
+        banned = [token for token in tokenizer.specials if token != tokenizer.end]
+        stepper = CachedStepper(model, model.encode(context, real) if self.arch == "enc_dec" else None, banned)
+        if self.arch == "decoder":
+            stepper.advance(context)
+        room = (model.max_length or 2**31) - stepper.cache.length
+        most = torch.tensor(limits, device=model.device).clamp(max=room)
+        found = beam_search(stepper, most, tokenizer.start, tokenizer.end, self.beam, self.length_penalty)
+        return [hypothesis.tokens for hypothesis in found]
+
+
+@dataclass(frozen=True)
+class MediaToText(Seq2Seq):
+    architectures = ("enc_dec",)
+    n_inputs = (1,)
+
+    @property
+    @abstractmethod
+    def features(self) -> Features: ...
+
+    @property
+    def widest(self) -> int:
+        return max(self.length, self.features.count)
+
+    def context_embedder(self, config: ModelConfig) -> nn.Module:
+        return VectorEmbedder(config, self.features.width)
+
+    def examples(self, split: Split) -> Examples[Example]:
+        """Each counts for its vectors and its text, since the vectors are most of the work."""
+        store = FeatureStore.of(split, [path for path, _ in split.records()], self.features)
+        texts = np.diff(split.store.text_starts) + 1
+        fits = (texts <= self.length) & (store.lengths <= self.features.count) | (split.name != "train")
+        return ExampleList(
+            lambda index: self._example(store[index], split.store.texts(index)),
+            (store.lengths + texts) * fits,
+            left_out_because=f"have a text of over data.length={self.length} tokens, or too long a file",
+            all_widths=np.maximum(store.lengths, texts),
+        )
+
+    def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
+        """The commonest text of training, whatever the file."""
+        [(commonest, _)] = Counter(text for _, text in train.records()).most_common(1)
+        references = [text for _, text in split.records()]
+        return self.compare([commonest] * len(references), references).metrics
+
+    def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
+        return [{"text": text} for text in self.generate(model, [path for (path,) in inputs])]
+
+    def attention_example(self, model: Transformer, text: str) -> Example:
+        vectors = read_features(text, self.features)
+        return self._example(vectors, joined(self.search(model, [vectors], [self.length])[0]))
+
+    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]:
+        outputs, n_long = [""] * len(sources), 0
+        for start in range(0, len(sources), _FILES_AT_A_TIME):
+            read = [read_features(path, self.features) for path in sources[start : start + _FILES_AT_A_TIME]]
+            for rows in by_width(np.array(list(map(len, read))), SEARCH_TOKENS // self.beam):
+                found = self.search(model, [read[row] for row in rows], [self.length] * len(rows))
+                for row, tokens in zip(rows, found, strict=True):
+                    outputs[start + row] = self.tokenizer.decode(tokens).strip()
+                    n_long += len(read[row]) > self.features.count or len(tokens) >= self.length - 1
+        if n_long:
+            notice(f"Files longer than those of training, or whose text is cut at {self.length:,} tokens: {n_long:,}.")
+        return outputs
+
+    def _example(self, vectors: Array, text: Ids) -> Example:
+        tokens, targets = joined([self.tokenizer.start], text), joined(text, [self.tokenizer.end])
+        return Example(tokens, np.arange(len(tokens)), targets, vectors, counted=len(vectors) + len(tokens))

@@ -1,0 +1,219 @@
+"""What happens between two optimiser steps, as Lightning callbacks. `fit` lists them in the order in which they run.
+
+Each runs on every rank, and takes its decisions alike on all.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from torch import Tensor
+from torch.distributed import ReduceOp
+from torch.nn.utils import get_total_norm
+
+from tercet.config.schema import CheckpointConfig
+from tercet.errors import InputError
+from tercet.models.evaluation import Evaluation, finite
+from tercet.runs.folder import RunFolder
+from tercet.signals import StopRequest
+from tercet.training.checkpoints import LAST
+from tercet.training.estimate import peak_tokens_per_second
+from tercet.training.module import TaskModule
+from tercet.training.optimiser import whole
+
+Row = dict[str, float]
+Weights = dict[str, Tensor]
+
+_AVERAGE_SPACING = 0.015  # Of the run. Vaswani et al. saved every 10 minutes of 12 hours.
+
+
+class StepCallback(Callback):
+    """Acts once for each optimiser step, whereas Lightning calls its hook for each micro-batch."""
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        if (index + 1) % trainer.accumulate_grad_batches == 0:
+            self.on_step_end(trainer, module)
+
+    def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
+        raise NotImplementedError
+
+
+@dataclass
+class Totals:
+    tokens: int = 0
+    seconds: float = 0.0
+    nats: float = 0.0
+    targets: int = 0
+
+
+class Meter(Callback):
+    """Counts the run's tokens and seconds, and its loss since the last logged row."""
+
+    def __init__(self) -> None:
+        self.run, self.row = Totals(), Totals()
+        self._nats: Tensor | float = 0.0  # Stays on the device between pauses, so that no step waits for it.
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._clock = time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        nats = outputs["nats"]
+        self._nats = self._nats + (nats if nats.is_mps else nats.double())  # Apple's GPUs have no fp64.
+        if (index + 1) % trainer.accumulate_grad_batches == 0:
+            self.run.tokens += batch.whole.tokens
+            self.row.tokens += batch.whole.tokens
+            self.row.targets += batch.whole.targets
+
+    @contextmanager
+    def paused(self, module: TaskModule) -> Iterator[None]:
+        """Wait for the device, bring the counts up to date, and stop the clock for what is not training."""
+        self.row.nats += module.world.combine(float(self._nats))
+        self._nats, seconds = 0.0, time.perf_counter() - self._clock
+        self.run.seconds += seconds
+        self.row.seconds += seconds
+        _require_finite(self.row.nats, "loss", module)
+        yield
+        self._clock = time.perf_counter()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"run": asdict(self.run), "row": asdict(self.row)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.run, self.row = Totals(**state["run"]), Totals(**state["row"])
+
+
+class Validation(StepCallback):
+    """Scores the validation split.
+
+    Lightning's own loop counts micro-batches, skips the last step, and hangs FSDP if the ranks' shares are uneven.
+    """
+
+    def __init__(self, module: TaskModule, meter: Meter) -> None:
+        plan, world = module.plan, module.world
+        self.evaluation = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed, world.rank, world.size)
+        self.meter, self.every, self.step = meter, plan.val_every, 0
+        self.scores: Row = {}
+
+    def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
+        if not _is_due(trainer, self.every):
+            return
+        with self.meter.paused(module):
+            model = module.whole_model().eval()
+            with torch.compiler.set_stance("force_eager") if module.compiled else nullcontext():  # No second graph.
+                scores = self.evaluation.means(model)
+            _require_finite(scores["val/loss"], "validation loss", module)
+            self.step, self.scores = trainer.global_step, finite(scores)
+            model.train()
+
+    def scores_at(self, step: int) -> Row:
+        return self.scores if step == self.step else {}
+
+
+class Selection(StepCallback):
+    """Keeps the weights that the run ends with: the best on validation, the last, or an average. It holds one copy."""
+
+    def __init__(self, config: CheckpointConfig, steps: int, meter: Meter, validation: Validation) -> None:
+        spacing = config.average_every_n_steps or math.ceil(_AVERAGE_SPACING * steps)
+        n_averaged = {"best": 0, "last": 1, "average": config.average_last}[config.select]
+        self.averaged_steps, self.meter, self.validation = range(steps, 0, -spacing)[:n_averaged], meter, validation
+        self.weights: Weights = {}
+        self.best_loss = math.inf
+
+    def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
+        step = trainer.global_step
+        loss = self.validation.scores_at(step).get("val/loss", math.inf)
+        if not self.averaged_steps and loss < self.best_loss:
+            with self.meter.paused(module):
+                self.weights, self.best_loss = module.weights(), loss
+        elif step in self.averaged_steps:
+            with self.meter.paused(module):
+                for name, value in module.weights().items():
+                    self.weights[name] = value / len(self.averaged_steps) + self.weights.get(name, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.weights, "best_loss": self.best_loss}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.weights, self.best_loss = state["weights"], state["best_loss"]
+
+
+class MetricsLog(StepCallback):
+    """Writes the rows of `metrics.jsonl`, and hands each to the loggers."""
+
+    def __init__(
+        self, module: TaskModule, meter: Meter, validation: Validation, folder: RunFolder, show: Callable[[Row], None]
+    ) -> None:
+        self.meter, self.validation, self.folder, self.show = meter, validation, folder, show
+        self.intervals = module.plan.config.trainer.log_every_n_steps, validation.every
+        self.peak = peak_tokens_per_second(module.plan, module.world)
+
+    def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
+        if not any(_is_due(trainer, every) for every in self.intervals):
+            return
+        step, meter = trainer.global_step, self.meter
+        with meter.paused(module):
+            row = {"step": step, "tokens": meter.run.tokens, "seconds": meter.run.seconds, "lr": module.schedule(step)}
+            row["train/loss"] = meter.row.nats / max(1, meter.row.targets)
+            row["perf/tokens_per_second"] = meter.row.tokens / meter.row.seconds
+            row["perf/mfu"] = row["perf/tokens_per_second"] / (self.peak or math.nan)
+            row, meter.row = finite(row | self.validation.scores_at(step)), Totals()
+            if module.world.leads:
+                self.folder.append_metrics(row)
+                self.show(row)
+                for logger in trainer.loggers:
+                    logger.log_metrics(row, step)
+
+
+class Interruption(StepCallback):
+    """Ends training before it is complete, for a signal or `trainer.max_time`, and keeps its latest weights."""
+
+    def __init__(self, stop: StopRequest, max_time: float | None) -> None:
+        self.stop, self.max_time, self.signal, self.complete = stop, max_time or math.inf, 0, False
+        self.weights: Weights = {}
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.stop.listen()  # In place of Lightning's handler, which can hang the ranks.
+        self._deadline = time.perf_counter() + self.max_time
+
+    def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
+        self.complete = trainer.should_stop or trainer.global_step == trainer.max_steps
+        late = not self.complete and time.perf_counter() > self._deadline
+        reason = module.world.combine(max(self.stop.received, default=0 if late else -1), ReduceOp.MAX)
+        if reason >= 0:  # A signal's number, or 0 for the time.
+            self.signal, self.weights, trainer.should_stop = int(reason), module.weights(), True
+
+
+class Checkpointing(StepCallback):
+    def __init__(self, every: int, meter: Meter, folder: RunFolder) -> None:
+        self.every, self.meter, self.folder = every, meter, folder
+
+    def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
+        if not _is_due(trainer, self.every):
+            return
+        with self.meter.paused(module):
+            # The loss was measured before this step's update, so it cannot vouch for the weights.
+            _require_finite(whole(get_total_norm(module.parameters())).item(), "weights' norm", module)
+            if module.world.leads:
+                self.folder.sync_metrics()
+            trainer.save_checkpoint(self.folder.checkpoints / LAST, weights_only=False)
+            if module.world.leads:
+                run = self.meter.run
+                self.folder.update_result(steps=trainer.global_step, train_tokens=run.tokens, train_seconds=run.seconds)
+
+
+def _is_due(trainer: Trainer, every: int, ahead: int = 0) -> bool:
+    step = trainer.global_step + ahead
+    return step % every == 0 or step == trainer.max_steps or trainer.should_stop
+
+
+def _require_finite(value: float, name: str, module: TaskModule) -> None:
+    if not math.isfinite(value):
+        raise InputError(
+            f"Training diverged: the {name} is {value} at step {module.global_step:,}. Any earlier checkpoint is kept "
+            f"in {module.trainer.default_root_dir}. Try a lower optim.lr, a longer optim.warmup or model.norm=pre."
+        )

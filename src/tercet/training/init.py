@@ -1,0 +1,81 @@
+"""Starting from another model's weights."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from torch import Tensor
+
+from tercet.config.components import is_ours
+from tercet.errors import InputError
+from tercet.files import digest, file_digest
+from tercet.interop.importing import find_model
+from tercet.models.folder import WEIGHTS, TrainedModel
+from tercet.models.spec import ModelSpec
+from tercet.nn.architectures import Transformer
+from tercet.tasks.base import Settings
+
+_MEANINGS = ("labels", "low", "high")  # The task settings that say what a head's outputs stand for.
+
+
+@dataclass(frozen=True)
+class InitModel:
+    name: str
+    folder: Path
+    model: TrainedModel
+
+    @classmethod
+    def load(cls, name: str, spec: ModelSpec) -> Self:
+        folder = find_model(name)
+        stored = ModelSpec.read(folder / "config.json")
+        if stored.arch not in (fitting := spec.task_class.architectures):
+            raise InputError(
+                f"init={name} has arch={stored.arch}, which cannot learn task={spec.task['name']}. "
+                f"Start from a model with arch={' or arch='.join(fitting)}."
+            )
+        if wanted := [f"{key}={value}" for key, value in stored.shape().items() if value != spec.shape()[key]]:
+            overrides = " ".join(wanted).replace("=None", "=null")
+            raise InputError(
+                f"init={name} has another shape than this config. It needs {overrides}: pass that, or leave out what "
+                "says otherwise, such as a size or recipe."
+            )
+        # Classes that this config names too are the user's own choice.
+        pairs = ((stored.task, spec.task), (stored.pe, spec.pe))
+        trusted = all(is_ours(theirs) or theirs["_target_"] == own["_target_"] for theirs, own in pairs)
+        return cls(name, folder, TrainedModel.load(folder, "cpu", trust_code=trusted))
+
+    @property
+    def digest(self) -> str:
+        return digest([file_digest(self.folder / WEIGHTS), self.model.task.tokenizer.digest])
+
+    def settings_for(self, spec: ModelSpec) -> Settings:
+        """Those of its task, if that is the one to be learnt."""
+        own = self.model.spec.task
+        return own if own["name"] == spec.task["name"] else {}
+
+    def weights_for(self, spec: ModelSpec, model: Transformer) -> dict[str, Tensor]:
+        """Those that fit. A head's last layer fits only if its outputs mean the same."""
+        known = self.settings_for(spec)
+        same_outputs = bool(known) and all(known.get(key) == spec.task.get(key) for key in _MEANINGS)
+        given, wanted = self.model.module.weights(), model.weights()
+        return {
+            name: value
+            for name, value in given.items()
+            if name in wanted and value.shape == wanted[name].shape and (same_outputs or "_head.output." not in name)
+        }
+
+    def notes(self, spec: ModelSpec, model: Transformer) -> list[str]:
+        """On what is not taken over. That its own heads are left behind goes without saying."""
+
+        def parts(names: Iterable[str]) -> str:
+            return ", ".join(sorted({name.rpartition(".")[0] for name in names}))
+
+        kept, found = self.weights_for(spec, model).keys(), []
+        if new := parts(model.weights().keys() - kept):
+            found.append(f"init={self.name} has no weights for {new}, which start at random.")
+        if unused := parts(name for name in self.model.module.weights().keys() - kept if "_head." not in name):
+            found.append(f"init={self.name} has weights for {unused}, which this task does not use.")
+        if self.model.spec.pe != spec.pe:
+            found.append(f"init={self.name} learnt with other pe settings: {self.model.spec.pe}.")
+        return found

@@ -1,0 +1,32 @@
+"""The Lightning logger that `logger=` chooses, from a run's first row to its result."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from pytorch_lightning.loggers import Logger
+
+from tercet.config.schema import Config, LoggerConfig
+from tercet.config.validation import plain
+from tercet.runs.folder import RunFolder
+
+
+@contextmanager
+def open_loggers(config: Config, folder: RunFolder) -> Iterator[list[Logger]]:
+    """`metrics.jsonl` is the truth, so a resumed run's logger is first given all of its rows."""
+    loggers, settings = list[Logger](), config.logger
+    with ExitStack() as closing:
+        if settings.name == "wandb" and "disabled" not in (settings.mode, _inherited_mode(settings)):
+            from tercet.training.wandb_logger import WandbLogger  # Here, so that no other logger waits for W&B.
+
+            loggers = [wandb := WandbLogger(config, settings, folder)]
+            closing.push(lambda error, *_: wandb.close(exit_code=int(bool(error))))
+        for logger in loggers:
+            logger.log_hyperparams(plain(config))
+            for row in folder.read_metrics():
+                logger.log_metrics(row, row["step"])
+        yield loggers
+
+
+def _inherited_mode(settings: LoggerConfig) -> str | None:
+    return os.environ.get("WANDB_MODE") if settings.mode == "auto" else None
