@@ -42,4 +42,4 @@ def beam_search() -> Iterator[Row]:
     yield Row("Beam 4 on test2016: Tercet", f"{statistics.median(seconds['Tercet']):.1f} s, {bleu['Tercet']:.1f} BLEU")
     for name, target in {"`transformers`": "3×", "CTranslate2": "1×"}.items():
         ratio = speed_up(seconds["Tercet"], seconds[name])
-        yield Row(f"Beam 4: speed against {name}", f"{ratio}; it has {bleu[name]:.1f} BLEU", target)
+        yield Row(f"Beam 4: speed against {name}", f"{ratio}; it has {bleu[name]:.1f} BLEU")

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor, nn
 
 from tercet.data.examples import Batch, pad
-from tercet.interop.exporting import convert, export
+from tercet.interop.exporting import convert, export, stock_config
 from tercet.models.folder import TrainedModel
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.plan import Plan
@@ -32,10 +32,11 @@ def as_transformers(model: TrainedModel) -> Any:
 
 def untrained(plan: Plan) -> Any:
     """The peer of a run's starting model. An exported Marian has two tables, so a usual one with one is drawn anew."""
-    settings, weights = convert(TrainedModel(plan.spec, plan.task, plan.starting_model()))
+    settings = stock_config(TrainedModel(plan.spec, plan.task, plan.meta_model))
     kind = getattr(transformers, settings["architectures"][0])
     config, tokenizer = kind.config_class.from_dict(settings), plan.task.tokenizer
     if kind is not transformers.MarianMTModel:
+        _, weights = convert(TrainedModel(plan.spec, plan.task, plan.starting_model()))
         peer = kind.from_pretrained(None, config=config, state_dict=weights)
         peer.loss_type = LOSS_TYPE
         return peer.train()

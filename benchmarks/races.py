@@ -105,7 +105,7 @@ class Race:
         yield from run_theirs(leader.contender, SHORTER if self.reached(leader) else LONGER, leader.lr)
         yield self.our_row(ours)
         for name, runs in theirs.items():
-            yield Row(f"{self.title}: sooner than {name}", self._bounds(runs, ours), f"{LONGER}×")
+            yield Row(f"{self.title}: sooner than {name}", self._bounds(runs, ours))
 
     def _bounds(self, theirs: Sequence[Point], ours: Sequence[Point]) -> str:
         """Their longest miss and their shortest hit, as multiples of our median time."""
@@ -152,4 +152,4 @@ def to_character_loss() -> Iterator[Row | Point]:
     yield race.our_row(ours)
     ratio = spread([seconds / run.seconds for run in ours], "{:.1f}×")
     result = f"{ratio}: it has {loss:.4g} after {seconds:.0f} s, at step {step:,}"
-    yield Row(f"{race.title}: sooner than nanoGPT's recipe", result, "10×")
+    yield Row(f"{race.title}: sooner than nanoGPT's recipe", result)

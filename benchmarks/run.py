@@ -60,7 +60,7 @@ def read_results() -> dict[str, Any]:
 
 
 def table(results: dict[str, Any]) -> str:
-    lines = ["| `NAME` | Measure | Result | Target |", "|---|---|---|---|"]
+    lines = ["| `NAME` | Measure | Result |", "|---|---|---|"]
     lines += [f"| `{name}` | {' | '.join(row.values())} |" for name, own in results.items() for row in own["rows"]]
     by_machine: dict[str, list[str]] = {}
     for name, own in results.items():

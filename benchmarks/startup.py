@@ -36,12 +36,10 @@ def first_step() -> float:
 def startup() -> Iterator[Row]:
     first_step()  # Fills the cache.
     seconds = spread([first_step() for _ in range(3)], "{:.1f} s")
-    yield Row("From the imports to the end of a cached run's first step", seconds, "2 s")
+    yield Row("From the imports to the end of a cached run's first step", seconds)
     for arguments in (["--help"], ["train", "model.n_heads=5"]):
         command = [sys.executable, "-X", "importtime", "-m", "tercet", *arguments]
         start = time.perf_counter()
         imports = subprocess.run(command, capture_output=True, text=True).stderr
         torch = "with" if re.search(r"(?m)\| +torch$", imports) else "without"
-        yield Row(
-            f"`tercet {' '.join(arguments)}`", f"{time.perf_counter() - start:.1f} s, {torch} torch", "without torch"
-        )
+        yield Row(f"`tercet {' '.join(arguments)}`", f"{time.perf_counter() - start:.1f} s, {torch} torch")

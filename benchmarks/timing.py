@@ -12,7 +12,6 @@ from tercet.training.plan import Plan
 class Row(NamedTuple):
     measure: str
     result: str
-    target: str = ""
 
 
 class Point(NamedTuple):

@@ -74,11 +74,11 @@ def throughput() -> Iterator[Row]:
         if uses_bf16(plan):
             rivals |= {"ours in bf16": our_step(plan, True), "theirs in bf16": their_step(plan, True)}
         seconds = in_turns(rivals, rounds=16, warm_up=2)
-        yield Row(f"Tokens/s against {name}, both in fp32", speed_up(seconds["ours"], seconds["theirs"]), "1.3×")
+        yield Row(f"Tokens/s against {name}, both in fp32", speed_up(seconds["ours"], seconds["theirs"]))
         if uses_bf16(plan):
             best = min(seconds["theirs"], seconds["theirs in bf16"], key=sum)
             ratio = speed_up(seconds["ours in bf16"], best)
-            yield Row(f"Tokens/s against {name}, each in its faster precision", ratio, "1.3×")
+            yield Row(f"Tokens/s against {name}, each in its faster precision", ratio)
 
 
 def utilisation() -> Iterator[Row]:
@@ -93,7 +93,7 @@ def utilisation() -> Iterator[Row]:
     work = counter.get_total_flops() / (8 * 2 * 2048**3)
     shares = [work * products / own for own, products in zip(*seconds.values(), strict=True)]
     measure = f"FLOP/s at `size=base`, of the {'bf16' if bf16 else 'fp32'} matmul rate"
-    yield Row(measure, spread(shares, "{:.0%}"), "70%")
+    yield Row(measure, spread(shares, "{:.0%}"))
 
 
 def framework_cost() -> Iterator[Row]:
@@ -111,7 +111,7 @@ def framework_cost() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         opened = open_run(plan, World(), RunFolder(Path(folder)))
         fit(plan, World(), opened.folder, show=race)
-    yield Row("A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}"), "under +5%")
+    yield Row("A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}"))
 
 
 def peak_growth(make: Callable[[Plan, bool], Step], overrides: str) -> float:
@@ -135,6 +135,4 @@ def memory() -> Iterator[Row]:
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for name, overrides in MODELS.items():
             ours, theirs = (pool.apply(peak_growth, (make, overrides)) for make in (our_step, their_step))
-            yield Row(
-                f"Peak memory against {name}, in fp32", f"{ours / theirs:.2f}× ({ours / 1e6:.0f} MB)", "at most 1×"
-            )
+            yield Row(f"Peak memory against {name}, in fp32", f"{ours / theirs:.2f}× ({ours / 1e6:.0f} MB)")

@@ -28,6 +28,7 @@ dry_run: false
 experiment: null
 row: null
 rows: {}
+callbacks: {}
 
 model:
   n_decoder_layers: null

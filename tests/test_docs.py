@@ -1,13 +1,17 @@
 import re
 import shlex
+import sys
 from pkgutil import resolve_name
 
 import pytest
 
-from harness import ROOT, SMALL, Command, only_run, result, runs
+from harness import ROOT, SMALL, Command, only_run, result, rows, runs
 from tercet.config.validation import flatten, plain
+from tercet.distributed import World
 from tercet.jobs.compose import Composer, hydra_arguments
+from tercet.models.spec import ModelSpec
 from tercet.runs.identity import PLACE_AND_SPEED
+from tercet.training.module import TaskData, TaskModule
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs/configuration.md").read_text()
@@ -25,7 +29,7 @@ def listed_settings():
 
 
 def test_the_reference_lists_exactly_the_settings_of_the_schema():
-    keys = {*flatten(plain(Composer().config([]))), "varied"}
+    keys = {*flatten(plain(Composer().config([]))), "varied", "callbacks"}
     settings = {key for key in keys if not key.endswith(("name", "_target_")) and not key.startswith("task.")}
 
     assert listed_settings().keys() == settings - {"arch", "size", "recipe", "experiment"}
@@ -58,12 +62,12 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for words in commands(page):
-        if {"train", "train.py", "prepare"} & set(words) and "--config-dir" not in words:
+        if {"train", "train.py", "prepare"} & set(words) and not {"--config-dir", "--from"} & set(words):
             # Of a swept setting, the first value.
             overrides = [
                 re.sub(r"^([^\[,]*),.*", r"\1", word) for word in words if re.match(r"(?!init=)[a-z][\w./]*=", word)
             ]
-            assert Composer().config(hydra_arguments(overrides)).seed
+            ModelSpec.of(Composer().config(hydra_arguments(overrides))).check()
 
 
 def test_the_code_that_the_model_page_names_exists():
@@ -71,6 +75,21 @@ def test_the_code_that_the_model_page_names_exists():
 
     assert len(names) > 10
     assert all(resolve_name(f"tercet.nn.{name}") for name in names)
+
+
+def test_the_files_that_the_tour_names_exist_and_are_all_that_a_step_runs(plan_of, corpus):
+    tour, ran = (ROOT / "docs/tour.md").read_text(), set()
+    to_loss = set(re.findall(r"`([\w/]+\.py)`", tour.partition("## From an example")[2].partition("\n## ")[0]))
+    plan = plan_of(*SMALL, *corpus["translation"])
+    module, batches = TaskModule(plan, World()), TaskData(plan, World(), 0).train_dataloader()
+
+    sys.setprofile(lambda frame, *_: ran.add(frame.f_code.co_filename.partition("/src/tercet/")[2]))
+    module(next(batches))
+    sys.setprofile(None)
+
+    assert all((ROOT / "src/tercet" / name).is_file() for name in re.findall(r"`([\w/]+\.py)`", tour))
+    assert ran - {""} == to_loss
+    assert len(to_loss) <= 15
 
 
 def test_the_tutorial_runs(tmp_path, corpus):
@@ -94,9 +113,10 @@ def test_the_code_of_the_page_on_extending_runs(tmp_path):
     (tmp_path / "stars.csv").write_text(
         "review,stars\n" + "".join(f"{'very ' * n}good,{n}\n" for n in range(1, 6)) * 20
     )
-    for folder, (_, *words) in zip(["pe", "task"], commands(page), strict=True):
+    for folder, (_, *words) in zip(["pe", "task", "callback"], commands(page), strict=True):
         Command(*words, *SMALL, "trainer.max_steps=60", f"output_dir={folder}", cwd=tmp_path).succeeded()
 
     encoding, task = result(only_run(tmp_path / "pe")), result(only_run(tmp_path / "task"))
     assert encoding["metrics"]["test/loss"] < encoding["baselines"]["test/loss"]
     assert task["metrics"]["test/absolute_loss"] < 0.6  # The mean would be 1.2 off.
+    assert all(row["weights/norm"] > 1 for row in rows(only_run(tmp_path / "callback")))

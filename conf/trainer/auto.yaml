@@ -6,6 +6,7 @@ num_nodes: 1
 precision: auto
 max_steps: null
 max_epochs: null
+patience: null
 max_time: null
 val_every_n_steps: null
 log_every_n_steps: 10

@@ -1,16 +1,91 @@
-"""Tercet: train and compare Transformers."""
+"""Tercet: train and compare Transformers.
+
+Each function imports what it needs when it is called, so that `import tercet` does not wait for torch.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from os import PathLike, fspath
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tercet.errors import InputError
 
 if TYPE_CHECKING:
     from tercet.inference.model import Model
+    from tercet.runs.run import Run
+    from tercet.studies.report import Report
 
-__all__ = ["InputError", "load"]
+__all__ = ["InputError", "list_runs", "load", "report", "study", "train"]
+
+
+def train(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] | None = None) -> Run:
+    """Train, resume or find one run, as `tercet train` does. Overrides are strings such as "task=lm", or dicts.
+
+    It trains in a process of its own. A run that fails raises `InputError`.
+    """
+    from tercet.jobs.compose import Composer, as_overrides
+    from tercet.jobs.launch import run_apart
+    from tercet.runs.run import Run
+
+    composer, given = Composer(config_dir), as_overrides(overrides)
+    if composer.is_sweep(given):
+        raise InputError("These overrides make several runs. Give them to tercet.study.")
+    outcome = run_apart(composer.config(given))
+    if outcome.signal:
+        raise KeyboardInterrupt("The run is saved, and the same call goes on from there.")
+    if outcome.error or not outcome.folder:
+        raise InputError(outcome.error)
+    return Run(outcome.folder.absolute(), trusted=True)
+
+
+def study(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] | None = None) -> Report:
+    """Run a sweep, as `tercet train -m` does, and return its report. In a dict, a list gives the values to sweep.
+
+    If a run fails, the others go on, the report is written, and then `InputError` is raised.
+    """
+    from tercet.jobs.compose import Composer, as_overrides
+    from tercet.jobs.sweep import Sweep
+    from tercet.runs.identity import run_name
+
+    composer = Composer(config_dir)
+    result = Sweep.of(composer, composer.compose(as_overrides(overrides, sweeping=True))).run()
+    if result.signal:
+        raise KeyboardInterrupt("The runs are saved, and the same call goes on from there.")
+    reports = [report(folder) for folder in result.studies if any(folder.glob("*/result.json"))]
+    if failed := [f"{run_name(config)}: {outcome.error}" for config, outcome in result.jobs if outcome.error]:
+        raise InputError(f"{len(failed)} of {len(result.jobs)} runs in {result.studies[0]} failed. {failed[0]}")
+    return reports[0]
+
+
+def report(
+    directory: str | PathLike[str],
+    *,
+    metric: str | None = None,
+    baseline: str | None = None,
+    margin: float | None = None,
+    best_lr: bool = False,
+    latex: bool = False,
+    wandb: bool = False,
+) -> Report:
+    """Compare the runs below `directory`, and write the report's files there, as `tercet report` does."""
+    from tercet.studies.formats.files import write_report
+    from tercet.studies.report import build_report
+
+    built = build_report(Path(directory).expanduser(), metric=metric, baseline=baseline, margin=margin, best_lr=best_lr)
+    write_report(built, latex=latex, wandb=wandb)
+    return built
+
+
+def list_runs(directory: str | PathLike[str] = "outputs") -> list[Run]:
+    """The runs at or below `directory`, in the order of their paths."""
+    from tercet.runs.folder import find_runs
+    from tercet.runs.run import Run
+
+    if not (root := Path(directory).expanduser()).is_dir():
+        raise InputError(f"{root} is not a folder. Give one that holds runs, such as outputs.")
+    return [Run(folder.path.absolute()) for folder in find_runs(root)]
 
 
 def load(model: str | PathLike[str], *, device: str | None = None, trust_code: bool = False) -> Model:
@@ -19,7 +94,7 @@ def load(model: str | PathLike[str], *, device: str | None = None, trust_code: b
     `device` defaults to a GPU where there is one. A model built on someone's own classes imports them, and so runs
     their code, only with `trust_code`.
     """
-    from tercet.inference.model import Model  # Here, so that `import tercet` does not wait for torch.
+    from tercet.inference.model import Model
     from tercet.interop.importing import find_model
 
     return Model.load(find_model(fspath(model)), device=device, trust_code=trust_code)

@@ -1,6 +1,7 @@
 """Signals that ask a run to stop. They only set a flag, so that none lands inside an optimiser step."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -19,6 +20,9 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[Self]:
+        if threading.current_thread() is not threading.main_thread():  # Signals are for the main one.
+            yield self
+            return
         earlier = {number: signal.getsignal(number) for number in SIGNALS}
         self.listen()
         try:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tercet
@@ -159,13 +160,13 @@ def test_someone_elses_class_is_imported_only_when_trusted(trained, tmp_path):
 )
 def test_attention_maps_have_a_distribution_for_each_layer_head_and_token(trained, task, titles):
     model = tercet.load(trained(task))
-    maps = attention_maps(model.task, model.module, "The cat eats the fish.")
+    maps = model.attention("The cat eats the fish.").values()
 
     assert [one.title for one in maps] == titles
     for one in maps:
         assert one.weights.shape == (1, 2, len(one.queries), len(one.keys))
         assert one.weights.sum(-1).flatten().tolist() == pytest.approx([1] * 2 * len(one.queries), abs=1e-5)
-        assert one.weights.triu(1).any() == (one.title != "Causal attention")
+        assert np.triu(one.weights, 1).any() == (one.title != "Causal attention")
 
 
 def test_the_attention_page_shows_the_chosen_head_and_keeps_text_as_text(trained, tmp_path, page):

@@ -88,6 +88,28 @@ def test_fill_mask_ranks_as_transformers_does(pretrained):
     assert [line.split() for line in lines] == [[f"{one['score']:.4f}", one["token_str"]] for one in theirs]
 
 
+def test_log_probs_and_the_module_agree_with_the_gpt2_of_transformers(saved):
+    folder, peer, tokenizer = saved("GPT2LMHeadModel")
+    model = tercet.load(folder)
+
+    for text, found in zip(TEXTS, model.log_probs(TEXTS), strict=True):
+        tokens = torch.tensor([[tokenizer.bos_token_id, *tokenizer(text).input_ids]])
+        logits = peer(tokens).logits
+        expected = logits[0].log_softmax(dim=-1)[range(len(found)), tokens[0, 1:]]
+        assert_close(torch.from_numpy(found), expected, atol=1e-4, rtol=0)
+        assert_close(model.module(tokens), logits, atol=1e-4, rtol=0)
+    first, rest = "The man", " went to the"
+    assert model.log_probs([first], [rest])[0].sum() == pytest.approx(
+        -peer_nats(peer, tokenizer, first, rest), abs=1e-3
+    )
+
+
+def peer_nats(peer, tokenizer, given, text):
+    tokens = torch.tensor([tokenizer(given + text).input_ids])
+    labels = tokens.masked_fill(torch.arange(tokens.size(1)) < len(tokenizer(given).input_ids), -100)
+    return peer(tokens, labels=labels).loss.item() * (labels >= 0).sum().item()
+
+
 @pytest.mark.parametrize("kind", ["BertForSequenceClassification", "GPT2ForSequenceClassification"])
 def test_a_fine_tuned_classifier_keeps_its_head_and_labels(saved, kind):
     folder, peer, tokenizer = saved(kind, id2label={0: "c", 1: "b", 2: "a"})

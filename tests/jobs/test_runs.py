@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import tercet
-from harness import BRIEFLY, Command, only_run, result, rows, runs, same_bits, train, weights
+from harness import BRIEFLY, SMALL, Command, only_run, result, rows, runs, same_bits, train, weights
+from tercet.data.batching import micro_batch
+from tercet.training.estimate import estimate
 
 OWN_POSITIONS = """
 from helper import SCALE
@@ -121,17 +123,30 @@ def test_init_starts_from_a_runs_weights_and_tokenizer(tmp_path, corpus, trained
     assert "model.d_ff=64" in train(tmp_path, *corpus["lm"], f"init={start}", "model.d_ff=8").refused()
 
 
-def test_activation_checkpointing_changes_no_bit(tmp_path, corpus, trained):
-    train(tmp_path, *corpus["translation"], *BRIEFLY, "trainer.activation_checkpointing=true").succeeded()
+def test_activation_checkpointing_computes_blocks_twice_and_changes_no_bit(tmp_path, corpus):
+    (tmp_path / "counted.py").write_text(
+        "from tercet.nn.positions import Sinusoidal\n"
+        "class Counted(Sinusoidal):\n"
+        "    def rotate(self, x, positions):\n"
+        "        print('.' * self.training, end='', flush=True)\n"
+        "        return x\n"
+    )
+    settings, calls = [*corpus["translation"], "trainer.max_steps=9", "pe._target_=counted.Counted"], []
+    for again in ("false", "true"):
+        printed = train(again, *settings, f"trainer.activation_checkpointing={again}", cwd=tmp_path).succeeded().stdout
+        calls.append(len(printed) - len(printed.lstrip(".")))
 
-    assert same_bits(only_run(tmp_path), trained("translation"))
+    assert calls == [36, 72]  # For the queries and the keys of two stacks, in nine steps.
+    assert same_bits(only_run(tmp_path / "true"), only_run(tmp_path / "false"))
 
 
 @pytest.mark.slow
 def test_a_compiled_run_follows_a_plain_one_and_resumes_as_one(tmp_path, corpus):
     settings = [*corpus["lm"], "model.dropout=0", "trainer.max_steps=4"]
     train(tmp_path / "plain", *settings).succeeded()
-    train(tmp_path / "compiled", *settings, "trainer.compile=true", "trainer.max_time=0.000001").succeeded()
+    compiling = ["trainer.compile=true", "trainer.max_time=0.000001"]
+    train(tmp_path / "compiled", *settings, *compiling, env={"TORCHINDUCTOR_CACHE_DIR": f"{tmp_path}/code"}).succeeded()
+    assert list(tmp_path.glob("code/**/*.so"))
     train(tmp_path / "compiled", *settings).succeeded()
 
     plain, compiled = (result(only_run(tmp_path / name))["metrics"] for name in ("plain", "compiled"))
@@ -161,5 +176,22 @@ def test_a_dry_run_counts_what_training_then_does(tmp_path, corpus, trained):
     assert figures["parameters"] == f"{real['parameters']:,}"
     assert int(figures["training tokens"].replace(",", "")) == pytest.approx(real["train_tokens"], rel=0.03)
     assert float(figures["training FLOPs"]) == pytest.approx(flops, rel=0.05)
-    assert figures["estimated memory per device"].endswith("GB")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_estimated_memory_is_what_a_real_step_holds(plan_of, corpus):
+    plan, kept = plan_of(*SMALL, *corpus["lm"], "optim=adamw"), {}
+    model, part = plan.starting_model(), micro_batch(plan.batches.at(0), 0, 1)
+    weights = {one.untyped_storage().data_ptr() for one in model.parameters()}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        plan.task.loss(model, part.batch, part.whole)
+    cost, logits = estimate(plan, 1, "32-true"), part.whole.targets * plan.task.tokenizer.size
+
+    assert cost.state_bytes == 4 * 4 * model.count_parameters()  # A weight, its gradient and two moments.
+    held = sum(storage.nbytes() for place, storage in kept.items() if place not in weights)
+    assert cost.activation_bytes - 12 * logits == pytest.approx(held, rel=0.1)

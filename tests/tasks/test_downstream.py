@@ -187,10 +187,12 @@ def test_predict_answers_each_line_and_may_abstain(trained):
     assert json.loads(none)["answer"] == ""
     assert "two arguments" in Command("predict", trained("qa"), "Where?").refused()
     assert "no head" in Command("predict", trained("lm"), "Hello").refused()
-    assert json.loads(Command("predict", trained("mlm_nsp"), "I see.", "We go.").succeeded().stdout)["label"] in (
-        "IsNext",
-        "NotNext",
-    )
+    pair = json.loads(Command("predict", trained("mlm_nsp"), "I see.", "We go.").succeeded().stdout)
+    model = tercet.load(trained("mlm_nsp"))
+    [encoded] = model.task.template.encode_all([("I see.", "We go.")])
+    state = model.module.encode(torch.tensor(encoded.tokens)[None], None, torch.tensor(encoded.segments)[None]).states
+    chance, label = model.module.label_head(state[:, 0]).softmax(dim=-1).max(dim=-1)
+    assert pair == {"label": ["IsNext", "NotNext"][label], "probability": pytest.approx(chance.item())}
 
 
 def test_embed_writes_a_row_for_each_line_whatever_shares_its_batch(trained, tmp_path):

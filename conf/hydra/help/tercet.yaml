@@ -8,6 +8,7 @@ template: |
     tercet train task=lm data=files data.train=my.txt    your own text
     tercet train -m pe=sinusoidal,learned seed=1,2,3     a sweep, and its report
     tercet train sweep=pe data=multi30k                  a ready study
+    tercet train --from outputs/RUN seed=2               a run's config again, with changes
     tercet prepare ...                                   the same overrides, without training
 
   == Groups ==

@@ -141,12 +141,11 @@ def _attention_arguments(parser: argparse.ArgumentParser) -> None:
 def _attention(arguments: argparse.Namespace) -> None:
     from tercet.files import write_text
     from tercet.inference.viewer import attention_page
-    from tercet.models.attention import attention_maps
 
     model, output = _load_model(arguments), arguments.output.expanduser()
     if output.is_dir():
         output /= "attention.html"
-    write_text(output, attention_page(arguments.text, attention_maps(model.task, model.module, arguments.text)))
+    write_text(output, attention_page(arguments.text, list(model.attention(arguments.text).values())))
     print(output)
 
 

@@ -1,8 +1,11 @@
 """The commands that read run folders."""
 
 import argparse
+import json
 from pathlib import Path
 from typing import Any
+
+import tercet
 
 
 def _report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,15 +22,26 @@ def _report(arguments: argparse.Namespace) -> None:
     print_report(**{name: value for name, value in vars(arguments).items() if name != "run"})
 
 
-def print_report(directory: Path, latex: bool = False, wandb: bool = False, **options: Any) -> None:
-    # Imported here, so that `tercet --help` waits for none of SciPy, matplotlib and W&B.
-    from tercet.studies.formats.files import write_report
-    from tercet.studies.formats.text import as_text
-    from tercet.studies.report import build_report
-
-    report = build_report(directory.expanduser(), **options)
-    print(as_text(report), flush=True)
-    write_report(report, latex=latex, wandb=wandb)
+def print_report(directory: Path, **options: Any) -> None:
+    print(tercet.report(directory, **options), flush=True)
 
 
-COMMANDS = [("report", "compare the runs of a study", _report_arguments, _report)]
+def _runs_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "directory", type=Path, metavar="DIR", nargs="?", default=Path("outputs"), help="default: outputs"
+    )
+    parser.add_argument("--sort", metavar="METRIC", help="show this score, and list the best run first")
+    parser.add_argument("--json", action="store_true", help="print a JSON list, with every score")
+
+
+def _runs(arguments: argparse.Namespace) -> None:
+    from tercet.studies.formats.listing import as_table, describe_runs
+
+    runs = describe_runs(arguments.directory.expanduser(), arguments.sort)
+    print(json.dumps(runs, ensure_ascii=False, indent=2) if arguments.json else as_table(runs))
+
+
+COMMANDS = [
+    ("report", "compare the runs of a study", _report_arguments, _report),
+    ("runs", "list the runs below a folder", _runs_arguments, _runs),
+]

@@ -4,18 +4,22 @@ import os
 import sys
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import hydra
+import yaml
 from hydra._internal.utils import get_args_parser
 from hydra.types import RunMode
 
 from tercet.cli.printing import how_to_resume, print_run
 from tercet.config.schema import Config
+from tercet.config.validation import plain
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.jobs.compose import Composer, bundled, clear_errors, hydra_arguments
 from tercet.jobs.launch import run_alone
 from tercet.jobs.progress import Outcome
+from tercet.jobs.rerun import compose_from
 from tercet.jobs.sweep import Sweep, SweepResult
 from tercet.runs.environment import is_first_process, stopped_status
 from tercet.runs.folder import RunFolder, find_runs
@@ -24,8 +28,17 @@ from tercet.runs.identity import run_name
 
 def run_configured(command: str, arguments: list[str]) -> None:
     sys.argv = [f"tercet {command}", *hydra_arguments(arguments)]
-    options = get_args_parser().parse_args()
+    parser = get_args_parser()
+    parser.add_argument("--from", dest="stored", type=Path)
+    parser.add_argument("--trust-code", action="store_true")
+    options = parser.parse_args()
     composer = Composer(options.config_dir, options.config_name or "config", options.config_path)
+    if options.stored:
+        composer, options.overrides = compose_from(
+            options.stored, options.overrides, options.config_dir, options.trust_code
+        )
+        if options.cfg:
+            return print(yaml.safe_dump(plain(composer.config(options.overrides)), sort_keys=False, allow_unicode=True))
     if options.help or options.hydra_help or options.cfg or options.info or options.shell_completion:
         os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, where it would print a traceback and exit.
         with clear_errors():

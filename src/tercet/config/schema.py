@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Len
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Tag
 
 from tercet.bounds import Count, Natural, NonNegative, Positive, Rate, Width
 from tercet.errors import InputError
@@ -113,6 +113,7 @@ class TrainerConfig:
     precision: Precision = "auto"
     max_steps: Count | None = None
     max_epochs: Positive | None = None
+    patience: Count | None = None
     max_time: Annotated[Positive, BeforeValidator(_seconds)] | None = None
     val_every_n_steps: Count | None = None
     log_every_n_steps: Count = 10
@@ -133,6 +134,8 @@ class CheckpointConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class LoggerConfig:
+    """Of W&B, or of no logger. Any other is a `Component`."""
+
     name: Literal["wandb", "none"] = "none"
     project: str = "tercet"
     entity: str | None = None
@@ -140,6 +143,12 @@ class LoggerConfig:
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
     timeout: Positive = 20.0
     log_model: bool = False
+
+
+Logger = Annotated[
+    Annotated[LoggerConfig, Tag("built-in")] | Annotated[Component, Tag("any-class")],
+    Discriminator(lambda value: "any-class" if isinstance(value, dict) and "_target_" in value else "built-in"),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,8 +164,9 @@ class Config:
     optim: OptimConfig
     trainer: TrainerConfig
     checkpoint: CheckpointConfig
-    logger: LoggerConfig
+    logger: Logger
     seed: Natural
+    callbacks: dict[str, Component] = field(default_factory=dict)
     init: str | None = None
     pretraining: str | None = None
     experiment: str | None = None

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -28,6 +29,10 @@ class Split:
 
     def records(self) -> list[Record]:
         """As they were read, which a tokenizer may not give back. A streamed training split keeps none."""
+        return list(self._records)
+
+    @cached_property
+    def _records(self) -> list[Record]:
         return [tuple(record) for record in json.loads((self.folder / "records.json").read_text())]
 
 

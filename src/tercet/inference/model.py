@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any, Self, TypeVar
 
@@ -19,7 +19,9 @@ from tercet.data.readers.chats import turns_of
 from tercet.data.store import Array
 from tercet.decoding.sampling import Sampling
 from tercet.errors import InputError
+from tercet.inference import likelihood
 from tercet.inference.embedding import Pooling, embed
+from tercet.models.attention import AttentionMaps, attention_maps
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import TrainedModel
 from tercet.models.spec import ModelSpec
@@ -29,6 +31,7 @@ from tercet.tasks.chat import Chat
 from tercet.tasks.lm import LanguageModelling
 from tercet.tasks.mlm_nsp import Candidate, MaskedModelling
 from tercet.tasks.translation import Translation
+from tercet.text.tokenizer import Tokenizer
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 
@@ -36,7 +39,25 @@ _NAMES = {Translation: "translation", LanguageModelling: "lm", MaskedModelling: 
 Changes = Mapping[str, Any] | None
 
 
+@dataclass(frozen=True)
+class TextTokenizer:
+    """A model's tokenizer, for one text or many. It adds no special token."""
+
+    own: Tokenizer
+
+    def encode(self, texts: str | Iterable[str]) -> Any:
+        return self.own.encode([texts])[0] if isinstance(texts, str) else self.own.encode(list(texts))
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return self.own.decode(list(map(int, tokens)))
+
+    def __len__(self) -> int:
+        return self.own.size
+
+
 class Model(TrainedModel):
+    """What `tercet.load` returns. `module` is its `nn.Module`."""
+
     def translate(self, texts: Iterable[str], *, beam: int | None = None) -> list[str]:
         """One translation for each text, in order."""
         if isinstance(texts, str):
@@ -57,13 +78,13 @@ class Model(TrainedModel):
         """The prompt and its continuation. A temperature of 0 always takes the likeliest token."""
         given = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
         task = self._task_for(LanguageModelling, "generate")
-        return task.generate(self.module, prompt, validate(Sampling, given))
+        return task.generate(self.module, _one_text(prompt, "generate"), validate(Sampling, given))
 
     def fill_mask(self, text: str, *, top_k: int = 5) -> list[list[Candidate]]:
         """For each [MASK], the likeliest tokens as (text, probability)."""
         if top_k < 1:
             raise InputError(f"top_k={top_k} is not valid: it should be at least 1.")
-        return self._task_for(MaskedModelling, "fill masks").fill_mask(self.module, text, top_k)
+        return self._task_for(MaskedModelling, "fill masks").fill_mask(self.module, _one_text(text, "fill_mask"), top_k)
 
     def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
         """For each input a dict of what the task finds. An input is a text, a pair of texts, a path or observations."""
@@ -106,6 +127,24 @@ class Model(TrainedModel):
             pieces.append(piece)
         return "".join(pieces)
 
+    def log_probs(self, texts: Iterable[str], targets: Iterable[str] | None = None) -> list[Array]:
+        """For each text, each token's log-probability (T). With `targets`, of those, given the texts as sources."""
+        if isinstance(texts, str) or isinstance(targets, str):
+            raise InputError('log_probs takes lists of texts, as in log_probs(["I love you"]).')
+        return likelihood.log_probs(self.task, self.module, list(texts), None if targets is None else list(targets))
+
+    def logits(self, text: str, target: str | None = None) -> Array:
+        """(T, V). Row t holds the scores from which `log_probs` takes that of token t. An encoder masks nothing."""
+        return likelihood.logits(self.task, self.module, _one_text(text, "logits"), target)
+
+    def attention(self, text: str) -> dict[str, AttentionMaps]:
+        """The maps that `tercet attention` draws, by kind: "encoder", "decoder" or "cross"."""
+        return {maps.kind: maps for maps in attention_maps(self.task, self.module, _one_text(text, "attention"))}
+
+    @property
+    def tokenizer(self) -> TextTokenizer:
+        return TextTokenizer(self.task.tokenizer)
+
     def evaluate(self, split: str | None = None, *, data: Changes = None, task: Changes = None) -> dict[str, float]:
         """The metrics on "test" or "val" (default: test, if there is one), with some settings changed if need be."""
         return self.score(split, data=data, task=task).metrics
@@ -132,6 +171,12 @@ class Model(TrainedModel):
                 f"Use one trained with task={_NAMES[kind]}."
             )
         return self.task
+
+
+def _one_text(text: Any, verb: str) -> str:
+    if not isinstance(text, str | PathLike):
+        raise InputError(f"{verb} takes one text, and not a {type(text).__name__}. Call it for each.")
+    return fspath(text)
 
 
 def _as_record(given: Any) -> Record:
@@ -166,8 +211,6 @@ def _require_fit(spec: ModelSpec, task: Task, trained: Transformer, changes: Cha
 
 def _held_out(trained: ModelSpec, config: DataConfig, task: Task, split: str | None) -> Split:
     """The split to score: by default the test split, if there is one."""
-    if config.name == "files" and not (config.train or config.val or config.test):
-        raise InputError("There is nothing to score this model on. Pass data=files data.test=PATH.")
     dataset = Dataset(config, task.layout)
     if dataset.layout != task.layout:
         raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")

@@ -13,9 +13,9 @@ def attention_page(text: str, maps: list[AttentionMaps]) -> str:
             "title": one.title,
             "queries": one.queries,
             "keys": one.keys,
-            "layers": one.weights.size(0),
-            "heads": one.weights.size(1),
-            "weights": base64.b64encode((one.weights * 255).round().byte().numpy().tobytes()).decode(),
+            "layers": one.weights.shape[0],
+            "heads": one.weights.shape[1],
+            "weights": base64.b64encode((one.weights * 255).round().astype("uint8").tobytes()).decode(),
             "picture": one.picture and one.picture._asdict() | {"png": base64.b64encode(one.picture.png).decode()},
         }
         for one in sorted(maps, key=lambda one: one.picture is None)

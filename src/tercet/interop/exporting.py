@@ -49,11 +49,11 @@ def export(model: TrainedModel, folder: Path) -> None:
             write_json(draft / "generation_config.json", _generation(model, config))
 
 
-def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
-    """The config and the weights, as the stock class has them."""
+def stock_config(model: TrainedModel) -> Config:
+    """The config of the class of `transformers` that expresses the model."""
     family, task, tokenizer = _FAMILIES[model.spec.arch], model.task, model.task.tokenizer
     _require_expressible(model, family)
-    kind, head = CLASSES[family.model_type, model.spec.task["name"]]
+    kind, _ = CLASSES[family.model_type, model.spec.task["name"]]
     own = model.spec.model
     config: Config = {theirs: getattr(own, ours) for ours, theirs in family.settings.items()} | {
         "model_type": family.model_type,
@@ -66,15 +66,21 @@ def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
     }
     if labels := getattr(task, "labels", None):
         config |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
-    weights: dict[str, Tensor] = {}
+    if family is GPT2:
+        config |= {"n_layer": own.decoder_layers, "embd_pdrop": own.dropout}
+    return config | (_marian_settings(config["vocab_size"], own) if family is MARIAN else {})
+
+
+def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
+    """The config and the weights, as the stock class has them."""
+    config, family, own = stock_config(model), _FAMILIES[model.spec.arch], model.spec.model
+    head, weights = CLASSES[family.model_type, model.spec.task["name"]][1], dict[str, Tensor]()
     for name, value in _with_biases(model).items():
         names = family.names(name, head)
         weights |= zip(names, (value.T if family.transposes(name) else value).chunk(len(names)), strict=True)
     if family is MARIAN:
-        return _as_marian(config, weights, own, tokenizer.start)
-    if family is GPT2:
-        config |= {"n_layer": own.decoder_layers, "embd_pdrop": own.dropout}
-    elif not own.tie_embeddings and "cls.predictions.bias" in weights:
+        return config, _marian_weights(weights, own, model.task.tokenizer.start)
+    if not own.tie_embeddings and "cls.predictions.bias" in weights:
         weights["cls.predictions.decoder.bias"] = weights["cls.predictions.bias"]
     return config, weights
 
@@ -149,12 +155,14 @@ def _generation(model: TrainedModel, config: Config) -> Config:
     return settings | ({"suppress_tokens": sorted(banned)} if banned else {})
 
 
-def _as_marian(
-    config: dict[str, Any], weights: Weights, own: ModelConfig, start: int
-) -> tuple[dict[str, Any], Weights]:
-    weights = _start_from_zero(dict(weights), own, start)
-    pad = config["vocab_size"]
-    return config | {
+def _marian_weights(weights: Weights, own: ModelConfig, start: int) -> Weights:
+    """Marian has two habits that the paper's translator lacks. Neither changes a logit."""
+    started = _start_from_zero(dict(weights), own, start)
+    return {name: _sines_first(name, value, own.d_model) for name, value in started.items()}
+
+
+def _marian_settings(pad: int, own: ModelConfig) -> Config:
+    return {
         "decoder_layers": own.decoder_layers,
         "decoder_attention_heads": own.n_heads,
         "decoder_ffn_dim": own.d_ff,
@@ -164,7 +172,7 @@ def _as_marian(
         "decoder_vocab_size": pad + 1,
         "pad_token_id": pad,
         "decoder_start_token_id": pad,
-    }, {name: _sines_first(name, value, own.d_model) for name, value in weights.items()}
+    }
 
 
 def _with_last_pad(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:

@@ -6,7 +6,7 @@ Hydra wants paths and Korean in quotes, which the shell has eaten. So overrides 
 import difflib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
@@ -27,12 +27,18 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import tercet
 from tercet.config.schema import Config
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
 from tercet.jobs.inheritance import inherit
 
+STORED = "stored_run"
+"""The name under which Hydra knows the config of `--from RUN`."""
+
+_LIST_KEYS = (
+    *("data.train", "data.val", "data.test", "data.eval_lengths", "data.weights"),
+    *("optim.betas", "logger.tags", "task.image_size"),
+)
 _TEXT_KEYS = (
     *("data.train", "data.val", "data.test", "data.path", "init", "output_dir"),
     *("data.source", "data.target", "data.pair", "study", "logger.project", "logger.entity", "logger.tags"),
@@ -41,19 +47,25 @@ _TEXT_KEYS = (
 
 def bundled(name: str) -> Path:
     """`conf` or `sweeps`: inside the package if a wheel installed it, and otherwise in the checkout."""
-    package = Path(tercet.__file__).parent
+    package = Path(__file__).parents[1]
     return package / name if (package / name).is_dir() else package.parents[1] / name
 
 
 class Composer:
     """Hydra over `conf/` and the user's `config_dir`. It sets no global config, so a caller's own Hydra is unharmed."""
 
-    def __init__(self, config_dir: str | Path | None = None, name: str = "config", root: str | None = None) -> None:
+    def __init__(
+        self, config_dir: str | os.PathLike[str] | None = None, name: str = "config", root: str | None = None
+    ) -> None:
         register()
         search_path, self.name = create_config_search_path(os.path.abspath(root or bundled("conf"))), name  # noqa: PTH100
         if config_dir is not None:
             if not (folder := Path(config_dir).expanduser().absolute()).is_dir():
                 raise InputError(f"The config folder {folder} does not exist. Give the one that holds your groups.")
+            if (folder / "result.json").exists():
+                raise InputError(
+                    f"{folder} is a run, and not a folder of groups. To train it again, pass --from {folder}."
+                )
             search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
         self.loader = ConfigLoaderImpl(search_path)
 
@@ -61,6 +73,10 @@ class Composer:
         """With Hydra's own section. As a multirun, it leaves out the overrides that list several values."""
         with clear_errors():
             return self.loader.load_configuration(self.name, list(overrides), mode)
+
+    def is_sweep(self, overrides: Sequence[str]) -> bool:
+        """Whether the config asks for a multirun itself, as every `sweep=` does."""
+        return bool(self.compose(overrides).hydra.mode == RunMode.MULTIRUN)
 
     def config(self, overrides: Sequence[str]) -> Config:
         with clear_errors():
@@ -93,7 +109,9 @@ def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
     if config.row is not None:
         _apply_row(job, config)
         config = _validated(job)
-    return config if config.init is None else inherit(config, overrides, bundled("conf"))
+    # A stored run's config has taken over what it should, unless the command names another `init`.
+    settled = composed.hydra.job.config_name == STORED and not any(one.startswith("init=") for one in overrides)
+    return config if config.init is None or settled else inherit(config, overrides, bundled("conf"))
 
 
 def _validated(job: DictConfig) -> Config:
@@ -181,6 +199,30 @@ def _apply_row(job: DictConfig, base: Config) -> None:
         OmegaConf.update(job, key, value)
 
 
+def as_overrides(given: Iterable[str | Mapping[str, Any]], sweeping: bool = False) -> list[str]:
+    """From Python: strings as they would be typed, and dicts of values. In a sweep, a list is the values to try."""
+    overrides = []
+    for one in given:
+        if not isinstance(one, str | Mapping):
+            raise InputError(f'{one!r} is no override. Give strings such as "task=lm", or dicts such as {{"seed": 2}}.')
+        for key, value in [] if isinstance(one, str) else flatten(dict(one)).items():
+            listed = isinstance(value, list | tuple | range)
+            swept = sweeping and listed and (key not in _LIST_KEYS or any(isinstance(own, list) for own in value))
+            overrides.append(quoted(f"{key}={','.join(_spelt(own, key) for own in (value if swept else [value]))}"))
+        overrides += [quoted(one, sweeping)] if isinstance(one, str) else []
+    if "dry_run=true" in map(str.lower, overrides):
+        raise InputError("dry_run=true only prints an estimate. Pass it to the `tercet train` command.")
+    return overrides
+
+
+def _spelt(value: Any, key: str) -> str:
+    if isinstance(value, list | tuple | range):
+        return f"[{','.join(_spelt(own, key) for own in value)}]"
+    if isinstance(value, str | os.PathLike):
+        return in_quotes(os.fspath(value).replace("${", "\\${") if key in _TEXT_KEYS else os.fspath(value))
+    return "null" if value is None else str(value)
+
+
 def hydra_arguments(arguments: list[str]) -> list[str]:
     """Overrides quoted as need be, and after the options, since argparse wants them all in one place."""
     overrides = [argument for argument in arguments if re.match(r"[+~]*[\w./@]+=|~[\w./@]+$", argument)]
@@ -192,8 +234,9 @@ def hydra_arguments(arguments: list[str]) -> list[str]:
 
 
 def quoted(override: str, sweeping: bool = False) -> str:
-    key, equals, value = override.partition("=")
-    if not equals or value.startswith(("'", '"', "['", '["')) or value == "null":
+    key, equals, value = re.sub(r"^(?=callbacks\.)", "++", override).partition("=")  # Any name there is a new one.
+    override = key + equals + value
+    if not equals or value.startswith(("'", '"', "['", '["')) or value in ("null", "[]"):
         return override
     if value == "None":  # How `wandb agent` writes null.
         return f"{key}=null"

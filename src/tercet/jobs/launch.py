@@ -72,8 +72,13 @@ def run_alone(config: Config) -> Outcome:
     with Display().job("Training") as show:
         if len(worlds := own_ranks(config, 0, Path())) == 1:
             return run_rank(config, worlds[0], show)
-        with StopRequest().listening() as stop:
-            return supervise(config, 0, Slot(), stop, show)
+    return run_apart(config)
+
+
+def run_apart(config: Config) -> Outcome:
+    """In workers, so that the job changes nothing in this process, nor depends on what this one has done."""
+    with StopRequest().listening() as stop, Display().job("Training") as show:
+        return supervise(config, 0, Slot(), stop, show)
 
 
 def run_in_slots(configs: Sequence[Config], slots: Sequence[Slot], stop: StopRequest) -> list[Outcome]:

@@ -13,13 +13,12 @@ from typing import Any
 
 import torch
 
-import tercet
 from tercet.config.components import import_class
 from tercet.config.schema import Config
 from tercet.distributed import World
 from tercet.files import digest, file_digest
 
-_PACKAGE = Path(tercet.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _SHAPE_RESULTS = ("nn", "text", "data", "decoding", "interop", "models", "tasks", "training", "metrics.py")
 _LIBRARIES = ("tercet", "torch", "pytorch-lightning", "numpy", "sentencepiece", "tokenizers", "sacrebleu")
 
@@ -27,7 +26,8 @@ _LIBRARIES = ("tercet", "torch", "pytorch-lightning", "numpy", "sentencepiece", 
 def code_fingerprint(config: Config) -> str:
     """Covers our code that can change a result, and the user's classes with those of their modules that they use."""
     files = {path for path in _PACKAGE.rglob("*.py") if path.relative_to(_PACKAGE).parts[0] in _SHAPE_RESULTS}
-    for key, component in ({"task": config.task, "pe": config.pe}).items():
+    components = {f"callbacks.{name}": own for name, own in config.callbacks.items()}
+    for key, component in (components | {"task": config.task, "pe": config.pe}).items():
         module = import_class(component, object, key).__module__
         _add_sources(sys.modules[module], module.partition(".")[0], files)
     return digest(sorted(map(file_digest, files)))

@@ -25,7 +25,7 @@ from tercet.text.kinds import load_tokenizer
 from tercet.training.checkpoints import PREVIOUS, Checkpoint, latest_checkpoint
 from tercet.training.estimate import require_memory
 from tercet.training.fit import fit
-from tercet.training.loggers import open_loggers
+from tercet.training.loggers import log_result, open_loggers
 from tercet.training.plan import Plan, resolve_compile, resolve_precision
 
 
@@ -68,7 +68,7 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
                         folder.update_result(status="failed", error=describe(error))
                 raise
         for logger in loggers:
-            logger.log_result(model)  # type: ignore[attr-defined]
+            log_result(logger, folder, model)
         return outcome
 
 

@@ -1,13 +1,16 @@
 """What each head of a model attends to in a text."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tercet.data.batching import moved
 from tercet.data.examples import collate
 from tercet.data.media.images import Picture
+from tercet.data.store import Array
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.attention import Attention, CrossAttention
@@ -18,12 +21,20 @@ MAX_TOKENS = 256  # The maps grow with the square of the length, and a page of m
 
 @dataclass(frozen=True)
 class AttentionMaps:
-    title: str
+    kind: str
+    """Self-attention in the "encoder" or in the "decoder", or "cross" from the second to the first."""
     queries: list[str]
     keys: list[str]
-    weights: Tensor  # (layers, H, T, S)
+    weights: Array  # (layers, H, T, S)
     picture: Picture | None = None
     """The image whose patches are the last keys, if the queries are what reads it."""
+
+    @property
+    def title(self) -> str:
+        return {"encoder": "Self-attention", "decoder": "Causal attention", "cross": "Cross-attention"}[self.kind]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.weights, dtype, copy=copy)
 
 
 @torch.no_grad()
@@ -48,10 +59,10 @@ def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionM
     picture, reader = task.picture(text), "encoder" if model.arch == "encoder" else "decoder"
     return [
         AttentionMaps(
-            _TITLES[queries, keys],
+            queries if queries == keys else "cross",
             labels[queries],
             labels[keys],
-            torch.cat(weights).cpu(),
+            torch.cat(weights).cpu().numpy(),
             picture if (queries, keys) == (reader, "encoder") else None,
         )
         for (queries, keys), weights in seen.items()
@@ -61,10 +72,3 @@ def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionM
 def _labels(task: Task, inputs: Tensor) -> list[str]:
     """Tokens are spelt, and vectors numbered."""
     return [task.tokenizer.label(one) if inputs.ndim == 1 else str(at) for at, one in enumerate(inputs.tolist(), 1)]
-
-
-_TITLES = {
-    ("encoder", "encoder"): "Self-attention",
-    ("decoder", "decoder"): "Causal attention",
-    ("decoder", "encoder"): "Cross-attention",
-}

@@ -53,6 +53,19 @@ class Transformer(nn.Module):
         for name, head in heads.items():
             self.add_module(name, head)
 
+    def forward(self, inputs: Tensor, context: Tensor | None = None) -> Tensor:
+        """Map unpadded inputs (B, T) to logits (B, T, V) or, without a token head, to the last states (B, T, C).
+
+        The encoder of an encoder-decoder reads `context` (B, S).
+        """
+        if (context is None) == (self.arch == "enc_dec"):
+            raise ValueError("An encoder-decoder needs a context, and a single stack takes none.")
+        if self.arch == "encoder":
+            states = self.encode(inputs, segments=inputs.new_zeros(inputs.shape[:2], dtype=torch.int64)).states
+        else:
+            states = self.decode(inputs, None if context is None else self.encode(context))
+        return self.token_head(states) if hasattr(self, "token_head") else states
+
     def encode(self, inputs: Tensor, real: Tensor | None = None, segments: Tensor | None = None) -> Memory:
         """Read inputs (B, S, ...) both ways. `real` (B, S) is False at padding."""
         return Memory(self.encoder((self.context_embedder or self.embedder)(inputs, segments), real), build_mask(real))

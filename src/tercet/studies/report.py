@@ -1,5 +1,6 @@
 """From run folders to everything that a report says."""
 
+import html
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,8 +94,10 @@ class Table:
     """The baseline comes first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
+    """It prints as a table and, in a notebook, shows as its page. The formats import it, so it imports them late."""
+
     directory: Path
     runs: list[StudyRun]
     tables: list[Table]
@@ -119,6 +122,25 @@ class Report:
     @property
     def variants(self) -> list[Variant]:
         return [row.variant for row in self.tables[0].rows]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of `report.csv`: one for each metric and variant."""
+        from tercet.studies.formats.files import as_records
+
+        return as_records(self)
+
+    def __repr__(self) -> str:
+        from tercet.studies.formats.text import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from tercet.studies.formats.files import as_html
+        from tercet.studies.plots import draw_plots
+
+        page = html.escape(as_html(self, draw_plots(self)))  # In a frame, so that its style stays its own.
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 45em; border: 0"></iframe>'
 
 
 def build_report(

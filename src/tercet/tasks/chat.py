@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 
-import numpy as np
 import torch
 
 from tercet.console import notice
@@ -12,10 +12,12 @@ from tercet.data.dataset import Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
 from tercet.data.layouts import Record
 from tercet.data.readers.chats import ASSISTANT, USER, turn
+from tercet.data.store import Ids
 from tercet.decoding.sampling import Sampling, sample
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import N_SAMPLES, Sample, prior_nats
 from tercet.tasks.objectives import TokenTask
+from tercet.text.tokenizer import Tokenizer
 
 _SAMPLE_TOKENS = 48
 
@@ -28,16 +30,16 @@ class Chat(TokenTask):
     architectures = ("decoder",)
 
     def examples(self, split: Split) -> Examples[Example]:
-        records = split.records()
-        n_long = sum(sum(len(self._encode(said)) for said in record) > self.length for record in records)
+        conversations = list(map(self._conversation, split.records()))
+        n_long = sum(len(tokens) - 1 > self.length for tokens, _ in conversations)
         note = f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, so are read in parts."
         return ExampleList.of(
-            [window for record in records for window in self._windows(record)], [note] if n_long else []
+            [window for one in conversations for window in self._windows(*one)], [note] * bool(n_long)
         )
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model of the Assistant's tokens."""
-        spoken = joined(*(window.targets for record in train.records() for window in self._windows(record)))
+        spoken = joined(*(tokens[places] for tokens, places in map(self._conversation, train.records())))
         nats = prior_nats(torch.from_numpy(spoken).bincount(minlength=self.tokenizer.size))
         means = {"loss": torch.cat([nats[batch["targets"]] for batch in batches]).mean().item()}
         return means | self.derive(means, split)
@@ -83,22 +85,30 @@ class Chat(TokenTask):
         return [self.tokenizer.start, *history, *marker]
 
     def _marker(self, role: str) -> list[int]:
-        return self.tokenizer.encode([f"{role}:"])[0]
+        return list(_encode_marker(self.tokenizer, role))
 
     def _encode(self, said: str) -> list[int]:
         role, _, text = said.partition(":")
         return [*self._marker(role), *self.tokenizer.encode_rest(text), self.tokenizer.end]
 
-    def _windows(self, record: Record) -> Iterator[Example]:
-        """A long conversation is read in overlapping windows, in one of which each target is predicted."""
+    def _conversation(self, record: Record) -> tuple[Ids, Ids]:
+        """Its tokens, and the places of those that the Assistant says."""
         tokens, spoken, marker = [self.tokenizer.start], list[int](), self._marker(ASSISTANT)
         for said in record:
             start = len(tokens)
             tokens += self._encode(said)
             if said.startswith(ASSISTANT):
                 spoken += range(start + len(marker), len(tokens))
-        whole, left = joined(tokens), np.array(spoken)
+        return joined(tokens), joined(spoken)
+
+    def _windows(self, whole: Ids, left: Ids) -> Iterator[Example]:
+        """A long conversation is read in overlapping windows, in one of which each place of `left` is predicted."""
         while len(left):
             start = 0 if left[0] <= self.length else max(0, min(left[0] - self.length // 2, left[-1] - self.length))
             own, left = left[left <= start + self.length], left[left > start + self.length]
             yield Example(whole[start : own[-1]], own - 1 - start, whole[own])
+
+
+@lru_cache(maxsize=16)
+def _encode_marker(tokenizer: Tokenizer, role: str) -> list[int]:
+    return tokenizer.encode([f"{role}:"])[0]

@@ -88,7 +88,7 @@ class Meter(Callback):
 
 
 class Validation(StepCallback):
-    """Scores the validation split.
+    """Scores the validation split into `trainer.callback_metrics`, between every callback's validation hooks.
 
     Lightning's own loop counts micro-batches, skips the last step, and hangs FSDP if the ranks' shares are uneven.
     """
@@ -104,10 +104,13 @@ class Validation(StepCallback):
             return
         with self.meter.paused(module):
             model = module.whole_model().eval()
+            _call_hooks(trainer, "on_validation_start", "on_validation_epoch_start")
             with torch.compiler.set_stance("force_eager") if module.compiled else nullcontext():  # No second graph.
                 scores = self.evaluation.means(model)
             _require_finite(scores["val/loss"], "validation loss", module)
             self.step, self.scores = trainer.global_step, finite(scores)
+            trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.scores.items()})
+            _call_hooks(trainer, "on_validation_epoch_end", "on_validation_end")
             model.train()
 
     def scores_at(self, step: int) -> Row:
@@ -127,7 +130,8 @@ class Selection(StepCallback):
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         step = trainer.global_step
         loss = self.validation.scores_at(step).get("val/loss", math.inf)
-        if not self.averaged_steps and loss < self.best_loss:
+        cut_short = trainer.should_stop and step < trainer.max_steps  # It will not reach the steps to average.
+        if cut_short if self.averaged_steps else loss < self.best_loss:
             with self.meter.paused(module):
                 self.weights, self.best_loss = module.weights(), loss
         elif step in self.averaged_steps:
@@ -143,7 +147,7 @@ class Selection(StepCallback):
 
 
 class MetricsLog(StepCallback):
-    """Writes the rows of `metrics.jsonl`, and hands each to the loggers."""
+    """Writes the rows of `metrics.jsonl`, and hands each to the loggers. What any callback logs is in them too."""
 
     def __init__(
         self, module: TaskModule, meter: Meter, validation: Validation, folder: RunFolder, show: Callable[[Row], None]
@@ -151,6 +155,12 @@ class MetricsLog(StepCallback):
         self.meter, self.validation, self.folder, self.show = meter, validation, folder, show
         self.intervals = module.plan.config.trainer.log_every_n_steps, validation.every
         self.peak = peak_tokens_per_second(module.plan, module.world)
+        self._gradient_norm: Tensor | float = math.nan
+
+    def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
+        """The gradients are unscaled here, and not yet clipped."""
+        if any(_is_due(trainer, every, ahead=1) for every in self.intervals):
+            self._gradient_norm = whole(get_total_norm(one.grad for one in module.parameters() if one.grad is not None))
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         if not any(_is_due(trainer, every) for every in self.intervals):
@@ -159,9 +169,12 @@ class MetricsLog(StepCallback):
         with meter.paused(module):
             row = {"step": step, "tokens": meter.run.tokens, "seconds": meter.run.seconds, "lr": module.schedule(step)}
             row["train/loss"] = meter.row.nats / max(1, meter.row.targets)
+            row["train/grad_norm"] = float(self._gradient_norm)
             row["perf/tokens_per_second"] = meter.row.tokens / meter.row.seconds
             row["perf/mfu"] = row["perf/tokens_per_second"] / (self.peak or math.nan)
-            row, meter.row = finite(row | self.validation.scores_at(step)), Totals()
+            others = trainer.callback_metrics.keys() - self.validation.scores
+            row |= {name: float(trainer.callback_metrics[name]) for name in sorted(others)}
+            row, meter.row, self._gradient_norm = finite(row | self.validation.scores_at(step)), Totals(), math.nan
             if module.world.leads:
                 self.folder.append_metrics(row)
                 self.show(row)
@@ -179,6 +192,7 @@ class Interruption(StepCallback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.stop.listen()  # In place of Lightning's handler, which can hang the ranks.
         self._deadline = time.perf_counter() + self.max_time
+        trainer.should_stop = self.complete
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         self.complete = trainer.should_stop or trainer.global_step == trainer.max_steps
@@ -186,6 +200,12 @@ class Interruption(StepCallback):
         reason = module.world.combine(max(self.stop.received, default=0 if late else -1), ReduceOp.MAX)
         if reason >= 0:  # A signal's number, or 0 for the time.
             self.signal, self.weights, trainer.should_stop = int(reason), module.weights(), True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"complete": self.complete}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.complete = state["complete"]
 
 
 class Checkpointing(StepCallback):
@@ -209,6 +229,12 @@ class Checkpointing(StepCallback):
 def _is_due(trainer: Trainer, every: int, ahead: int = 0) -> bool:
     step = trainer.global_step + ahead
     return step % every == 0 or step == trainer.max_steps or trainer.should_stop
+
+
+def _call_hooks(trainer: Any, *hooks: str) -> None:
+    for hook in hooks:
+        for callback in trainer.callbacks:
+            getattr(callback, hook)(trainer, trainer.lightning_module)
 
 
 def _require_finite(value: float, name: str, module: TaskModule) -> None:

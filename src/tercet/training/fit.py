@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
 from tercet.allocator import keep_memory
+from tercet.config.components import instantiate
 from tercet.distributed import World
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
@@ -46,8 +48,12 @@ def fit(
         logging.getLogger(name).setLevel(logging.WARNING)
     keep_memory()
     config, stop, module, meter = plan.config, StopRequest(), TaskModule(plan, world), callbacks.Meter()
+    added = [instantiate(own, Callback, f"callbacks.{name}") for name, own in config.callbacks.items()]
+    if config.trainer.patience:
+        added.append(EarlyStopping("val/loss", patience=config.trainer.patience))
     in_order = [
         meter,
+        *added,
         validation := callbacks.Validation(module, meter),
         selection := callbacks.Selection(config.checkpoint, plan.steps, meter, validation),
         callbacks.MetricsLog(module, meter, validation, folder, show),
@@ -68,12 +74,13 @@ def fit(
             log_every_n_steps=0,  # `MetricsLog` says when.
             max_steps=plan.steps,
             max_epochs=-1,
+            check_val_every_n_epoch=None,
             accumulate_grad_batches=module.passes,
             gradient_clip_val=config.optim.clip_norm,
             deterministic=config.trainer.deterministic,
             default_root_dir=folder.path,
             use_distributed_sampler=False,
-            enable_checkpointing=False,
+            enable_checkpointing=any(isinstance(callback, ModelCheckpoint) for callback in added),
             enable_progress_bar=False,
             enable_model_summary=False,
         )

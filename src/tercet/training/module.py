@@ -97,12 +97,13 @@ class TaskData(LightningDataModule):
 
     def __init__(self, plan: Plan, world: World, first_step: int) -> None:
         super().__init__()
-        self.plan, self.world, self.first_step = plan, world, first_step
+        self.batches, self.steps = plan.batches, range(first_step, plan.steps)
+        self.world, self.passes = world, plan.passes(world.size)
 
     def train_dataloader(self) -> Iterator[MicroBatch]:
-        passes = self.plan.passes(self.world.size)
-        for step in range(self.first_step, self.plan.steps):
-            examples = self.plan.batches.at(step)
+        passes = self.passes
+        for step in self.steps:
+            examples = self.batches.at(step)
             for number in range(self.world.rank * passes, (self.world.rank + 1) * passes):
                 yield micro_batch(examples, number, self.world.size * passes)
 

@@ -12,6 +12,7 @@ from functools import wraps
 from typing import Any, Concatenate, Literal, ParamSpec
 
 import numpy as np
+import torch
 import wandb
 from PIL import Image
 from pytorch_lightning.loggers import Logger
@@ -197,7 +198,9 @@ def _first_maps(model: TrainedModel, texts: list[str]) -> list[AttentionMaps]:
 
 def _image(maps: AttentionMaps) -> wandb.Image:
     """A row of maps for each layer, and a column for each head."""
-    tiles = F.pad(F.interpolate(1 - maps.weights, size=(_MAP_PIXELS, _MAP_PIXELS)), (1, 1, 1, 1), value=0.5)
+    tiles = F.pad(
+        F.interpolate(1 - torch.from_numpy(maps.weights), size=(_MAP_PIXELS, _MAP_PIXELS)), (1, 1, 1, 1), value=0.5
+    )
     sheet = tiles.transpose(1, 2).flatten(2).flatten(0, 1)  # (layers · pixels, heads · pixels)
     caption = f"Layers down, heads across. Rows: {'|'.join(maps.queries)}. Columns: {'|'.join(maps.keys)}"
     return wandb.Image(Image.fromarray((255 * sheet.numpy()).astype(np.uint8)), caption=caption)

@@ -79,7 +79,10 @@ def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
 def _files(config: DataConfig, layout: Layout) -> Corpus:
     named = {"train": config.train, "val": config.val, "test": config.test}
     if not any(named.values()):
-        raise InputError("data=files needs your text. Pass data.train=PATH, or data.train=[a.en,a.ko] for a pair.")
+        raise InputError(
+            "data=files needs your text. To train, pass data.train=PATH, or data.train=[a.en,a.ko] for a pair. "
+            "To evaluate, pass data=files data.test=PATH."
+        )
     paths = {split: [Path(name).expanduser() for name in names] for split, names in named.items() if names}
     return corpus_of(paths, config, layout)
 

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import math
 import re
 import zlib
 from collections.abc import Iterator
@@ -72,10 +73,11 @@ def _decoded(stream: Any, name: str, declared: str | None, longest: int) -> Iter
 def _encoding_of(head: bytes, declared: str | None) -> str:
     """UTF-8 and a byte-order mark come before `declared`, so that one setting serves a pair of unlike files."""
     wide = b"\0" in head
-    sample = head if wide else head.rpartition(b"\n")[0] or head  # It must not end inside a character.
+    end, unit = max(0, head.rfind(b"\n")), 4 if head.startswith(b"\0\0") else 1 + wide
+    sample = head[: end - end % unit] or head  # It must not end inside a character.
     # Western text can decode as CP949 too, so cp1252 competes. It decodes nearly anything, so it must be declared.
     candidates = ["utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp949", "cp1252"])]
-    matches = from_bytes(sample, cp_isolation=candidates, threshold=1, preemptive_behaviour=False)
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
     certain = [one.encoding for one in matches if one.bom or (one.encoding == "utf_8" and not sample.isascii())]
     likely = [one.encoding for one in list(matches)[:1] if one.encoding != "cp1252" and (wide or not sample.isascii())]
     return codecs.lookup(next(filter(None, [*certain, declared, *likely, "utf-8"]))).name

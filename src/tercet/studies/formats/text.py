@@ -96,7 +96,7 @@ def _section(table: Table, with_costs: bool) -> Section:
     costs = {
         "Parameters": ("parameters", _abbreviate),
         "Tokens/s": ("tokens_per_second", "{:,.0f}".format),
-        "Time": ("train_seconds", _duration),
+        "Time": ("train_seconds", duration),
     }
     shown = costs if with_costs else {}
     rows = [
@@ -161,7 +161,7 @@ def _abbreviate(count: float) -> str:
     return f"{count:.0f}"
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for size, unit in ((3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds / size:.1f} {unit}"
@@ -180,8 +180,7 @@ def _listed(values: Iterable[str]) -> str:
 def as_text(report: Report) -> str:
     blocks = [[f"Study {report.study}", _summary(report)]]
     for section in sections(report):
-        header, *rows = ("  ".join(cells).rstrip() for cells in _aligned(section, one_line))
-        blocks += [[section.title, header, "-" * max(map(cell_len, [header, *rows])), *rows], section.findings]
+        blocks += [[section.title, *text_table(section)], section.findings]
     blocks.append(
         [
             *(f"Note: {note}" for note in report.notes),
@@ -190,6 +189,11 @@ def as_text(report: Report) -> str:
         ]
     )
     return _join([[one_line(line) for line in block] for block in blocks])
+
+
+def text_table(section: Section) -> list[str]:
+    header, *rows = ("  ".join(cells).rstrip() for cells in _aligned(section, one_line))
+    return [header, "-" * max(map(cell_len, [header, *rows])), *rows]
 
 
 def as_markdown(report: Report) -> str:

@@ -1,0 +1,59 @@
+"""`tercet train --from RUN`: a stored config in place of `conf/config.yaml`, for overrides to change."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+
+from tercet.config.schema import Config
+from tercet.config.validation import flatten, plain, validate
+from tercet.errors import InputError
+from tercet.jobs.compose import STORED, Composer, bundled
+from tercet.runs.folder import RunFolder
+
+# A row's changes are in the config already.
+_NEW_RUN: dict[str, Any] = {"study": None, "row": None, "existing": "ask"}
+_REPLACED_WHOLE = ("task", "pe", "optim", "logger", "data")  # Sections that another choice of their group starts anew.
+
+
+def compose_from(
+    run: Path, overrides: list[str], config_dir: str | None, trust_code: bool
+) -> tuple[Composer, list[str]]:
+    """A composer whose groups change the run's settings only if they are named, and the overrides to give it."""
+    values = plain(validate(Config, RunFolder(run.expanduser()).read_config())) | _NEW_RUN
+    for key, target in flatten(values).items():
+        if key.endswith("_target_") and not (trust_code or str(target).startswith(("tercet.", "pytorch_lightning."))):
+            raise InputError(f"{run} needs the class {target}, which runs its code. If you trust it, add --trust-code.")
+    del values["varied"]
+
+    root: Any = OmegaConf.to_container(OmegaConf.load(bundled("conf") / "config.yaml"))
+    entries = [entry for entry in root["defaults"] if entry != "_self_" and "arch" not in entry]
+    groups = [entry if "hydra" in str(entry) else dict.fromkeys(entry) for entry in [{"task": None}, *entries]]
+    composer = Composer(config_dir, STORED)
+
+    def store(fresh: dict[str, Any]) -> None:
+        own = {"defaults": ["_self_", *groups], "hydra": root["hydra"], "rows": {}} | _literal(values) | fresh
+        ConfigStore.instance().store(STORED, OmegaConf.create(own))
+
+    named = dict(override.partition("=")[::2] for override in overrides)
+    # These two groups would bring a task and a budget of their own, so only their name is taken.
+    values["arch"] = named.pop("arch", values["arch"])
+    values["trainer"]["strategy"] = named.pop("trainer", values["trainer"]["strategy"])
+    store({})
+    first_choices = [f"{group}={named[group].split(',')[0]}" for (group,) in groups if group in named]
+    choices = composer.compose(first_choices).hydra.runtime.choices  # A recipe or an experiment makes some too.
+    store({group: root.get(group, {}) for group in _REPLACED_WHOLE if choices.get(group)})
+    if "task" in named and any(override.startswith("arch=") for override in overrides):
+        raise InputError("With --from, a task brings its own architecture. Change task= or arch=, and not both.")
+    return composer, [override for override in overrides if override.partition("=")[0] in named]
+
+
+def _literal(value: Any) -> Any:
+    """What looks like an interpolation in a stored text is text."""
+    if isinstance(value, dict):
+        return {key: _literal(held) for key, held in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

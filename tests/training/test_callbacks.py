@@ -1,0 +1,110 @@
+import csv
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from harness import curve, only_run, result, rows, runs, same_bits, train
+
+OWN = """
+import json, torch
+from pytorch_lightning import Callback
+from pytorch_lightning.loggers import Logger
+
+class Probe(Callback):
+    def __init__(self, scale=1):
+        self.scale = scale
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        squares = sum(one.grad.square().sum() for one in module.parameters())
+        module.log("own_norm", self.scale * squares.sqrt())
+    def on_validation_end(self, trainer, module):
+        print("validated", trainer.global_step, round(float(trainer.callback_metrics["val/loss"]), 3))
+
+class Lines(Logger):
+    name, version = "lines", 0
+    def __init__(self, save_dir, file):
+        self.path = f"{save_dir}/{file}"
+    def log_hyperparams(self, params):
+        self.log_metrics({"seed": params["seed"]}, None)
+    def log_metrics(self, metrics, step):
+        with open(self.path, "a") as file:
+            print(step, json.dumps(metrics), file=file)
+"""
+STEPS = ["trainer.max_steps=6", "trainer.val_every_n_steps=3", "trainer.log_every_n_steps=2"]
+
+
+def test_a_users_callback_and_logger_take_part_and_the_gradient_norm_is_logged(tmp_path, corpus):
+    (tmp_path / "own.py").write_text(OWN)
+    (tmp_path / "conf/logger").mkdir(parents=True)
+    (tmp_path / "conf/logger/lines.yaml").write_text("name: lines\n_target_: own.Lines\nfile: lines.txt\n")
+    own = ["--config-dir", "conf", "logger=lines", "callbacks.probe._target_=own.Probe", "callbacks.probe.scale=2"]
+
+    printed = train("out", *corpus["lm"], *STEPS, "optim.clip_norm=0.01", *own, cwd=tmp_path).succeeded().stdout
+    run = only_run(tmp_path / "out")
+    lines = (run / "lines.txt").read_text().splitlines()
+
+    assert [row["own_norm"] / 2 for row in rows(run)] == pytest.approx([row["train/grad_norm"] for row in rows(run)])
+    assert f"validated 6 {round(rows(run)[-1]['val/loss'], 3)}" in printed
+    assert [line.split()[0] for line in lines] == ["None", "2", "3", "4", "6", "6"]
+    assert "final/test/loss" in lines[-1]
+    train("out", *corpus["lm"], *STEPS, "optim.clip_norm=0.01", cwd=tmp_path).succeeded()
+    assert len(runs(tmp_path / "out")) == 2  # A callback counts for the hash.
+
+
+@pytest.mark.parametrize("logger", ["csv", "tensorboard"])
+def test_a_resumed_run_is_one_curve_in_lightnings_loggers(tmp_path, corpus, logger):
+    settings = [*corpus["lm"], *STEPS, "trainer.log_every_n_steps=1", f"logger={logger}"]
+    train(tmp_path, *settings, "trainer.max_time=0.000001").succeeded()
+    assert "Warning: Exp" not in train(tmp_path, *settings).succeeded().stderr
+    run = only_run(tmp_path)
+
+    if logger == "csv":
+        table = csv.DictReader((run / "csv/metrics.csv").read_text().splitlines())
+        logged = [(int(row["step"]), float(row["train/loss"])) for row in table if row["train/loss"]]
+    else:
+        logged = [
+            (one.step, one.value) for one in EventAccumulator(str(run / "tensorboard")).Reload().Scalars("train/loss")
+        ]
+    assert logged == [(row["step"], pytest.approx(row["train/loss"])) for row in rows(run)]
+
+
+@pytest.mark.parametrize("select", ["best", "average"])
+def test_patience_finishes_a_run_at_the_same_step_however_it_is_interrupted(tmp_path, corpus, select):
+    settings = [*corpus["lm"], "trainer.max_steps=900", "trainer.val_every_n_steps=1", "trainer.patience=2"]
+    settings += ["optim.lr=1", "optim.warmup=0", f"checkpoint.select={select}"]
+    train(tmp_path / "calm", *settings).succeeded()
+    calm = only_run(tmp_path / "calm")
+    losses = [row["val/loss"] for row in rows(calm)]
+
+    assert (result(calm)["status"], result(calm)["steps"]) == ("finished", len(losses))
+    assert losses.index(min(losses)) == len(losses) - 3
+    assert result(calm)["metrics"]["val/loss"] == pytest.approx(min(losses) if select == "best" else losses[-1])
+    for _ in range(2):
+        train(tmp_path / "stopped", *settings, "trainer.max_time=0.000001").succeeded()
+    train(tmp_path / "stopped", *settings).succeeded()
+    # As if it were killed between its last checkpoint and its result.
+    path = only_run(tmp_path / "stopped") / "result.json"
+    path.write_text(path.read_text().replace('"finished"', '"unfinished"'))
+    train(tmp_path / "stopped", *settings).succeeded()
+    assert same_bits(path.parent, calm)
+    assert curve(path.parent) == curve(calm)
+
+
+def test_lightnings_own_callbacks_work(tmp_path, corpus):
+    keep = ["callbacks.keep._target_=pytorch_lightning.callbacks.ModelCheckpoint", "callbacks.keep.save_top_k=-1"]
+    train(tmp_path, *corpus["lm"], *STEPS, *keep).succeeded()
+    kept = sorted(only_run(tmp_path).rglob("epoch*.ckpt"))
+
+    assert [torch.load(path, weights_only=True)["global_step"] for path in kept] == [3, 6]
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("pathlib.Path", "must be a subclass"),
+        ("pytorch_lightning.callbacks.EarlyStopping", "cannot be built"),
+        ("__main__.A", "module of its own"),
+    ],
+)
+def test_a_wrong_callback_is_refused(tmp_path, corpus, target, message):
+    assert message in train(tmp_path, *corpus["lm"], f"callbacks.mine._target_={target}").refused()
