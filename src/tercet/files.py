@@ -1,5 +1,6 @@
 """Writing that survives a crash or a full disk, hashing, and the cache."""
 
+import ast
 import hashlib
 import json
 import os
@@ -63,6 +64,24 @@ def file_digest(path: Path) -> str:
 def files_digest(paths: Sequence[Path]) -> str:
     """Of many files' contents, in order. It is remembered until one of them changes."""
     return _remembered(paths, lambda *paths: digest(list(map(_read_digest, paths))))
+
+
+def code_digest(paths: Sequence[Path]) -> str:
+    """Of what Python files do, in order: comments, docstrings and layout do not count. Remembered as above."""
+    return _remembered(paths, _parse_digest)
+
+
+def _parse_digest(*paths: Path) -> str:
+    trees = [ast.parse(path.read_bytes()) for path in paths]
+    for tree in trees:
+        for node in ast.walk(tree):
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [statement for statement in body if not _is_docstring(statement)]
+    return digest([ast.unparse(tree) for tree in trees])
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _remembered(paths: Sequence[Path], compute: Callable[..., str]) -> str:
