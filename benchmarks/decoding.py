@@ -40,6 +40,6 @@ def beam_search() -> Iterator[Row]:
     seconds = in_turns({name: lambda _, name=name: outputs.update({name: rivals[name]()}) for name in rivals}, 3, 0)
     bleu = {name: score_overlap(found, references).metrics["bleu"] for name, found in outputs.items()}
     yield Row("Beam 4 on test2016: Tercet", f"{statistics.median(seconds['Tercet']):.1f} s, {bleu['Tercet']:.1f} BLEU")
-    for name, target in {"`transformers`": "3×", "CTranslate2": "1×"}.items():
+    for name in ("`transformers`", "CTranslate2"):
         ratio = speed_up(seconds["Tercet"], seconds[name])
         yield Row(f"Beam 4: speed against {name}", f"{ratio}; it has {bleu[name]:.1f} BLEU")

@@ -29,6 +29,16 @@ experiment: null
 row: null
 rows: {}
 callbacks: {}
+match: null
+
+decide:
+  margin: null
+  metric: null
+  baseline: null
+  max_seeds: 12
+
+tune:
+  lr: false
 
 model:
   n_decoder_layers: null

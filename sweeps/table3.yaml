@@ -26,7 +26,7 @@ rows:
   D_dropout_0.2: {model: {dropout: 0.2}}
   D_smoothing_0: {task: {label_smoothing: 0.0}}
   D_smoothing_0.2: {task: {label_smoothing: 0.2}}
-  E_learned: {pe: {name: learned, _target_: tercet.nn.positions.Learned}}
+  E_learned: {pe: learned}
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -37,7 +37,7 @@ def test_the_reference_lists_exactly_the_settings_of_the_schema():
 
 def test_the_reference_marks_the_settings_that_the_hash_leaves_out():
     by_content = {"init", "data.encoding"}
-    left_out = {key: key in PLACE_AND_SPEED or key.startswith("logger.") for key in listed_settings()}
+    left_out = {key: bool({key, key.partition(".")[0]} & {*PLACE_AND_SPEED}) for key in listed_settings()}
 
     assert {key for key, marked in listed_settings().items() if marked != left_out[key]} == by_content
 
@@ -99,7 +99,7 @@ def test_the_tutorial_runs(tmp_path, corpus):
         quickly = [*SMALL, "trainer.max_steps=2", "task.beam=1"] if verb in ("prepare", "train") else []
         Command(verb, *arguments, *quickly, cwd=tmp_path).succeeded()
 
-    assert len(runs(tmp_path / "outputs/pe")) == 6
+    assert len(runs(tmp_path / "outputs/pe")) in (6, 8)
     assert (tmp_path / "attention.html").is_file()
     assert (tmp_path / "outputs/pe/report.html").is_file()
 

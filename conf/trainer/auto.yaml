@@ -6,6 +6,8 @@ num_nodes: 1
 precision: auto
 max_steps: null
 max_epochs: null
+max_tokens: null
+max_flops: null
 patience: null
 max_time: null
 val_every_n_steps: null

@@ -16,6 +16,7 @@ class StudySweeper(BasicSweeper):
         return self.split_arguments(parser.parse_overrides([*self._parse_config(), *arguments]), None)[0]
 
     def sweep(self, arguments: list[str]) -> Any:
+        from tercet.jobs.study import Study
         from tercet.jobs.sweep import Sweep
 
-        return Sweep(self, arguments).run()
+        return Study(Sweep(self, arguments)).run()

@@ -5,7 +5,7 @@ Each function imports what it needs when it is called, so that `import tercet` d
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tercet.runs.run import Run
     from tercet.studies.report import Report
 
-__all__ = ["InputError", "list_runs", "load", "report", "study", "train"]
+__all__ = ["InputError", "compare", "list_runs", "load", "report", "study", "train"]
 
 
 def train(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] | None = None) -> Run:
@@ -27,12 +27,13 @@ def train(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] |
     """
     from tercet.jobs.compose import Composer, as_overrides
     from tercet.jobs.launch import run_apart
+    from tercet.jobs.study import require_one_run
     from tercet.runs.run import Run
 
     composer, given = Composer(config_dir), as_overrides(overrides)
     if composer.is_sweep(given):
         raise InputError("These overrides make several runs. Give them to tercet.study.")
-    outcome = run_apart(composer.config(given))
+    outcome = run_apart(require_one_run(composer.config(given)))
     if outcome.signal:
         raise KeyboardInterrupt("The run is saved, and the same call goes on from there.")
     if outcome.error or not outcome.folder:
@@ -46,16 +47,19 @@ def study(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] |
     If a run fails, the others go on, the report is written, and then `InputError` is raised.
     """
     from tercet.jobs.compose import Composer, as_overrides
-    from tercet.jobs.sweep import Sweep
+    from tercet.jobs.study import open_study
     from tercet.runs.identity import run_name
 
     composer = Composer(config_dir)
-    result = Sweep.of(composer, composer.compose(as_overrides(overrides, sweeping=True))).run()
+    composed = composer.compose(as_overrides(overrides, sweeping=True))
+    result = open_study(composer, composed, [f"--config-dir={config_dir}"] if config_dir else []).run()
     if result.signal:
         raise KeyboardInterrupt("The runs are saved, and the same call goes on from there.")
-    reports = [report(folder) for folder in result.studies if any(folder.glob("*/result.json"))]
+    reports = [report(folder) for folder in result.folders if any(folder.glob("*/result.json"))]
     if failed := [f"{run_name(config)}: {outcome.error}" for config, outcome in result.jobs if outcome.error]:
-        raise InputError(f"{len(failed)} of {len(result.jobs)} runs in {result.studies[0]} failed. {failed[0]}")
+        raise InputError(f"{len(failed)} of {len(result.jobs)} runs in {result.folders[0]} failed. {failed[0]}")
+    if not reports:
+        raise InputError("trainer.max_time stopped the study before its first run. The same call goes on from there.")
     return reports[0]
 
 
@@ -65,6 +69,7 @@ def report(
     metric: str | None = None,
     baseline: str | None = None,
     margin: float | None = None,
+    by: str | None = None,
     best_lr: bool = False,
     latex: bool = False,
     wandb: bool = False,
@@ -73,9 +78,29 @@ def report(
     from tercet.studies.formats.files import write_report
     from tercet.studies.report import build_report
 
-    built = build_report(Path(directory).expanduser(), metric=metric, baseline=baseline, margin=margin, best_lr=best_lr)
+    built = build_report(
+        Path(directory).expanduser(), metric=metric, baseline=baseline, margin=margin, by=by, best_lr=best_lr
+    )
     write_report(built, latex=latex, wandb=wandb)
     return built
+
+
+def compare(
+    scores: Mapping[str, Sequence[float | None]],
+    *,
+    baseline: str,
+    margin: float | None = None,
+    max_seeds: int | None = None,
+    lower_is_better: bool = False,
+) -> list[dict[str, Any]]:
+    """The statistics of a study, for scores from anywhere: a dict for each variant but the baseline.
+
+    Each list is in the order of the seeds. With `max_seeds`, the verdicts are those of a study that looked after every
+    seed, and stopped at a variant's first verdict or missing score. Without, they are those of one look.
+    """
+    from tercet.studies.statistics import compare_scores
+
+    return compare_scores(scores, baseline, margin, max_seeds, lower_is_better)
 
 
 def list_runs(directory: str | PathLike[str] = "outputs") -> list[Run]:

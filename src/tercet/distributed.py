@@ -92,9 +92,9 @@ class World:
 
 
 def gather(items: Iterable[Any]) -> list[Any]:
-    """The items of all ranks, on each. Every rank must take part."""
+    """The items of all ranks, on each, dealt back into the order that they were dealt from. All must take part."""
     if not distributed.is_initialized():
         return list(items)
     parts: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(parts, list(items))
-    return [item for part in parts for item in part]
+    return [part[at] for at in range(max(map(len, parts))) for part in parts if at < len(part)]

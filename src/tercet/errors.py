@@ -9,6 +9,10 @@ class InputError(Exception):
     """A file, setting or argument is wrong. The message names the place, the fault and the fix."""
 
 
+class BusyError(InputError):
+    """Another process is training the run."""
+
+
 def not_started(job: str, error: InputError) -> InputError:
     return InputError(f"In the job {job}: {error} No job was started.")
 

@@ -3,7 +3,7 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -20,6 +20,14 @@ class Scores:
     signatures: dict[str, str] = field(default_factory=dict)
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each true label, how often each label was predicted."""
+    examples: dict[str, Any] = field(default_factory=dict)
+    """For a metric, what each example adds to it (examples, statistics): a total and a count, or sacreBLEU's counts."""
+
+
+def score_means(values: Mapping[str, Sequence[float]]) -> Scores:
+    """Metrics that are the mean of one value for each example."""
+    means = {name: fmean(own) for name, own in values.items()}
+    return Scores(means, examples={name: [(value, 1) for value in own] for name, own in values.items()})
 
 
 def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
@@ -31,9 +39,12 @@ def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
     # A Korean word carries its particles, and Chinese and Japanese have no spaces. There BLEU counts characters.
     by_character = 2 * sum(bool(UNSPACED.search(reference)) for reference in references) > len(references)
     scorers = {"bleu": BLEU(tokenize="char" if by_character else "13a", force=True), "chrf": CHRF()}
+    # The two halves of `corpus_score`, which sacreBLEU's own significance tests also call apart.
+    counts = {name: scorer._extract_corpus_statistics(outputs, [references]) for name, scorer in scorers.items()}
     return Scores(
-        {name: scorer.corpus_score(outputs, [references]).score for name, scorer in scorers.items()},
+        {name: scorer._aggregate_and_compute(counts[name]).score for name, scorer in scorers.items()},
         {name: str(scorer.get_signature()) for name, scorer in scorers.items()},
+        examples=counts,
     )
 
 

@@ -1,13 +1,16 @@
 """Signals that ask a run to stop. They only set a flag, so that none lands inside an optimiser step."""
 
+import os
 import signal
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Self
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)  # A scheduler warns with the last two.
+# A terminal that closes sends the first, and a scheduler warns with the last two.
+SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class StopRequest:
@@ -33,9 +36,18 @@ class StopRequest:
 
     def listen(self) -> None:
         for number in SIGNALS:
-            signal.signal(number, self.receive)
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, self.receive)
 
     def receive(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self.received:  # A second Ctrl-C will not wait for a checkpoint.
             raise KeyboardInterrupt
+        if number == signal.SIGHUP:  # Printing to the terminal would now fail, before the checkpoint is saved.
+            for stream in filter(_is_character_device, (1, 2)):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         self.received.append(number)
+
+
+def _is_character_device(stream: int) -> bool:
+    """A terminal that has hung up no longer passes `isatty`."""
+    return stat.S_ISCHR(os.fstat(stream).st_mode)

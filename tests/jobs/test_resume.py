@@ -63,7 +63,7 @@ def stopped(folder, settings, number=signal.SIGTERM, step=20):
 @pytest.mark.parametrize(
     ("task", "number", "more"),
     [
-        ("translation", signal.SIGTERM, ""),
+        ("translation", signal.SIGHUP, ""),
         ("mlm_nsp", signal.SIGINT, "trainer.accumulate_grad_batches=3"),
         ("lm", signal.SIGUSR2, "trainer.precision=16-mixed recipe=gpt2 optim.warmup=0.1"),
         ("translation", signal.SIGTERM, "trainer=ddp trainer.devices=2"),
@@ -144,6 +144,35 @@ def test_a_checkpoint_that_does_not_fit_on_the_disk_spares_the_last_one(tmp_path
     assert last.read_bytes() == good
     train(tmp_path, *settings).succeeded()
     assert_same_run(only_run(tmp_path), undisturbed(*settings))
+
+
+def test_a_signal_during_the_last_validation_stops_the_run_as_one_in_a_step_does(tmp_path, corpus):
+    (tmp_path / "late.py").write_text(
+        "import os\nfrom pytorch_lightning import Callback\n"
+        "class Signal(Callback):\n"
+        "    def on_validation_start(self, trainer, module):\n"
+        "        if trainer.global_step == 3: os.kill(os.getpid(), 15)\n"
+    )
+    settings = [*corpus["lm"], "trainer.max_steps=3", "callbacks.late._target_=late.Signal"]
+
+    assert train("out", *settings, cwd=tmp_path).wait().code == 128 + signal.SIGTERM
+    assert (result(only_run(tmp_path))["status"], result(only_run(tmp_path))["steps"]) == ("unfinished", 3)
+    assert "from step 3." in train("out", *settings, cwd=tmp_path).succeeded().stderr
+    assert result(only_run(tmp_path))["status"] == "finished"
+
+
+def test_a_run_resumes_after_a_power_cut_and_makes_a_lost_model_again(tmp_path, corpus):
+    settings = [*corpus["lm"], "trainer.max_steps=4", "trainer.log_every_n_steps=1"]
+    train(tmp_path, *settings, "trainer.max_time=0.000001").succeeded()
+    run = only_run(tmp_path)
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write("\0" * 99 + "\n")
+
+    train(tmp_path, *settings).succeeded()
+    assert [row["step"] for row in rows(run)] == [1, 2, 3, 4]
+    (run / "model").rename(tmp_path / "model")
+    train(tmp_path, *settings).succeeded()
+    assert same_bits(run, tmp_path)
 
 
 def test_a_second_process_on_a_run_is_refused(tmp_path, corpus):

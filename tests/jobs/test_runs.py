@@ -6,6 +6,8 @@ import torch
 import tercet
 from harness import BRIEFLY, SMALL, Command, only_run, result, rows, runs, same_bits, train, weights
 from tercet.data.batching import micro_batch
+from tercet.jobs import provenance
+from tercet.jobs.compose import Composer
 from tercet.training.estimate import estimate
 
 OWN_POSITIONS = """
@@ -121,6 +123,38 @@ def test_init_starts_from_a_runs_weights_and_tokenizer(tmp_path, corpus, trained
 
     assert tercet.load(only_run(tmp_path)).evaluate() == pytest.approx(tercet.load(start).evaluate(), rel=1e-4)
     assert "model.d_ff=64" in train(tmp_path, *corpus["lm"], f"init={start}", "model.d_ff=8").refused()
+
+
+def test_training_on_from_a_run_takes_its_batches_in_a_new_order(plan_of, corpus, trained):
+    def first_batch(*more):
+        plan = plan_of(*SMALL, *corpus["lm"], *more)
+        return plan.steps_before, [one.tokens.tolist() for one in plan.batches.at(0)]
+
+    (none, first), (before, second) = first_batch(), first_batch(f"init={trained('lm')}")
+
+    assert (none, before) == (0, 150)
+    assert first != second
+    assert first_batch(f"init={trained('lm')}", f"data.train={corpus['lm'][3].partition('=')[2]}")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "added", "outdates"),
+    [
+        ("models/evaluation.py", "CHANGED = 1", True),
+        ("models/spec.py", "CHANGED = 1", True),
+        ("data/readers/lines.py", "CHANGED = 1", True),
+        ("nn/block.py", "# A comment.", False),
+        ("jobs/progress.py", "CHANGED = 1", False),
+    ],
+)
+def test_the_fingerprint_follows_the_code_that_shapes_a_result(tmp_path, monkeypatch, file, added, outdates):
+    config = Composer().config([])
+    before = provenance.code_fingerprints(config)
+    copy = shutil.copytree(provenance._PACKAGE, tmp_path / "tercet", ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / file).write_text(f"{(copy / file).read_text()}{added}\n")
+    monkeypatch.setattr(provenance, "_PACKAGE", copy)
+
+    assert (provenance.code_fingerprints(config)["tercet"] != before["tercet"]) == outdates
 
 
 def test_activation_checkpointing_computes_blocks_twice_and_changes_no_bit(tmp_path, corpus):

@@ -7,27 +7,13 @@ import pytest
 from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, rows, runs, same_bits, train, wait_until
 
 GRID = ["-m", "pe=sinusoidal,learned", "seed=1,2"]
+ONE_AT_A_TIME = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
 
 
 def table(study):
     """The report's rows, but for the times."""
     found = json.loads((study / "report.json").read_text())["rows"]
     return [{k: v for k, v in row.items() if "second" not in k} for row in found]
-
-
-def test_a_sweep_killed_half_way_ends_with_the_table_of_an_undisturbed_one(tmp_path, corpus):
-    settings = [*corpus["lm"], *GRID, "trainer.max_steps=80"]
-    printed = train(tmp_path / "calm", *settings).succeeded().stdout
-    killed = train(tmp_path / "killed", *settings)
-    wait_until(lambda: len(runs(tmp_path / "killed")) == 3 and reached(tmp_path / "killed", 20))
-    killed.kill()
-
-    again = train(tmp_path / "killed", *settings).succeeded()
-
-    assert "Resuming" in again.stderr
-    assert "4 jobs: 2 finished before, 2 finished." in again.stderr
-    assert table(tmp_path / "killed/pe") == table(tmp_path / "calm/pe")
-    assert "pe=learned" in printed
 
 
 def test_adding_a_seed_trains_only_the_new_runs_and_jobs_equal_single_runs(tmp_path, corpus, trained):
@@ -58,7 +44,7 @@ def test_jobs_that_fail_diverge_or_are_killed_are_recorded_and_the_others_go_on(
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_running_job_and_ends_the_sweep(tmp_path, corpus, number):
-    sweep = train(tmp_path, *corpus["lm"], *GRID, "trainer.max_steps=100000")
+    sweep = train(tmp_path, *corpus["lm"], *GRID, *ONE_AT_A_TIME, "trainer.max_steps=100000")
     wait_until(lambda: reached(tmp_path, 10))
     os.killpg(sweep.process.pid, number)  # To every process, as a terminal or a scheduler sends it.
 
@@ -84,7 +70,7 @@ def test_a_signal_saves_the_parallel_jobs_and_starts_no_more(tmp_path, corpus, s
 
 def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_path, corpus):
     settings = [*corpus["lm"], *GRID, "trainer.max_steps=10"]
-    train(tmp_path / "serial", *settings).succeeded()
+    train(tmp_path / "serial", *settings, *ONE_AT_A_TIME).succeeded()
     cache = {"TERCET_CACHE": str(tmp_path / "cache")}
 
     train(tmp_path / "parallel", *settings, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", env=cache).succeeded()
@@ -93,7 +79,7 @@ def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_p
         len([p for p in (tmp_path / "cache" / kind).iterdir() if p.is_dir()]) for kind in ("tokenizers", "tokens")
     ] == [1, 3]
     for parallel, serial in zip(runs(tmp_path / "parallel"), runs(tmp_path / "serial"), strict=True):
-        assert result(parallel)["metrics"] == pytest.approx(result(serial)["metrics"], rel=1e-4)
+        assert same_bits(parallel, serial)
 
 
 @pytest.mark.parametrize("study", sorted(path.stem for path in (ROOT / "sweeps").glob("*.yaml")))

@@ -171,3 +171,52 @@ def test_curves_join_the_seeds_at_their_common_steps_and_survive_a_damaged_log(s
     assert (curve.steps.tolist(), curve.seconds.tolist()) == ([10, 20], [15, 30])
     assert curve.values.tolist() == [[1.1, 1.05], [2.1, 2.05]]
     assert "metrics.jsonl is damaged" in report.warnings[0]
+
+
+def test_by_gives_the_verdicts_at_each_value_of_another_setting(study):
+    for corpus, gain in {"news": 2, "books": -2}.items():
+        study.add({"data": corpus, "pe": "sinusoidal"}, [20 + 9 * gain, 23 + 9 * gain, 26 + 9 * gain])
+        study.add({"data": corpus, "pe": "rope"}, [20.1 + 10 * gain, 23 + 10 * gain, 25.9 + 10 * gain])
+
+    found = study.report("--by", "data")
+
+    assert [(row["data"], row["verdict"]) for row in found["rows"]] == [
+        ("books", "baseline"),
+        ("books", "worse"),
+        ("news", "baseline"),
+        ("news", "better"),
+    ]
+    assert found["comparisons"] == 2
+    assert "at data=news" in study.read("html")
+    with pytest.raises(InputError, match="This one varies pe, data"):
+        build_report(study.path, by="seed")
+
+
+@pytest.mark.parametrize("tokenizer", ["70ce", "other"])
+def test_the_verdict_on_loss_stands_beside_the_headline_where_losses_compare(study, tokenizer):
+    for seed, (bleu, loss) in enumerate([(20, 3.0), (23, 3.1), (21, 3.2)], 1):
+        study.add_run({}, seed, metrics={"test/bleu": bleu, "test/loss": loss})
+        metrics, read = {"test/bleu": 22, "test/loss": loss - 0.5 - seed / 99}, {"data": "da7a", "tokenizer": tokenizer}
+        study.add_run({"pe": "rope"}, seed, metrics=metrics, fingerprints=read)
+
+    row = study.report()["rows"][1]
+
+    assert (row["verdict"], row["loss_verdict"]) == ("undecided", "better" if tokenizer == "70ce" else None)
+    assert row["difference_low_with_examples"] is None  # As for any run that an earlier release made.
+
+
+@pytest.mark.parametrize("tercet", ["same", "other"])
+def test_a_users_class_in_one_variant_is_no_change_of_code(study, tercet):
+    study.add({}, [20, 21], fingerprints={"code": "ours", "tercet": "same"})
+    study.add({"pe": "mine", "pe._target_": "mine.Mine"}, [20, 22], fingerprints={"code": "theirs", "tercet": tercet})
+
+    assert any("differ in their code" in warning for warning in build_report(study.path).warnings) == (
+        tercet == "other"
+    )
+
+
+def test_a_sweep_of_rates_mentions_best_lr(study):
+    for rate in (0.001, 0.01):
+        study.add({"optim.lr": rate})
+
+    assert "--best-lr" in " ".join(build_report(study.path).notes)

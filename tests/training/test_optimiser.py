@@ -99,7 +99,7 @@ def test_the_cosine_schedule_ends_at_its_floor():
 
 @pytest.mark.parametrize(("select", "expected"), [("best", 4), ("last", 10), ("average", 8)])
 def test_the_chosen_weights_are_the_best_the_last_or_the_mean(select, expected):
-    losses = SimpleNamespace(scores_at=lambda step: {"val/loss": abs(step - 4.0)})
+    losses = SimpleNamespace(means=None, scores_at=lambda step: {"val/loss": abs(step - 4.0)})
     config = CheckpointConfig(select=select, average_last=3, average_every_n_steps=2)
     selection = Selection(config, 10, SimpleNamespace(paused=nullcontext), losses)
     for step in range(1, 11):

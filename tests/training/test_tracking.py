@@ -115,6 +115,7 @@ def test_the_confusion_matrix_of_many_labels_stays_within_the_limit(n_predicted,
 
 def test_an_outage_stops_no_job_and_one_command_uploads_the_study(tmp_path, corpus):
     settings = [*corpus["lm"], "logger=wandb", "logger.timeout=2", "trainer.max_steps=5", "-m", "seed=1,2"]
+    settings += ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
     with WandbServer() as server:
         server.down = True
         printed = train(tmp_path / "out", *settings, env=server.environment(tmp_path)).succeeded().stderr

@@ -13,6 +13,7 @@ def _report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metric", metavar="M", help="what to compare (default: test BLEU, chrF or loss)")
     parser.add_argument("--baseline", metavar="B", help="the variant to compare the others with, such as pe=learned")
     parser.add_argument("--margin", type=float, metavar="X", help="call differences within X equivalent")
+    parser.add_argument("--by", metavar="KEY", help="give the verdicts separately at each value of this setting")
     parser.add_argument("--best-lr", action="store_true", help="show each variant at its best rate on validation")
     parser.add_argument("--latex", action="store_true", help="also write the table to report.tex")
     parser.add_argument("--wandb", action="store_true", help="log the table and plots to W&B, and build a dashboard")

@@ -1,5 +1,6 @@
 """The commands that take Hydra's overrides: `tercet train` and `tercet prepare`."""
 
+import argparse
 import os
 import sys
 from collections import Counter
@@ -20,7 +21,8 @@ from tercet.jobs.compose import Composer, bundled, clear_errors, hydra_arguments
 from tercet.jobs.launch import run_alone
 from tercet.jobs.progress import Outcome
 from tercet.jobs.rerun import compose_from
-from tercet.jobs.sweep import Sweep, SweepResult
+from tercet.jobs.study import StudyResult, open_study, require_one_run
+from tercet.jobs.sweep import is_search, search
 from tercet.runs.environment import is_first_process, stopped_status
 from tercet.runs.folder import RunFolder, find_runs
 from tercet.runs.identity import run_name
@@ -45,21 +47,34 @@ def run_configured(command: str, arguments: list[str]) -> None:
             return hydra.main(str(bundled("conf")), "config", version_base="1.3")(lambda _: None)()
 
     composed = composer.compose(options.overrides)
-    sweep = Sweep.of(composer, composed) if options.multirun or composed.hydra.mode == RunMode.MULTIRUN else None
-    configs = sweep.configs if sweep else [composer.config(options.overrides)]
-    if command == "prepare" or configs[0].dry_run:
+    sweeping, training = (
+        options.multirun or composed.hydra.mode == RunMode.MULTIRUN,
+        command == "train" and not composed.dry_run,
+    )
+    if sweeping and training and is_search(composed):
+        folder = search(composer, options.overrides)
+        return notice(f"The trials are in {folder}. To list them, best first: tercet runs {folder} --sort val/loss")
+    study = open_study(composer, composed, _repeated(options), training) if sweeping else None
+    configs = [job.config for job in study.jobs] if study else [require_one_run(composer.config(options.overrides))]
+    if not training:
         from tercet.cli.estimates import print_data, print_estimate
 
         for config in configs:
-            print(f"\n== {run_name(config)} ==\n" * bool(sweep), end="")
+            print(f"\n== {run_name(config)} ==\n" * bool(study), end="")
             (print_data if command == "prepare" else print_estimate)(config)
-    elif sweep:
-        _conclude_sweep(sweep.run())
+    elif study:
+        _conclude_sweep(study.run())
     elif composed.hydra.launcher["_target_"].endswith("BasicLauncher"):
         _conclude_run(configs[0], run_alone(configs[0]))
     else:
         raise InputError("Hydra uses a launcher only in a multirun. Add -m, even for one job.")
     return None
+
+
+def _repeated(options: argparse.Namespace) -> list[str]:
+    """The options that say where the config came from."""
+    given = {"--config-dir": options.config_dir, "--config-name": options.config_name, "--from": options.stored}
+    return [f"{name}={value}" for name, value in given.items() if value] + ["--trust-code"] * options.trust_code
 
 
 def _conclude_run(config: Config, outcome: Outcome) -> None:
@@ -73,7 +88,7 @@ def _conclude_run(config: Config, outcome: Outcome) -> None:
         sys.exit(outcome.signal and stopped_status(outcome.signal))
 
 
-def _conclude_sweep(result: SweepResult) -> None:
+def _conclude_sweep(result: StudyResult) -> None:
     from tercet.cli.studies import print_report
 
     if result.signal:
@@ -83,7 +98,7 @@ def _conclude_sweep(result: SweepResult) -> None:
         return
     notice("")
     outcomes = [outcome for _, outcome in result.jobs]
-    for study in result.studies:
+    for study in result.folders:
         if runs := {run.path.resolve() for run in find_runs(study)}:
             with suppress(BrokenPipeError):
                 print_report(study)

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Len
+from annotated_types import Ge, Le, Len
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Tag
 
 from tercet.bounds import Count, Natural, NonNegative, Positive, Rate, Width
@@ -113,6 +113,8 @@ class TrainerConfig:
     precision: Precision = "auto"
     max_steps: Count | None = None
     max_epochs: Positive | None = None
+    max_tokens: Positive | None = None
+    max_flops: Positive | None = None
     patience: Count | None = None
     max_time: Annotated[Positive, BeforeValidator(_seconds)] | None = None
     val_every_n_steps: Count | None = None
@@ -152,6 +154,19 @@ Logger = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
+class DecideConfig:
+    margin: Positive | None = None
+    metric: str | None = None
+    baseline: str | None = None
+    max_seeds: Annotated[int, Ge(3), Le(1000)] = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneConfig:
+    lr: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     arch: Architecture
     task: Component
@@ -171,6 +186,9 @@ class Config:
     pretraining: str | None = None
     experiment: str | None = None
     study: Annotated[str, AfterValidator(_folder_name)] | None = None
+    decide: DecideConfig = DecideConfig()
+    tune: TuneConfig = TuneConfig()
+    match: Literal["parameters", "flops"] | None = None
     row: str | None = None
     varied: dict[str, str] = field(default_factory=dict)
     output_dir: str = "outputs"

@@ -35,13 +35,23 @@ from tercet.jobs.inheritance import inherit
 STORED = "stored_run"
 """The name under which Hydra knows the config of `--from RUN`."""
 
+_MULTIPLE = re.compile(r"x\d+(/[1-9]\d*)?")
 _LIST_KEYS = (
     *("data.train", "data.val", "data.test", "data.eval_lengths", "data.weights"),
     *("optim.betas", "logger.tags", "task.image_size"),
 )
 _TEXT_KEYS = (
     *("data.train", "data.val", "data.test", "data.path", "init", "output_dir"),
-    *("data.source", "data.target", "data.pair", "study", "logger.project", "logger.entity", "logger.tags"),
+    *(
+        "data.source",
+        "data.target",
+        "data.pair",
+        "decide.baseline",
+        "study",
+        "logger.project",
+        "logger.entity",
+        "logger.tags",
+    ),
 )
 
 
@@ -63,9 +73,7 @@ class Composer:
             if not (folder := Path(config_dir).expanduser().absolute()).is_dir():
                 raise InputError(f"The config folder {folder} does not exist. Give the one that holds your groups.")
             if (folder / "result.json").exists():
-                raise InputError(
-                    f"{folder} is a run, and not a folder of groups. To train it again, pass --from {folder}."
-                )
+                raise InputError(f"{folder} is a run. To train its config again, pass --from {folder}.")
             search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
         self.loader = ConfigLoaderImpl(search_path)
 
@@ -81,11 +89,14 @@ class Composer:
     def config(self, overrides: Sequence[str]) -> Config:
         with clear_errors():
             composed, callers = self.compose(overrides, RunMode.RUN), HydraConfig.instance().cfg
+            if choices := row_choices(composed, overrides):
+                composed = self.compose([*overrides, *choices], RunMode.RUN)
             HydraConfig.instance().set_config(composed)  # For ${hydra:...} in a setting.
             try:
-                return typed(composed, overrides)
+                config = typed(composed, overrides)
             finally:
                 HydraConfig.instance().cfg = callers
+        return config
 
 
 @cache
@@ -104,14 +115,22 @@ def register() -> None:
 
 def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
     """`overrides` tell what the user chose from what is a default, which `init` may replace."""
-    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key not in ("hydra", "derived")])
     config = _validated(job)
     if config.row is not None:
-        _apply_row(job, config)
+        _apply_row(job, config, overrides)
         config = _validated(job)
     # A stored run's config has taken over what it should, unless the command names another `init`.
     settled = composed.hydra.job.config_name == STORED and not any(one.startswith("init=") for one in overrides)
-    return config if config.init is None or settled else inherit(config, overrides, bundled("conf"))
+    if config.init is not None and not settled:
+        config = inherit(config, overrides, bundled("conf"))
+    if derived := composed.get("derived"):  # By the study, from all of the above.
+        values, changes = plain(config), OmegaConf.to_container(derived, resolve=True)
+        for key, value in flatten(changes).items():  # type: ignore[arg-type]
+            section, _, name = key.rpartition(".")
+            (values[section] if section else values)[name] = value
+        config = validate(Config, values)
+    return config
 
 
 def _validated(job: DictConfig) -> Config:
@@ -183,20 +202,62 @@ def _absolute(name: Any) -> Any:
     return str(Path(str(name)).expanduser().absolute()) if isinstance(name, str | int | float) else name
 
 
-def _apply_row(job: DictConfig, base: Config) -> None:
+def overruled_differences(composed: DictConfig, names: Sequence[str | None], overrides: Sequence[str]) -> list[str]:
+    """The settings in which two rows differ, and which `overrides` take out of their hands."""
+    first, second = (_row(composed, name) for name in names)
+    differing = [key for key in first | second if first.get(key) != second.get(key)]
+    return [
+        key
+        for key in differing
+        if any(_is_overruled(key, row[key], overrides) for row in (first, second) if key in row)
+    ]
+
+
+def _row(job: DictConfig, name: str | None, resolve: bool = False) -> dict[str, Any]:
+    rows: Any = OmegaConf.to_container(job.rows, resolve=resolve)
+    if name not in rows:
+        raise InputError(f"There is no row={name}. This sweep has {', '.join(rows) or 'no rows'}.")
+    return flatten(rows[name])
+
+
+def _is_overruled(key: str, value: Any, overrides: Sequence[str]) -> bool:
+    """The command line beats a row's value, unless that is relative to it. Choosing a group covers its section."""
+    named = {override.partition("=")[0].lstrip("+") for override in overrides}
+    relative = isinstance(value, str) and (_MULTIPLE.fullmatch(value) or "${" in value)
+    chosen = key.partition(".")[0] if key.endswith((".name", "._target_")) else key
+    return not relative and bool({key, chosen} & named)
+
+
+def _apply_row(job: DictConfig, base: Config, overrides: Sequence[str]) -> None:
     """Make the changes that `rows` lists under `row`. A value such as x1/2 is relative, so a row suits any size."""
-    rows: Any = OmegaConf.to_container(job.rows, resolve=True)
-    if base.row not in rows:
-        raise InputError(f"There is no row={base.row}. This sweep has {', '.join(rows) or 'no rows'}.")
+    written, resolved = _row(job, base.row), _row(job, base.row, resolve=True)
     current = flatten(plain(base)) | {"model.d_k": base.model.key_width, "model.d_v": base.model.value_width}
     OmegaConf.set_struct(job, False)
-    for key, value in flatten(rows[base.row]).items():
+    for key, value in resolved.items():
+        if _is_overruled(key, written.get(key), overrides) or _is_choice(job, key, value):
+            continue
         if key.endswith("._target_"):  # Another class takes other arguments.
             section = key.removesuffix("._target_")
             job[section] = {"name": job[section].name}
-        if isinstance(value, str) and re.fullmatch(r"x\d+(/[1-9]\d*)?", value):
+        if isinstance(value, str) and _MULTIPLE.fullmatch(value):
             value = current.get(key) and max(1, round(current[key] * Fraction(value[1:])))
         OmegaConf.update(job, key, value)
+
+
+def row_choices(composed: DictConfig, overrides: Sequence[str]) -> list[str]:
+    """Overrides for the groups that a job's row chooses, as in `pe: rope`, unless the command line has chosen them."""
+    name = next(
+        (one.removeprefix("row=").strip("'") for one in reversed(overrides) if one.startswith("row=")), composed.row
+    )
+    row = _row(composed, name) if name in composed.rows else {}
+    chosen = {key: value for key, value in row.items() if _is_choice(composed, key, value)}
+    return [f"{key}={value}" for key, value in chosen.items() if not _is_overruled(key, value, overrides)]
+
+
+def _is_choice(job: DictConfig, key: str, value: Any) -> bool:
+    return isinstance(value, str) and (
+        key in ("size", "recipe") or ("." not in key and OmegaConf.is_dict(job.get(key)))
+    )
 
 
 def as_overrides(given: Iterable[str | Mapping[str, Any]], sweeping: bool = False) -> list[str]:
@@ -208,16 +269,17 @@ def as_overrides(given: Iterable[str | Mapping[str, Any]], sweeping: bool = Fals
         for key, value in [] if isinstance(one, str) else flatten(dict(one)).items():
             listed = isinstance(value, list | tuple | range)
             swept = sweeping and listed and (key not in _LIST_KEYS or any(isinstance(own, list) for own in value))
-            overrides.append(quoted(f"{key}={','.join(_spelt(own, key) for own in (value if swept else [value]))}"))
+            overrides.append(quoted(f"{key}={','.join(spelt(own, key) for own in (value if swept else [value]))}"))
         overrides += [quoted(one, sweeping)] if isinstance(one, str) else []
     if "dry_run=true" in map(str.lower, overrides):
         raise InputError("dry_run=true only prints an estimate. Pass it to the `tercet train` command.")
     return overrides
 
 
-def _spelt(value: Any, key: str) -> str:
+def spelt(value: Any, key: str = "") -> str:
+    """A Python value as Hydra's grammar has it."""
     if isinstance(value, list | tuple | range):
-        return f"[{','.join(_spelt(own, key) for own in value)}]"
+        return f"[{','.join(spelt(own, key) for own in value)}]"
     if isinstance(value, str | os.PathLike):
         return in_quotes(os.fspath(value).replace("${", "\\${") if key in _TEXT_KEYS else os.fspath(value))
     return "null" if value is None else str(value)

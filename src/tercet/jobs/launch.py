@@ -17,7 +17,8 @@ from typing import Any
 
 from tercet.allocator import preload
 from tercet.config.schema import Config
-from tercet.errors import InputError
+from tercet.console import notice_once
+from tercet.errors import BusyError, InputError
 from tercet.jobs.progress import Display, Outcome, Progress, Show
 from tercet.jobs.workers import Worker, poll_all
 from tercet.runs.folder import RunFolder
@@ -26,6 +27,7 @@ from tercet.signals import StopRequest
 
 _USABLE_MEMORY = 0.8  # Estimates leave out the allocator's slack.
 _PROCESS_BYTES = 10**9  # What a process takes before it holds a model: a CUDA context, or the libraries.
+_RETRY_SECONDS = 2
 _GRACE_SECONDS = 10  # For the other ranks to notice a failure, and to record it.
 
 
@@ -82,25 +84,36 @@ def run_apart(config: Config) -> Outcome:
 
 
 def run_in_slots(configs: Sequence[Config], slots: Sequence[Slot], stop: StopRequest) -> list[Outcome]:
-    """Run each job as soon as a slot is free. A failure is returned, so that the others go on."""
+    """Run each job as soon as a slot is free. A failure is returned, so that the others go on.
+
+    A run that another process is training is put off until that has ended, so two copies of a sweep share its work.
+    """
     display, free = Display(side_by_side=len(slots) > 1), queue.SimpleQueue[Slot]()
     for slot in slots:
         free.put(slot)
 
-    def run(number: int, config: Config) -> Outcome:
+    def run(number: int) -> Outcome:
+        config, again = configs[number], number in outcomes
         if stop.requested:
             return Outcome("unfinished")
         slot = free.get()
         with display.job(run_name(config)) as show:
-            show("\n" * (len(slots) == 1) + f"Job {number + 1} of {len(configs)}: {run_name(config)}")
+            if not again:
+                show("\n" * (len(slots) == 1) + f"Job {number + 1} of {len(configs)}: {run_name(config)}")
             outcome = supervise(config, number, slot, stop, show)
-            if outcome.error:
+            if outcome.error and not outcome.busy:
                 show(f"Failed: {run_name(config)}: {outcome.error}")
         free.put(slot)
         return outcome
 
+    outcomes, waiting = dict[int, Outcome](), list(range(len(configs)))
     with ThreadPoolExecutor(len(slots)) as pool:
-        return list(pool.map(run, range(len(configs)), configs))
+        while waiting:
+            outcomes |= zip(waiting, pool.map(run, waiting), strict=True)
+            if waiting := [number for number in waiting if outcomes[number].busy]:
+                notice_once("Another process is training some of these runs. Waiting for it.")
+                time.sleep(_RETRY_SECONDS)
+    return list(outcomes.values())
 
 
 def supervise(config: Config, number: int, slot: Slot, stop: StopRequest, show: Show) -> Outcome:
@@ -163,4 +176,7 @@ def _run_rank(send: Any, config: Config, number: int, scratch: Path, index: int,
     if index == 0:
         send(len(worlds))
     share_threads(threads, len(worlds))
-    return run_rank(config, worlds[index], send)
+    try:
+        return run_rank(config, worlds[index], send)
+    except BusyError as error:
+        return Outcome("failed", error=str(error), busy=True)

@@ -30,6 +30,8 @@ class Outcome:
     error: str | None = None
     signal: int = 0
     """The one that stopped it."""
+    busy: bool = False
+    """Whether it failed only because another process is training the run."""
 
 
 Show = Callable[[Progress | str], None]

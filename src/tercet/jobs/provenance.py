@@ -16,21 +16,25 @@ import torch
 from tercet.config.components import import_class
 from tercet.config.schema import Config
 from tercet.distributed import World
-from tercet.files import digest, file_digest
+from tercet.files import code_digest, digest, file_digest
 
 _PACKAGE = Path(__file__).parents[1]
-_SHAPE_RESULTS = ("nn", "text", "data", "decoding", "interop", "models", "tasks", "training", "metrics.py")
+_FOLDERS = ("nn", "text", "data", "decoding", "interop", "models", "tasks", "training")
+_SHAPE_RESULTS = (*(f"{folder}/**/*.py" for folder in _FOLDERS), "metrics.py", "distributed.py", "jobs/run.py")
+_ONLY_REPORT = ("checks.py", "estimate.py", "loggers.py", "wandb_logger.py")
 _LIBRARIES = ("tercet", "torch", "pytorch-lightning", "numpy", "sentencepiece", "tokenizers", "sacrebleu")
 
 
-def code_fingerprint(config: Config) -> str:
-    """Covers our code that can change a result, and the user's classes with those of their modules that they use."""
-    files = {path for path in _PACKAGE.rglob("*.py") if path.relative_to(_PACKAGE).parts[0] in _SHAPE_RESULTS}
-    components = {f"callbacks.{name}": own for name, own in config.callbacks.items()}
+def code_fingerprints(config: Config) -> dict[str, str]:
+    """Of our code that can change a result, and of that with the user's classes and the modules that they use."""
+    ours = {path for pattern in _SHAPE_RESULTS for path in _PACKAGE.glob(pattern) if path.name not in _ONLY_REPORT}
+    theirs, components = set[Path](), {f"callbacks.{name}": own for name, own in config.callbacks.items()}
     for key, component in (components | {"task": config.task, "pe": config.pe}).items():
         module = import_class(component, object, key).__module__
-        _add_sources(sys.modules[module], module.partition(".")[0], files)
-    return digest(sorted(map(file_digest, files)))
+        _add_sources(sys.modules[module], module.partition(".")[0], theirs)
+    tercet = code_digest(sorted(ours))
+    users = sorted(code_digest([path]) if path.suffix == ".py" else file_digest(path) for path in theirs)
+    return {"tercet": tercet, "code": digest([tercet, users])}
 
 
 def versions() -> dict[str, str]:

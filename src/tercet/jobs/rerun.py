@@ -7,14 +7,15 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from tercet.config.schema import Config
+from tercet.config.schema import Config, DecideConfig, TuneConfig
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
 from tercet.jobs.compose import STORED, Composer, bundled
 from tercet.runs.folder import RunFolder
 
 # A row's changes are in the config already.
-_NEW_RUN: dict[str, Any] = {"study": None, "row": None, "existing": "ask"}
+_NEW_RUN: dict[str, Any] = {"study": None, "row": None, "existing": "ask", "match": None}
+_NEW_RUN |= {"decide": plain(DecideConfig()), "tune": plain(TuneConfig())}
 _REPLACED_WHOLE = ("task", "pe", "optim", "logger", "data")  # Sections that another choice of their group starts anew.
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pytorch_lightning.loggers import Logger
 
 from tercet.config.schema import Config
@@ -15,14 +16,15 @@ from tercet.errors import InputError, describe
 from tercet.files import atomic
 from tercet.jobs import provenance
 from tercet.jobs.progress import Outcome, Progress
+from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation
-from tercet.models.folder import TrainedModel
+from tercet.models.folder import WEIGHTS, TrainedModel
 from tercet.nn.architectures import Transformer
 from tercet.runs.environment import restarts, under_agent
 from tercet.runs.folder import Result, RunFolder
 from tercet.runs.identity import locate
 from tercet.text.kinds import load_tokenizer
-from tercet.training.checkpoints import PREVIOUS, Checkpoint, latest_checkpoint
+from tercet.training.checkpoints import PREVIOUS, Checkpoint, latest_checkpoint, selected_weights
 from tercet.training.estimate import require_memory
 from tercet.training.fit import fit
 from tercet.training.loggers import log_result, open_loggers
@@ -52,9 +54,12 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
         folder, outcome, model = run.folder, Outcome("finished", run.folder.path), None
         if finished := run.result.status == "finished":
             notice(f"{folder.path} is finished already.")
+            if world.leads and not (folder.model / WEIGHTS).exists():
+                _restore_model(plan, folder)
         else:
-            if run.result.fingerprints["tokenizer"] != plan.task.tokenizer.digest:
-                plan = Plan.make(config, load_tokenizer(folder.tokenizer))  # Other code or libraries train another.
+            began = run.result.fingerprints["tokenizer"], run.result.resolved.get("steps_before", 0)
+            if began != (plan.task.tokenizer.digest, plan.steps_before):  # Other code or libraries began it.
+                plan = Plan.make(config, load_tokenizer(folder.tokenizer), began[1])
             _announce(plan, world, run)
         # A search learns only from runs, so an agent's trial logs even a result that was there.
         logs = world.leads and (under_agent() or not finished)
@@ -74,7 +79,7 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
 
 def open_run(plan: Plan, world: World, folder: RunFolder) -> OpenRun:
     """Make the folder ready for this job, which holds its lock."""
-    config, code = plan.config, provenance.code_fingerprint(plan.config)
+    config, code = plan.config, provenance.code_fingerprints(plan.config)
     if config.existing == "rerun" and folder.exists() and not restarts():
         notice(f"The earlier run is set aside in {folder.set_aside()}.")
     earlier = folder.read_result() if folder.exists() else None
@@ -98,8 +103,8 @@ def open_run(plan: Plan, world: World, folder: RunFolder) -> OpenRun:
     return OpenRun(folder, folder.read_result(), resume)
 
 
-def _require_same_code(earlier: Result, code: str, plan: Plan, folder: RunFolder) -> None:
-    if earlier.fingerprints.get("code") == code:
+def _require_same_code(earlier: Result, code: dict[str, str], plan: Plan, folder: RunFolder) -> None:
+    if earlier.fingerprints.get("code") == code["code"]:
         return
     if plan.config.existing != "reuse" and not restarts():
         raise InputError(
@@ -109,26 +114,37 @@ def _require_same_code(earlier: Result, code: str, plan: Plan, folder: RunFolder
     notice(f"Warning: the code has changed since it made {folder.path}.")
 
 
-def _first_result(plan: Plan, world: World, code: str) -> Result:
+def _first_result(plan: Plan, world: World, code: dict[str, str]) -> Result:
     config = plan.config
     return Result(
         status="unfinished",
         planned_steps=plan.steps,
         parameters=plan.meta_model.count_parameters(),
         synthetic=plan.dataset.corpus.synthetic,
-        fingerprints=plan.fingerprints() | {"code": code},
+        fingerprints=plan.fingerprints() | code,
         resolved={
             "precision": resolve_precision(config.trainer.precision, world.device, config.model.d_model),
             "accelerator": world.device_type,
             "compile": resolve_compile(plan, world),
             "loss": plan.task.loss_name,
             "vocab_size": plan.task.tokenizer.size,
+            "steps_before": plan.steps_before,
             "val_every_n_steps": plan.val_every,
         },
         versions=provenance.versions(),
         git_commit=provenance.git_commit(),
         hardware=provenance.hardware(world),
     )
+
+
+def _restore_model(plan: Plan, folder: RunFolder) -> None:
+    checkpoint = latest_checkpoint(folder.checkpoints)
+    if checkpoint is None or checkpoint.step != folder.read_result().steps:
+        raise InputError(
+            f"{folder.path} has lost its model and its last checkpoint. Pass existing=rerun to train again."
+        )
+    TrainedModel.build(plan.spec, load_tokenizer(folder.tokenizer), selected_weights(checkpoint)).save(folder.model)
+    notice("Its model was missing, and has been made again from its last checkpoint.")
 
 
 def _announce(plan: Plan, world: World, run: OpenRun) -> None:
@@ -161,19 +177,21 @@ def _train(
         model.save(folder.model)
     if fitted.interrupted:
         return Outcome("unfinished", folder.path, trained=True, signal=fitted.signal), model
-    scores = _evaluate(plan, world, model.module.to(world.device))
+    scores = _evaluate(plan, world, model.module.to(world.device), fitted.validated)
     if world.leads:
+        folder.write_examples(scores.pop("examples"))
         folder.update_result(status="finished", **scores)
         (folder.checkpoints / PREVIOUS).unlink(missing_ok=True)
     return Outcome("finished", folder.path, trained=True), model
 
 
-def _evaluate(plan: Plan, world: World, model: Transformer) -> dict[str, Any]:
+def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | None) -> dict[str, Any]:
     """The result's fields that score the selected weights. Only the first rank gets the baselines and samples."""
-    data, found = plan.config.data, dict[str, Any](metrics={}, signatures={}, baselines={})
+    data, found = plan.config.data, dict[str, Any](metrics={}, signatures={}, baselines={}, examples={})
     for split in [plan.splits[name] for name in ("val", "test") if name in plan.splits]:
         evaluation = Evaluation(plan.task, split, data.split_seed, world.rank, world.size)
-        scores = evaluation.scores(model, data.eval_lengths)
+        scores = evaluation.scores(model, data.eval_lengths, validated if split.name == "val" else None)
+        found["examples"] |= {name: np.asarray(own, np.float32) for name, own in scores.examples.items()}
         found["metrics"] |= scores.metrics
         found["signatures"] |= scores.signatures
         found["confusion"] = scores.confusion

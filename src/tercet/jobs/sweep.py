@@ -1,11 +1,15 @@
-"""A Hydra multirun as a study: every job is checked first, and none is stopped by another's failure."""
+"""A Hydra multirun's jobs, and running them. Every job is checked first, and none is stopped by another's failure."""
 
+import math
+import os
 import re
 import signal
 import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
@@ -14,79 +18,192 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from tercet.config.schema import Config
+from tercet.config.validation import plain
 from tercet.console import notice
 from tercet.errors import InputError, not_started
-from tercet.jobs.compose import Composer, clear_errors, in_quotes, typed
+from tercet.files import digest
+from tercet.jobs.compose import Composer, clear_errors, in_quotes, overruled_differences, row_choices, spelt, typed
 from tercet.jobs.launch import Machine, Slot, divide, run_in_slots, supervise
 from tercet.jobs.progress import Display, Outcome
 from tercet.jobs.workers import call
 from tercet.runs.environment import is_first_process, started_once, stopped_status
+from tercet.runs.folder import RunFolder
 from tercet.runs.identity import run_name, study_path
 from tercet.signals import StopRequest
+from tercet.studies.plan import FILE, StudyPlan
+from tercet.studies.runs import badness, lower_is_better, validation_metric
+
+_LOCAL_LAUNCHERS = ("BasicLauncher", "JoblibLauncher")
 
 
 @dataclass(frozen=True)
-class SweepResult:
-    jobs: list[tuple[Config, Outcome]]
-    signal: int = 0
-    """The one that stopped it."""
+class Job:
+    overrides: list[str]
+    config: Config
 
     @property
-    def studies(self) -> list[Path]:
-        return list(dict.fromkeys(study_path(config) for config, _ in self.jobs))
+    def choices(self) -> dict[str, str]:
+        return {key: value for key, value in self.config.varied.items() if key != "seed"}
+
+    @property
+    def variant(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.choices.items())
+
+    @property
+    def settings(self) -> str:
+        """Equal for two jobs just if they are one run under two names."""
+        return digest(plain(replace(self.config, varied={}, row=None)))
 
 
 class Sweep:
-    def __init__(self, sweeper: Any, arguments: list[str]) -> None:
-        self.sweeper, self.hydra = sweeper, sweeper.config.hydra
+    """The jobs of a multirun, and the means to run them and others like them."""
+
+    def __init__(self, sweeper: Any, arguments: list[str], options: Sequence[str] = ()) -> None:
+        """`options` are the command's other arguments, with which a report can repeat it."""
+        self.sweeper, self.launcher = sweeper, sweeper.config.hydra.launcher
+        given = [*sweeper.config.hydra.overrides.hydra, *arguments]
+        self.command = ["-m", *options, *(one for one in given if not one.startswith(("decide.", "existing=")))]
+        self.slots: list[Slot] = []
+        self._one_device = False
+        self.signal, self._seconds, self._n_trained = 0, 0.0, 0
         grid = [job for overrides in sweeper.grid(arguments) for job in _from_each_run(overrides)]
-        self.overrides = _named(grid, sweeper.config)
-        self.configs = [self._config(own, " ".join(typed)) for own, typed in zip(self.overrides, grid, strict=True)]
+        named = ([*own, *row_choices(sweeper.config, own)] for own in _named(grid, sweeper.config))
+        self.jobs = list(map(self._job, named, map(" ".join, grid)))
+        self._require_distinct_rows(arguments)
 
-    @classmethod
-    def of(cls, composer: Composer, composed: DictConfig) -> Self:
-        """`composed` is the config of the multirun as a whole."""
-        context = HydraContext(config_loader=composer.loader, callbacks=Callbacks(composed))
-        with clear_errors():
-            sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=_job, config=composed)
-            return cls(sweeper, list(composed.hydra.overrides.task))
+    def changed(
+        self, job: Job, seed: int | None = None, derived: Mapping[str, Any] | None = None, shown: str = ""
+    ) -> Job:
+        """With another seed, or with settings that the study has derived, of which `shown` joins the job's name."""
+        more = [f"++derived.{key}={spelt(value)}" for key, value in (derived or {}).items()]
+        more += [f"++varied={{{shown}:'{derived[shown]:g}'}}"] if derived and shown else []
+        more += [f"seed={seed}", f"++varied={{seed:'{seed}'}}"] if seed is not None else []
+        return self._job([*job.overrides, *more], job.variant)
 
-    def run(self) -> SweepResult:
-        """Jobs on this machine are ours to start. Of the joblib launcher, only `n_jobs` counts."""
-        launcher, configs, slots = self.hydra.launcher, self.configs, list[Slot]()
-        machine, job_bytes = call(_preflight, configs, here := launcher["_target_"].endswith(_LOCAL_LAUNCHERS))
-        if here:
-            configs, slots = _share_machine(configs, launcher.get("n_jobs"), machine, job_bytes)
-        notice(f"{len(configs)} jobs in {study_path(configs[0])}" + f", {len(slots)} at a time" * (len(slots) > 1))
+    def share_machine(self, jobs: Sequence[Job], threads: int | None) -> int | None:
+        """Check the jobs, and choose how many run at a time. Return the threads of each, where they affect its result.
+
+        Jobs on this machine are ours to start. Of the joblib launcher, only `n_jobs` counts.
+        """
+        configs, here = [job.config for job in jobs], self.launcher["_target_"].endswith(_LOCAL_LAUNCHERS)
+        machine, job_bytes = call(_preflight, configs, here)
         if not here:
-            return SweepResult(list(zip(configs, self._submit(), strict=True)))
-        with StopRequest().listening() as stop:
-            outcomes = run_in_slots(configs, slots, stop)
-        return SweepResult(list(zip(configs, outcomes, strict=True)), stop.received[0] if stop.requested else 0)
+            return None
+        asked, trainers = self.launcher.get("n_jobs"), [config.trainer for config in configs]
+        devices = max(1 if one.devices == "auto" else one.devices for one in trainers)
+        spread = any(one.strategy != "auto" or one.num_nodes > 1 for one in trainers) or devices > 1
+        large = bool(machine.gpus) and (job_bytes > machine.memory / 2 or len(jobs) < len(machine.gpus))
+        if not started_once() or (asked is None and (spread or large)):
+            self.slots = [Slot()]
+            return None
+        threads = None if machine.gpus else threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
+        most = machine.cores // (threads or 1) if asked is None else asked if asked > 0 else machine.cores + 1 + asked
+        self._one_device, slots = True, divide(machine, min(most, len(jobs)), devices, job_bytes)
+        self.slots = [replace(slot, threads=threads * devices if threads else slot.threads) for slot in slots]
+        return None if machine.gpus else max(1, (self.slots[0].threads or 1) // devices)
 
-    def _config(self, overrides: list[str], name: str) -> Config:
-        composed = self.sweeper.hydra_context.config_loader.load_sweep_config(self.sweeper.config, overrides)
-        try:
-            return typed(composed, overrides)
-        except InputError as error:
-            raise not_started(name, error) from None
+    @property
+    def at_a_time(self) -> str:
+        return f", {len(self.slots)} at a time" * (len(self.slots) > 1)
 
-    def _submit(self) -> list[Outcome]:
+    @property
+    def seconds_per_run(self) -> float | None:
+        """By the clock, so with the jobs that ran side by side."""
+        return self._seconds / self._n_trained if self._n_trained else None
+
+    def launch(self, jobs: Sequence[Job]) -> list[Outcome]:
+        start = time.monotonic()
+        if self.slots:
+            with StopRequest().listening() as stop:
+                outcomes = run_in_slots([self._placed(job.config) for job in jobs], self.slots, stop)
+            self.signal = self.signal or (stop.received[0] if stop.requested else 0)
+        else:
+            outcomes = self._submit(jobs) if jobs else []
+        if n_trained := sum(outcome.trained for outcome in outcomes):
+            self._seconds, self._n_trained = self._seconds + time.monotonic() - start, self._n_trained + n_trained
+        return outcomes
+
+    def _job(self, overrides: list[str], name: str) -> Job:
+        with clear_errors():
+            composed = self.sweeper.hydra_context.config_loader.load_sweep_config(self.sweeper.config, overrides)
+            try:
+                return Job(overrides, typed(composed, overrides))
+            except InputError as error:
+                raise not_started(name, error) from None
+
+    def _require_distinct_rows(self, arguments: list[str]) -> None:
+        """Two rows may come to the same settings, but not because the command line has overruled what parts them."""
+        first: dict[str, Job] = {}
+        for job in self.jobs:
+            rows = [first.setdefault(job.settings, job).config.row, job.config.row]
+            if rows[0] != rows[1] and (keys := overruled_differences(self.sweeper.config, rows, arguments)):
+                raise InputError(
+                    f"Setting {keys[0]} makes row={rows[0]} and row={rows[1]} alike. Leave it out, or one of them."
+                )
+
+    def _placed(self, config: Config) -> Config:
+        """In a slot, a job takes one device unless it names a number."""
+        open_to_choice = self._one_device and config.trainer.devices == "auto"
+        return replace(config, trainer=replace(config.trainer, devices=1)) if open_to_choice else config
+
+    def _submit(self, jobs: Sequence[Job]) -> list[Outcome]:
         try:
-            return [returned.return_value for returned in self.sweeper.launcher.launch(self.overrides, 0)]
+            return [
+                returned.return_value for returned in self.sweeper.launcher.launch([job.overrides for job in jobs], 0)
+            ]
         except RuntimeError as error:
             if not type(error).__module__.startswith("submitit"):
                 raise
             raise InputError(
                 f"The launcher lost a job: {str(error).strip().splitlines()[0]} Other jobs may still be running. "
-                f"`tercet report {study_path(self.configs[0])}` shows how far they are. The same command resumes them."
+                f"`tercet report {study_path(jobs[0].config)}` shows how far they are. The same command resumes them."
             ) from None
 
 
-_LOCAL_LAUNCHERS = ("BasicLauncher", "JoblibLauncher")
+def open_sweep(composer: Composer, composed: DictConfig, options: Sequence[str] = ()) -> Sweep:
+    """`composed` is the config of the multirun as a whole."""
+    if is_search(composed):
+        raise InputError("This sweeper chooses its own jobs. Run it with `tercet train -m`, and without dry_run.")
+    with clear_errors():
+        return Sweep(_sweeper(composer, composed, _run_job), list(composed.hydra.overrides.task), options)
 
 
-def _job(composed: DictConfig) -> Outcome:
+def is_search(composed: DictConfig) -> bool:
+    """Whether another sweeper, such as Optuna's, chooses each job from the scores of the earlier ones."""
+    return not composed.hydra.sweeper["_target_"].endswith(("StudySweeper", "BasicSweeper"))
+
+
+def search(composer: Composer, overrides: list[str]) -> Path:
+    """Run such a sweeper on the validation metric, and return the folder of its runs."""
+    composed = composer.compose(overrides)
+    study = [f"study={composed.hydra.runtime.choices['hydra/sweeper']}"] * (composed.study is None)
+    composed = composer.compose([*overrides, *study, "hydra.sweep.dir=${output_dir}/${study}"])
+    if "direction" in composed.hydra.sweeper and not any("sweeper.direction=" in one for one in overrides):
+        composed.hydra.sweeper.direction = (
+            "minimize" if lower_is_better(composed.decide.metric or "loss") else "maximize"
+        )
+    with clear_errors():
+        _sweeper(composer, composed, _run_trial).sweep(list(composed.hydra.overrides.task))
+    return Path(composed.hydra.sweep.dir)
+
+
+def _sweeper(composer: Composer, composed: DictConfig, job: Callable[[DictConfig], Any]) -> Any:
+    context = HydraContext(config_loader=composer.loader, callbacks=Callbacks(composed))
+    if not is_search(composed):  # Ours makes the same grid as Hydra's own.
+        composed.hydra.sweeper["_target_"] = "hydra_plugins.tercet_sweeper.StudySweeper"
+    return Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=job, config=composed)
+
+
+def _run_trial(composed: DictConfig) -> float:
+    """A trial that fails has the worst score, so that the search goes on, and away from it."""
+    outcome, wanted = _run_job(composed), composed.decide.metric or "loss"
+    if outcome.status != "finished" or outcome.folder is None:
+        return badness(wanted, math.inf)
+    folder = RunFolder(outcome.folder)
+    return folder.read_result().metrics[validation_metric(folder, wanted)]
+
+
+def _run_job(composed: DictConfig) -> Outcome:
     """One job, where a launcher has put it. A failure is returned, so that the sweep goes on."""
     hydra = HydraConfig.get()
     config = typed(composed, hydra.overrides.task)
@@ -109,34 +226,35 @@ def _preflight(send: object, configs: list[Config], here: bool) -> tuple[Machine
     return measure_machine(configs) if here else (Machine(1, (), 0), 0)
 
 
-def _share_machine(
-    configs: list[Config], n_jobs: int | None, machine: Machine, job_bytes: int
-) -> tuple[list[Config], list[Slot]]:
-    """`n_jobs` is joblib's, if that is the launcher: below 0, it counts back from one for each core."""
-    trainers = [config.trainer for config in configs]
-    whole = job_bytes > machine.memory / 2 or any(one.strategy != "auto" or one.num_nodes > 1 for one in trainers)
-    if not started_once() or (n_jobs is None and (whole or not machine.gpus or len(configs) < len(machine.gpus))):
-        return configs, [Slot()]
-    most = machine.cores if n_jobs is None else n_jobs if n_jobs > 0 else machine.cores + 1 + n_jobs
-    devices = [1 if one.devices == "auto" else one.devices for one in trainers]
-    configs = [replace(one, trainer=replace(one.trainer, devices=n)) for one, n in zip(configs, devices, strict=True)]
-    return configs, divide(machine, min(most, len(configs)), max(devices), job_bytes)
-
-
 def _named(grid: list[list[str]], composed: Any) -> list[list[str]]:
     """Add to each job's overrides what varies, and the study's name."""
     settings = [dict(_setting(override) for override in overrides) for overrides in grid]
     keys = [key for key in settings[0] if len({job[key] for job in settings}) > 1]
     keys = [key for key in keys if key != "init" or "pretraining" not in settings[0]]
+    chosen = composed.study or composed.hydra.runtime.choices.get("sweep")
+    if not chosen and keys in ([], ["seed"]) and (joined := _study_to_join(composed, settings[0])):
+        chosen, keys = joined[0], [*joined[1], *keys]
+    keys += ["seed"] * bool(composed.decide.margin and "seed" in settings[0] and "seed" not in keys)
     keys.sort(key=lambda key: key == "seed")
     # The seed is left out of the name, so that adding seeds adds to the same study.
     by_keys = "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed") or "seed"
-    study = composed.hydra.runtime.choices.get("sweep") or by_keys
+    study = chosen or by_keys
     named = [] if composed.study is not None or "study" in keys else [f"study={in_quotes(study)}"]
     entries = [
         ",".join(f"{re.sub(r'[^A-Za-z0-9_.]', '_', key)}:{in_quotes(job[key])}" for key in keys) for job in settings
     ]
     return [[*overrides, *named, f"++varied={{{own}}}"] for overrides, own in zip(grid, entries, strict=True)]
+
+
+def _study_to_join(composed: Any, settings: dict[str, str]) -> tuple[str, list[str]] | None:
+    """A sweep over seeds alone adds a variant to the study that varies just what it sets, if there is one."""
+    root, found = Path(str(composed.output_dir)).expanduser(), []
+    if (root / "seed").exists() and not (root / "seed" / FILE).exists():  # An earlier release may have put it there.
+        return None
+    for path in root.glob(f"*/{FILE}"):
+        if (varied := StudyPlan.read(path.parent).varied) and settings.keys() >= set(varied):
+            found.append((path.parent.name, varied))
+    return found[0] if len(found) == 1 else None
 
 
 def _setting(override: str) -> tuple[str, str]:

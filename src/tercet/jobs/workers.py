@@ -164,7 +164,9 @@ def serve(descriptor: int) -> None:
 
 
 def _work(messages: Connection) -> None:
-    for number in SIGNALS:
+    for number in set(SIGNALS) - {
+        signal.SIGHUP
+    }:  # The caller knows whether it runs under nohup, and passes that one on.
         signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_end_with_server, daemon=True).start()
     folder, sys.path[:], env = messages.recv()

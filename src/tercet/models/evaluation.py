@@ -5,17 +5,21 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tercet.data.batching import held_out_batches, moved
 from tercet.data.dataset import Split
 from tercet.data.examples import Batch, Epoch, Example, Examples, collate
-from tercet.data.store import Ids
+from tercet.data.store import Array, Ids
 from tercet.distributed import gather
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import BATCH_TOKENS, Scores, Task
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,24 +38,36 @@ class Evaluation:
         return self.task.examples(self.split)
 
     @torch.no_grad()
-    def means(self, model: Transformer) -> dict[str, float]:
+    def means(self, model: Transformer) -> Scores:
         """The loss, and whatever else needs no decoding."""
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))  # A total, and a count.
+        each: dict[str, Array] = defaultdict(lambda: np.zeros((len(self.examples), 2)))  # The same, by example.
         for indices in islice(held_out_batches(self.examples, BATCH_TOKENS), self.rank, None, self.n_ranks):
-            for name, values in self.task.measure(model, moved(self._batch(indices), model.device)).items():
-                sums[name] += torch.tensor([values.cpu().double().sum(), values.numel()], dtype=torch.float64)
-        parts = gather([dict(sums)] if sums else []) if self.n_ranks > 1 else [sums]
-        means = {name: torch.div(*sum(part[name] for part in parts)).item() for name in parts[0]}  # type: ignore[misc]
-        return self._named(means | self.task.derive(means, self.split))
+            batch = self._batch(indices)
+            for name, measured in self.task.measure(model, moved(batch, model.device)).items():
+                values = measured.cpu().double().flatten()
+                sums[name] += torch.tensor([values.sum(), len(values)], dtype=torch.float64)
+                if (owners := _owners(len(values), batch, indices)) is not None:
+                    np.add.at(each[name], owners, np.stack([values.numpy(), np.ones(len(values))], axis=1))
+        parts = gather([(dict(sums), dict(each))] if sums else []) if self.n_ranks > 1 else [(sums, each)]
+        totals = {name: torch.stack([own[name] for own, _ in parts]).sum(dim=0).tolist() for name in parts[0][0]}
+        means = {name: total / count if count else math.nan for name, (total, count) in totals.items()}
+        examples = {name: np.sum([own[name] for _, own in parts if name in own], axis=0) for name in totals}
+        whole = {name: own for name, own in examples.items() if own.ndim and own[:, 1].sum() == totals[name][1]}
+        return Scores(self._named(means | self.task.derive(means, self.split)), examples=self._named(whole))
 
-    def scores(self, model: Transformer, other_lengths: tuple[int, ...] = ()) -> Scores:
-        """Every metric. Those at another length than the task's have it in their name, as in `val/loss@256`."""
+    def scores(self, model: Transformer, other_lengths: tuple[int, ...] = (), means: Scores | None = None) -> Scores:
+        """Every metric. Those at another length than the task's have it in their name, as in `val/loss@256`.
+
+        `means` are those of this model, if they are known already.
+        """
         outputs = self.task.score_outputs(model, self.split, slice(self.rank, None, self.n_ranks))
-        metrics = self.means(model) | self._named(outputs.metrics)
+        means = means or self.means(model)
+        metrics, examples = means.metrics | self._named(outputs.metrics), means.examples | self._named(outputs.examples)
         for length in other_lengths:
-            means = replace(self, task=replace(self.task, length=length)).means(model)
-            metrics |= {f"{name}@{length}": value for name, value in means.items()}
-        return replace(outputs, metrics=finite(metrics))
+            others = replace(self, task=replace(self.task, length=length)).means(model).metrics
+            metrics |= {f"{name}@{length}": value for name, value in others.items()}
+        return replace(outputs, metrics=finite(metrics), examples=examples)
 
     def baselines(self, train: Split) -> dict[str, float]:
         batches = map(self._batch, held_out_batches(self.examples, BATCH_TOKENS))
@@ -60,8 +76,15 @@ class Evaluation:
     def _batch(self, indices: Ids) -> Batch:
         return collate(self.examples.draw(indices, Epoch(self.seed, 0)))
 
-    def _named(self, metrics: dict[str, float]) -> dict[str, float]:
+    def _named(self, metrics: dict[str, T]) -> dict[str, T]:
         return {f"{self.split.name}/{name}": value for name, value in metrics.items()}
+
+
+def _owners(n_values: int, batch: Batch, indices: Ids) -> Ids | None:
+    """The example that each value belongs to, if there is one value for each target or for each example."""
+    if n_values == len(batch["places"]):
+        return indices[(batch["places"] // batch["tokens"].size(1)).numpy()]
+    return indices if n_values == len(indices) else None
 
 
 def finite(metrics: dict[str, float]) -> dict[str, float]:

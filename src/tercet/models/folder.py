@@ -80,7 +80,7 @@ def model_folder(path: Path) -> Path:
     if run.exists():
         result = run.read_result()
         if not run.model.is_dir():
-            raise InputError(f"The run in {path} is {result.status}, and has no model yet. Repeat its command.")
+            raise InputError(f"The run in {path} is {result.status}, and has no model. Repeat its command.")
         if result.status != "finished":
             notice(f"The run in {path} is {result.status}: its model is not the final one.")
         return run.model

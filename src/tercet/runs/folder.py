@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -12,8 +14,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from tercet.config.validation import validate
-from tercet.errors import InputError
-from tercet.files import write_json, write_text
+from tercet.errors import BusyError, InputError
+from tercet.files import atomic, write_json, write_text
 
 FORMAT = 1
 
@@ -93,12 +95,15 @@ class RunFolder:
         self.write_result(replace(self.read_result(), **changes))
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """The logged steps. A last line without its newline is still being written, or was torn by a kill."""
+        """The logged steps. A last line without its newline is unfinished, and a line with NULs is from a power cut.
+
+        Neither is older than the last checkpoint, so a resumed run logs it again.
+        """
         path = self.path / "metrics.jsonl"
         if not path.exists():
             return []
         with _reading(path) as text:
-            return [json.loads(line) for line in text.split("\n")[:-1]]
+            return [json.loads(line) for line in text.split("\n")[:-1] if "\0" not in line]
 
     def append_metrics(self, row: dict[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
@@ -114,6 +119,24 @@ class RunFolder:
         rows = [json.dumps(row) + "\n" for row in self.read_metrics() if row["step"] <= step]
         write_text(self.path / "metrics.jsonl", "".join(rows))
 
+    def write_examples(self, statistics: Mapping[str, Any]) -> None:
+        """For each metric, the statistics of each held-out example that it is a function of (examples, statistics)."""
+        import numpy as np  # Here and below, so that a wrong setting is reported without waiting for it.
+
+        with atomic(self.path / "examples.npz") as draft, draft.open("wb") as file:
+            np.savez_compressed(file, format=FORMAT, **statistics)
+
+    def read_examples(self, metric: str) -> Any:
+        """None if the run has none, as earlier releases' runs do."""
+        import numpy as np
+
+        with (
+            suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error),
+            np.load(self.path / "examples.npz") as stored,
+        ):
+            return stored[metric] if stored["format"] <= FORMAT else None
+        return None
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder for this process. The system frees the lock however the process ends."""
@@ -121,7 +144,7 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise InputError(
+            raise BusyError(
                 f"Another process is training in {self.path}. Wait for it, stop it, or choose another output_dir."
             ) from None
         try:

@@ -3,29 +3,58 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from tercet.studies.plan import StudyPlan
 from tercet.studies.runs import StudyRun, badness, length_of, quantity
-from tercet.studies.variants import PRESETS, Variant, factors, varying_keys
+from tercet.studies.variants import PRESETS, Variant, factors, matches, varying_keys
 
 BUDGET_TOLERANCE = 0.02
 """Batches hold whole examples, so that equal budgets come out a little unequal."""
 
 
-def find_warnings(variants: Sequence[Variant], metrics: Sequence[str]) -> list[str]:
+def find_warnings(variants: Sequence[Variant], metrics: Sequence[str], plan: StudyPlan) -> list[str]:
     """Reasons to distrust the comparison of `metrics`, of which the first is the main one."""
     scored = [variant for variant in variants if variant.counted]
     return [
-        *_unequal_budgets(scored),
+        *(() if _equal_in_flops(scored, plan) else _unequal_budgets(scored)),
         *_unequal_fingerprints(scored, metrics[0]),
         *_unequal_arithmetic(scored),
         *_unlike_losses(scored, metrics[0]),
-        *_unequal_seeds(scored, metrics[0]),
+        *_unequal_seeds(scored, metrics[0], sequential=bool(plan.margin)),
+        *_unequal_code(scored),
         *_repeated_seeds(scored),
         *_trivial_scores(scored, metrics[0]),
         *_untrained_positions(scored, metrics),
     ]
 
 
-def find_notes(variants: Sequence[Variant]) -> list[str]:
+def departures(
+    plan: StudyPlan, other_metric: str | None, baselines: Sequence[Variant], margin: float | None, regrouped: bool
+) -> list[str]:
+    """A warning if a report asks another question than the one that a sequential study added its seeds for."""
+    other_baseline = not all(matches(variant, plan.baseline or "") for variant in baselines if variant.counted)
+    changed = {
+        "metric": other_metric,
+        "baseline": other_baseline,
+        "margin": margin != plan.margin,
+        "choice of variants": regrouped,
+    }
+    if not plan.margin or not (names := [name for name, differs in changed.items() if differs]):
+        return []
+    return [
+        f"This report departs from the study's plan in its {_some(names)}. The plan compares "
+        f"{plan.metric or 'the usual metric'} with {plan.baseline}, at a margin of {plan.margin:g}. A question that is "
+        "chosen after seeing the runs is more likely to get a false verdict."
+    ]
+
+
+def losses_compare(variants: Sequence[Variant], loss: str) -> bool:
+    """Whether all have this loss, on the same targets."""
+    runs = [run for variant in variants for run in variant.counted.values()]
+    read = {(run.result.fingerprints.get("data"), run.result.fingerprints.get("tokenizer")) for run in runs}
+    return len(read) == 1 and all(loss in run.scores for run in runs) and not any(_unlike_losses(variants, loss))
+
+
+def find_notes(variants: Sequence[Variant], plan: StudyPlan) -> list[str]:
     """What a reader should know, though it does not make the comparison unfair."""
     runs = [run for variant in variants for run in variant.counted.values()]
     notes = []
@@ -35,6 +64,14 @@ def find_notes(variants: Sequence[Variant]) -> list[str]:
         notes.append(f"Some losses measure another thing. They are named {_some(apart)} here, and have no curves.")
     if unnamed := _unnamed_differences([variant for variant in variants if variant.counted]):
         notes.append(f"The variants also differ in {_some(unnamed)}.")
+    if "optim.lr" in factors(variants) and _has_several_rates(variants):
+        notes.append("The study tried several learning rates. To show each variant at its best one, pass --best-lr.")
+    for name, tried in plan.rates.items():
+        scored = [(badness(plan.rate_metric or "loss", score), rate) for rate, score in tried if score is not None]
+        if scored and min(scored)[1] in (tried[0][0], tried[-1][0]):
+            notes.append(
+                f"The best learning rate of {name} is at the limit of the search, so a better one may lie beyond."
+            )
     if any(run.result.hardware != runs[0].result.hardware for run in runs):
         notes.append("The runs used different hardware, so their throughput and time do not compare.")
     return notes
@@ -54,7 +91,6 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
         "tokenizer": per_token
         if _is_per_token(metric, variants)
         else "Equal numbers of tokens are unequal amounts of text.",
-        "code": "A difference may come from the change of code: train the older runs again with existing=rerun.",
     }
     for kind, consequence in consequences.items():
         examples: dict[str, StudyRun] = {}
@@ -64,6 +100,36 @@ def _unequal_fingerprints(variants: Sequence[Variant], metric: str) -> Iterator[
         if len(examples) > 1:
             first, second, *_ = examples.values()
             yield f"The runs differ in their {kind}, as {first.name} and {second.name} do. {consequence}"
+
+
+def _unequal_code(variants: Sequence[Variant]) -> Iterator[str]:
+    """Runs with the same classes must have the same code, and all runs the same Tercet, where they record it."""
+    firsts: dict[object, StudyRun] = {}
+    for run in (run for variant in variants for run in variant.counted.values()):
+        classes = frozenset(
+            value
+            for key, value in run.config.items()
+            if key.endswith("_target_") and not str(value).startswith("tercet.")
+        )
+        for kind, scope in (("code", classes), ("tercet", None)):
+            if kind in run.result.fingerprints:
+                first = firsts.setdefault(scope, run)
+                if first.result.fingerprints[kind] != run.result.fingerprints[kind]:
+                    yield (
+                        f"The runs differ in their code, as {first.name} and {run.name} do. A difference may come from "
+                        "the change of code: train the older runs again with existing=rerun."
+                    )
+                    return
+
+
+def _equal_in_flops(variants: Sequence[Variant], plan: StudyPlan) -> bool:
+    budgets = {variant.settings.get("trainer.max_flops", "null") for variant in variants}
+    return plan.match == "flops" or (len(budgets) == 1 and budgets != {"null"})
+
+
+def _has_several_rates(variants: Sequence[Variant]) -> bool:
+    others = {tuple(choice for choice in variant.choices.items() if choice[0] != "optim.lr") for variant in variants}
+    return len(others) < len(variants)
 
 
 def _unequal_arithmetic(variants: Sequence[Variant]) -> Iterator[str]:
@@ -86,11 +152,11 @@ def _unlike_losses(variants: Sequence[Variant], metric: str) -> Iterator[str]:
         yield f"What a model has to predict depends on {_some(differing)}, so {metric} may not compare like with like."
 
 
-def _unequal_seeds(variants: Sequence[Variant], metric: str) -> Iterator[str]:
+def _unequal_seeds(variants: Sequence[Variant], metric: str, sequential: bool) -> Iterator[str]:
     if lacking := [variant.name for variant in variants if len(variant.scores(metric)) < len(variant.counted)]:
         yield f"Finished runs of {_some(lacking)} have no {metric}, and are not counted."
     seeds = {seed for variant in variants for seed in variant.counted}
-    if short := [variant.name for variant in variants if len(variant.counted) < len(seeds)]:
+    if not sequential and (short := [variant.name for variant in variants if len(variant.counted) < len(seeds)]):
         yield (
             f"Some seeds are missing from {_some(short)}. A mean covers the seeds that finished, "
             "and a difference only those that the variant shares with the baseline."

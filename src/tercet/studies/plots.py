@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -16,7 +17,7 @@ from matplotlib.font_manager import get_font_names
 
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line, verdict
 from tercet.studies.report import Report, Table, leading
-from tercet.studies.runs import length_of, lower_is_better, stem_of
+from tercet.studies.runs import badness, length_of, lower_is_better, stem_of
 from tercet.studies.statistics import paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
 
@@ -94,28 +95,36 @@ def styled() -> Iterator[None]:
 
 
 def draw_plots(report: Report) -> dict[str, Plot]:
-    """Those of "differences", "lengths", "curves" and "heat_map" that apply."""
-    painters = {"differences": _differences, "lengths": _lengths, "curves": _curves, "heat_map": _heat_map}
+    """Those of "differences", "lengths", "curves", "rates" and "heat_map" that apply."""
+    painters = {
+        "differences": _differences,
+        "lengths": _lengths,
+        "curves": _curves,
+        "rates": _rates,
+        "heat_map": _heat_map,
+    }
     with styled():
         return {name: plot for name, paint in painters.items() if (plot := paint(report))}
 
 
 def _differences(report: Report) -> Plot | None:
-    shown = [
-        each for each in leading(report.variants, report.metric, MOST_DIFFERENCES) if each is not report.variants[0]
-    ]
+    baselines = [table.rows[0].variant for table in report.tables if table.rows and table.metric == report.metric]
+    shown = [each for each in leading(report.variants, report.metric, MOST_DIFFERENCES) if each not in baselines]
     if not shown or not report.variants[0].scores(report.metric):
         return None
-    figure = Figure(figsize=(WIDTH, 1.0 + 0.36 * len(shown)))
-    panels = figure.subplots(1, len(report.tables), sharey=True, squeeze=False)[0]
-    for axes, table in zip(panels, report.tables, strict=True):
-        _draw_differences(axes, table, shown)
+    figure, metrics = (
+        Figure(figsize=(WIDTH, 1.0 + 0.36 * len(shown))),
+        list(dict.fromkeys(t.metric for t in report.tables)),
+    )
+    panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
+    for table in report.tables:
+        _draw_differences(axes := panels[metrics.index(table.metric)], table, shown)
         axes.locator_params(axis="x", nbins=max(8 // len(panels), 3))
     panels[0].set_yticks(range(len(shown)), [_label(variant.name) for variant in shown], color=INK)
     panels[0].set_ylim(len(shown) - 0.4, -0.6)
     margin = " The blue band is the margin." if report.tables[0].margin else ""
     return Plot(
-        f"Differences from {report.variants[0].name}",
+        f"Differences from {baselines[0].name if len(baselines) == 1 else 'the baseline of each group'}",
         f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds.{margin}"
         + _selection(len(shown) + 1, report),
         figure,
@@ -124,7 +133,7 @@ def _differences(report: Report) -> Plot | None:
 
 def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> None:
     baseline = table.rows[0].variant.scores(table.metric)
-    for y, row in enumerate(row for row in table.rows if row.variant in shown):
+    for y, row in ((shown.index(row.variant), row) for row in table.rows if row.variant in shown):
         if row.comparison is None or (difference := row.comparison.difference) is None:
             continue
         colour = VERDICT_COLOURS[verdict(row)]
@@ -133,7 +142,7 @@ def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> Non
         if difference.interval:
             axes.plot(difference.interval, [y, y], color=colour, linewidth=2.2, solid_capstyle="round")
         axes.plot(difference.mean, y, "o", color=colour, markersize=8, markeredgecolor="white")
-    if table.margin:
+    if table.margin and not axes.patches:
         axes.axvspan(-table.margin, table.margin, color=VERDICT_COLOURS["equivalent"], alpha=0.08, linewidth=0)
     axes.axvline(0, color=INK, linewidth=1, zorder=1.5)
     axes.grid(False, axis="y")
@@ -181,6 +190,26 @@ def _curves(report: Report) -> Plot | None:
     _add_legend(figure, by_step)
     caption = "Means over seeds; bands run from the lowest seed to the highest."
     return Plot("Learning curves", caption + _selection(len(report.featured), report), figure)
+
+
+def _rates(report: Report) -> Plot | None:
+    if not report.plan.rates:
+        return None
+    figure = Figure(figsize=(WIDTH, 3.4))
+    axes, metric = figure.subplots(), report.plan.rate_metric or "val/loss"
+    for (name, tried), colour in zip(report.plan.rates.items(), cycle(LINE_COLOURS)):
+        scored = [(rate, score) for rate, score in tried if score is not None]
+        axes.plot(*zip(*scored, strict=True), "o-", color=colour, markersize=4, label=_label(name or "all runs"))
+        axes.plot(*min(scored, key=lambda point: badness(metric, point[1])), "o", color=colour, markersize=9)
+    rates = sorted({rate for tried in report.plan.rates.values() for rate, _ in tried})
+    axes.set(xscale="log", xlabel="learning rate", ylabel=_label(metric))
+    axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])
+    axes.minorticks_off()
+    _add_legend(figure, axes)
+    caption = (
+        "One run at each rate, with a seed that the verdicts do not use. The large dot is the rate that was chosen."
+    )
+    return Plot("Against the learning rate", f"{caption} A run that failed has no dot.", figure)
 
 
 def _heat_map(report: Report) -> Plot | None:
@@ -236,5 +265,5 @@ def _label(text: str) -> str:
 
 
 def _selection(shown: int, report: Report) -> str:
-    scored = sum(row.score is not None for row in report.tables[0].rows)
+    scored = sum(bool(variant.scores(report.metric)) for variant in report.variants)
     return f" Of {scored:,} variants, the baseline and the best {shown - 1} others are shown." if shown < scored else ""

@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tercet.errors import InputError
-from tercet.studies.caveats import find_notes, find_warnings
+from tercet.studies.bootstrap import interval_over_examples
+from tercet.studies.caveats import departures, find_notes, find_warnings, losses_compare
+from tercet.studies.plan import StudyPlan
 from tercet.studies.runs import (
     LeftOut,
     StudyRun,
@@ -22,8 +24,18 @@ from tercet.studies.runs import (
     quantity,
     read_runs,
 )
-from tercet.studies.statistics import Comparison, Estimate, compare, estimate, paired_differences
-from tercet.studies.variants import Variant, at_best_rates, choose_baseline, find_variants
+from tercet.studies.statistics import (
+    ALPHA,
+    Comparison,
+    Estimate,
+    compare,
+    compare_sequentially,
+    differences_in_order,
+    estimate,
+    level_of_a_look,
+    paired_differences,
+)
+from tercet.studies.variants import Variant, at_best_rates, choose_baseline, factors, find_variants, matches
 
 MOST_POINTS = 200
 """A page cannot show more, and would only grow."""
@@ -84,6 +96,14 @@ class Row:
     score: Estimate | None
     comparison: Comparison | None
     """None for the baseline."""
+    on_loss: Comparison | None = None
+    """The same comparison of the losses, where they compare. It is often decided when BLEU is not."""
+    with_examples: tuple[float, float] | None = None
+    """The difference's interval, widened to cover the choice of test examples too."""
+
+    @property
+    def paired_seeds(self) -> int:
+        return self.comparison.difference.seeds if self.comparison and self.comparison.difference else 0
 
 
 @dataclass(frozen=True)
@@ -92,6 +112,39 @@ class Table:
     margin: float | None
     rows: list[Row]
     """The baseline comes first."""
+    group: str = ""
+    """With `--by`, the setting and its value here."""
+
+    @property
+    def open_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.comparison and row.comparison.verdict == "undecided"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How a report reaches its verdicts: at one look or, if it has `seeds` to take in order, at a look after each."""
+
+    comparisons: int
+    seeds: Sequence[int] = ()
+
+    @property
+    def level(self) -> float:
+        return level_of_a_look(self.comparisons, len(self.seeds)) if self.seeds else ALPHA / self.comparisons
+
+    def apply(
+        self, variants: Sequence[Variant], metric: str, margin: float | None, stopping: bool = False
+    ) -> dict[Variant, Comparison]:
+        """Compare the others with the first."""
+        base, lower = variants[0].scores(metric), lower_is_better(metric)
+        if self.seeds:
+            differences = {one: differences_in_order(one.scores(metric), base, self.seeds) for one in variants[1:]}
+            return compare_sequentially(
+                differences, self.level, lower_is_better=lower, margin=margin, stopping=stopping
+            )
+        return {
+            one: compare(one.scores(metric), base, lower_is_better=lower, comparisons=self.comparisons, margin=margin)
+            for one in variants[1:]
+        }
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,9 +154,9 @@ class Report:
     directory: Path
     runs: list[StudyRun]
     tables: list[Table]
-    """The main metric, then its relatives at other lengths."""
-    comparisons: int
-    """How many comparisons the intervals are corrected for."""
+    """The main metric, then its relatives at other lengths. With `--by`, each for every group."""
+    plan: StudyPlan
+    rule: Rule
     featured: list[Variant]
     """The variants whose curves and samples are shown: the baseline and the best of the others."""
     curves: list[Curve]
@@ -121,7 +174,12 @@ class Report:
 
     @property
     def variants(self) -> list[Variant]:
-        return [row.variant for row in self.tables[0].rows]
+        return [row.variant for table in self.tables if table.metric == self.metric for row in table.rows]
+
+    @property
+    def comparisons(self) -> int:
+        """How many the intervals are corrected for."""
+        return self.rule.comparisons
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -149,6 +207,7 @@ def build_report(
     metric: str | None = None,
     baseline: str | None = None,
     margin: float | None = None,
+    by: str | None = None,
     best_lr: bool = False,
 ) -> Report:
     """Compare the variants of the study in `directory`. The options are those of `tercet report`."""
@@ -157,38 +216,97 @@ def build_report(
             f"--margin {margin:g} is not a positive number. "
             "Give the largest difference that you would ignore, in the metric's units, such as 0.5 for BLEU."
         )
-    runs, damaged = read_runs(directory)
-    metric = choose_metric(runs, metric)
+    (runs, damaged), plan = read_runs(directory), StudyPlan.read(directory)
+    metric, margin = choose_metric(runs, metric or plan.metric), margin or plan.margin
+    planned = metric == choose_metric(runs, plan.metric)
+    margin = margin if planned or margin != plan.margin else None  # It is in the units of the planned metric.
     metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric)]))
 
-    variants = find_variants(runs)
-    variants, tuning_notes = at_best_rates(variants, metric) if best_lr else (variants, [])
-    if variants:
-        first = choose_baseline(variants, baseline)
-        variants.sort(key=lambda variant: variant is not first)
-
-    comparisons = sum(
-        len(paired_differences(variant.scores(name), variants[0].scores(name))) > 1
-        for name in metrics
-        for variant in variants[1:]
-    )
+    variants = _named_variants(runs, plan)
+    variants, notes = at_best_rates(variants, metric) if best_lr else (variants, [])
+    groups = _groups(variants, by, baseline, plan)
+    rule = _rule(list(groups.values()), metrics, plan)
+    chosen = [own[0] for own in groups.values() if own]
+    warnings = departures(plan, metric if not planned else None, chosen, margin, bool(by or best_lr))
+    stopping = bool(plan.margin) and not warnings  # Seeds were added for this very comparison.
+    if stopping:
+        groups = {"": _as_decided(groups[""], metric, margin, rule)}
+    variants = [variant for own in groups.values() for variant in own]
     tables = [
-        _tabulate(variants, name, margin if quantity(name) == quantity(metric) else None, max(comparisons, 1))
+        _tabulate(
+            own, name, margin if quantity(name) == quantity(metric) else None, rule, group, name == metric, stopping
+        )
         for name in metrics
+        for group, own in groups.items()
     ]
     featured = leading(variants, metric, MOST_FEATURED)
     curves, faults = read_curves(featured)
+    if unused := sum(run.finished for run in runs) - sum(run.finished for one in variants for run in one.runs):
+        notes += [f"{unused:,} finished runs came after their variant's verdict, and are not counted."] * stopping
+    fairness = dict.fromkeys(warning for own in groups.values() for warning in find_warnings(own, metrics, plan))
     return Report(
         directory=directory,
         runs=runs,
         tables=tables,
-        comparisons=comparisons,
+        plan=plan,
+        rule=rule,
         featured=featured,
         curves=curves,
-        notes=[*find_notes(variants), *tuning_notes],
-        warnings=[*find_warnings(variants, metrics), *faults],
+        notes=[*find_notes(variants, plan), *notes],
+        warnings=[*warnings, *plan.changes, *fairness, *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
     )
+
+
+def look(directory: Path, plan: StudyPlan, n_seeds: int) -> Table:
+    """Where a sequential study stands after its first `n_seeds`, whatever later runs its folder holds."""
+    runs = [run for run in read_runs(directory)[0] if run.seed in plan.seeds[:n_seeds]]
+    metric, variants = choose_metric(runs, plan.metric), _groups(_named_variants(runs, plan), None, None, plan)[""]
+    found = _rule([variants], [metric], plan).apply(variants, metric, plan.margin, stopping=True)
+    return Table(
+        metric, plan.margin, [Row(one, estimate([*one.scores(metric).values()]), found.get(one)) for one in variants]
+    )
+
+
+def _named_variants(runs: Sequence[StudyRun], plan: StudyPlan) -> list[Variant]:
+    return [
+        replace(one, also=tuple(twin for twin, same in plan.same_runs.items() if matches(one, same)))
+        for one in find_variants(runs)
+    ]
+
+
+def _groups(variants: list[Variant], by: str | None, baseline: str | None, plan: StudyPlan) -> dict[str, list[Variant]]:
+    """The variants that are compared with each other, each group's baseline first."""
+    if by and (by not in factors(variants) or len(factors(variants)) < 2):
+        varied = ", ".join(factors(variants)) or "nothing"
+        raise InputError(f"--by {by} needs a study that varies it beside another setting. This one varies {varied}.")
+    groups: dict[str, list[Variant]] = {} if by else {"": []}
+    for variant in variants:
+        groups.setdefault(f"{by}={variant.choices.get(by)}" if by else "", []).append(variant)
+    for own in filter(None, groups.values()):
+        planned = plan.baseline and any(matches(variant, plan.baseline) for variant in own)
+        first = choose_baseline(own, baseline or (plan.baseline if planned else None))
+        own.sort(key=lambda variant: variant is not first)
+    return groups
+
+
+def _rule(groups: Sequence[Sequence[Variant]], metrics: Sequence[str], plan: StudyPlan) -> Rule:
+    if plan.margin:  # Other lengths are no part of the plan, and must not change its verdicts.
+        return Rule(max(1, plan.comparisons, sum(len(own) - 1 for own in groups)), plan.seeds)
+    pairs = [(one.scores(name), own[0].scores(name)) for name in metrics for own in groups for one in own[1:]]
+    return Rule(max(1, sum(len(paired_differences(*pair)) > 1 for pair in pairs)))
+
+
+def _as_decided(variants: list[Variant], metric: str, margin: float | None, rule: Rule) -> list[Variant]:
+    """Without the runs that came after each one's verdict."""
+    if len(variants) < 2:
+        return variants
+    used = {
+        one: found.difference.seeds if found.difference and found.verdict != "undecided" else len(rule.seeds)
+        for one, found in rule.apply(variants, metric, margin, stopping=True).items()
+    }
+    used[variants[0]] = max(used.values())
+    return [replace(one, runs=[run for run in one.runs if run.seed in rule.seeds[: used[one]]]) for one in variants]
 
 
 def leading(variants: Sequence[Variant], metric: str, count: int) -> list[Variant]:
@@ -198,20 +316,30 @@ def leading(variants: Sequence[Variant], metric: str, count: int) -> list[Varian
     return [variant for variant in means if variant in best]
 
 
-def _tabulate(variants: Sequence[Variant], metric: str, margin: float | None, comparisons: int) -> Table:
-    rows = []
-    for variant in variants:
-        scores, comparison = variant.scores(metric), None
-        if variant is not variants[0]:
-            comparison = compare(
-                scores,
-                variants[0].scores(metric),
-                lower_is_better=lower_is_better(metric),
-                comparisons=comparisons,
-                margin=margin,
-            )
-        rows.append(Row(variant, estimate(list(scores.values())), comparison))
-    return Table(metric, margin, rows)
+def _tabulate(
+    variants: list[Variant], metric: str, margin: float | None, rule: Rule, group: str, main: bool, stopping: bool
+) -> Table:
+    if not variants:
+        return Table(metric, margin, [], group)
+    found, loss = rule.apply(variants, metric, margin, stopping and main), f"{metric.partition('/')[0]}/loss"
+    beside = main and quantity(metric) not in ("loss", "perplexity") and losses_compare(variants, loss)
+    on_loss = rule.apply(variants, loss, None) if beside else {}
+
+    def with_examples(variant: Variant) -> tuple[float, float] | None:
+        if not (main and variant in found and (difference := found[variant].difference)):
+            return None
+        seeds = [seed for seed in variant.scores(metric) if seed in variants[0].scores(metric)]
+        runs = [(variant.counted[seed], variants[0].counted[seed]) for seed in seeds]
+        pairs = [(own.folder.read_examples(metric), base.folder.read_examples(metric)) for own, base in runs]
+        alike = len({run.result.fingerprints.get("data") for pair in runs for run in pair}) == 1
+        stored = all(statistics is not None for pair in pairs for statistics in pair)
+        return interval_over_examples(quantity(metric), pairs, difference, rule.level) if alike and stored else None
+
+    rows = [
+        Row(one, estimate(list(one.scores(metric).values())), found.get(one), on_loss.get(one), with_examples(one))
+        for one in variants
+    ]
+    return Table(metric, margin, rows, group)
 
 
 def _leave_out(run: StudyRun) -> LeftOut:

@@ -113,8 +113,15 @@ def choose_metric(runs: Sequence[StudyRun], wanted: str | None) -> str:
         return wanted or "val/loss"
     metric = max(candidates, key=counts.__getitem__)
     if wanted and not counts[metric]:
-        raise InputError(f"No finished run has the metric {wanted}. Give --metric one of {', '.join(sorted(counts))}.")
+        raise InputError(f"No finished run has the metric {wanted}. Choose one of {', '.join(sorted(counts))}.")
     return metric if counts[metric] else next(iter(counts))
+
+
+def validation_metric(folder: RunFolder, wanted: str | None) -> str:
+    """The name that a study's metric has on the validation split, by one of its finished runs."""
+    run = _read_run(folder.path.name, folder)
+    name = f"val/{choose_metric([run], wanted).rpartition('/')[2]}"
+    return name if name in run.result.metrics else "val/loss"
 
 
 def metrics_by_length(runs: Sequence[StudyRun], metric: str) -> list[str]:

@@ -1,13 +1,19 @@
-"""Intervals over seeds, and the verdicts that follow from them."""
+"""Intervals over seeds, and the verdicts that follow from them: at one look, or at a look after every seed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from statistics import fmean, stdev
-from typing import Literal
+from itertools import takewhile
+from statistics import fmean
+from typing import Any, Literal, TypeVar
 
-from scipy import stats
+from scipy.special import stdtr, stdtrit
+
+from tercet.errors import InputError
+from tercet.studies.plan import FIRST_LOOK
+
+K = TypeVar("K", bound=Hashable)
 
 ALPHA = 0.05
 
@@ -16,39 +22,43 @@ Scores = Mapping[int, float]
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
+# The pooled variance is worth fewer degrees of freedom than it has, since all differences share the baseline's noise.
+# However many variants are pooled, it is worth at most so many times a variant's own, since one may be the noisy one.
+_POOLED_SHARE, _MOST_GAIN = 0.6, 2.4
+
 
 @dataclass(frozen=True)
 class Estimate:
     mean: float
     seeds: int
-    standard_error: float | None
-    """None where the seeds show no variation to measure: there is one, or they all agree exactly."""
-    interval: tuple[float, float] | None
+    standard_error: float | None = None
+    """None where the seeds show no variation to measure: there are too few, or they all agree exactly."""
+    interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
     difference: Estimate | None
     """The variant minus the baseline, on the seeds that both have. None if there are none."""
-    p_value: float | None
+    p_value: float | None = None
     """Corrected as the interval is, so that it is below ALPHA just when the interval leaves out zero."""
-    verdict: Verdict
+    verdict: Verdict = "undecided"
 
 
 def estimate(values: Sequence[float], alpha: float = ALPHA) -> Estimate | None:
     """The mean with Student's t interval."""
-    if not values:
-        return None
-    mean, count = fmean(values), len(values)
-    if math.isclose(min(values), max(values)):
-        return Estimate(mean, count, None, None)
-    standard_error = stdev(values) / math.sqrt(count)
-    reach = _critical_t(alpha, count - 1) * standard_error
-    return Estimate(mean, count, standard_error, (mean - reach, mean + reach))
+    return _estimate(values, _variance(values), len(values) - 1, alpha) if values else None
 
 
 def paired_differences(variant: Scores, baseline: Scores) -> list[float]:
     return [score - baseline[seed] for seed, score in variant.items() if seed in baseline]
+
+
+def differences_in_order(variant: Scores, baseline: Scores, seeds: Sequence[int]) -> list[float]:
+    """Up to the first seed that either lacks. Going on past a failure would judge a variant by its survivors."""
+    return [
+        variant[seed] - baseline[seed] for seed in takewhile((variant.keys() & baseline.keys()).__contains__, seeds)
+    ]
 
 
 def compare(
@@ -58,20 +68,126 @@ def compare(
 
     The correction is Bonferroni's. Holm's finds a little more, but has no intervals that agree with its verdicts.
     """
-    difference = estimate(paired_differences(variant, baseline), ALPHA / comparisons)
-    if difference is None or difference.interval is None or difference.standard_error is None:
-        return Comparison(difference, None, "undecided")
+    values = paired_differences(variant, baseline)
+    return _judge(values, _variance(values), len(values) - 1, ALPHA / comparisons, margin, lower_is_better)
 
-    t = abs(difference.mean) / difference.standard_error
-    p_value = min(1.0, 2 * float(stats.t.sf(t, difference.seeds - 1)) * comparisons)
+
+def level_of_a_look(comparisons: int, max_seeds: int) -> float:
+    """As in Pocock's design, every look has the same level. Looks are correlated, so they count as fewer.
+
+    Their effective number was fitted to simulations of one comparison, with caps from 3 to 1,000.
+    """
+    return ALPHA / comparisons / (1 + 3.1 * math.log(max_seeds / FIRST_LOOK) ** 1.1)
+
+
+def compare_sequentially(
+    differences: Mapping[K, Sequence[float]],
+    level: float,
+    *,
+    lower_is_better: bool,
+    margin: float | None = None,
+    stopping: bool = True,
+) -> dict[K, Comparison]:
+    """Look at each variant's paired differences after every seed, and keep its first verdict.
+
+    A look takes the larger of the variant's own variance and the pooled one. Without `stopping`, the last look counts.
+    """
+    found = {key: Comparison(Estimate(fmean(own), len(own)) if own else None) for key, own in differences.items()}
+    seen: dict[K, tuple[int, float]] = {}  # Each variant's degrees of freedom and variance, at its latest look.
+    for n in range(FIRST_LOOK, max(map(len, differences.values()), default=0) + 1):
+        undecided = (key for key in differences if found[key].verdict == "undecided" or not stopping)
+        looked_at = {key: differences[key][:n] for key in undecided if len(differences[key]) >= n}
+        if not looked_at:
+            break
+        seen |= {key: (n - 1, _variance(own)) for key, own in looked_at.items()}
+        total = sum(freedom for freedom, _ in seen.values())
+        pooled = sum(freedom * variance for freedom, variance in seen.values()) / total
+        freedom = min(max(n - 1, _POOLED_SHARE * total), _MOST_GAIN * (n - 1))
+        for key, own in looked_at.items():
+            found[key] = _judge(own, max(seen[key][1], pooled), freedom, level, margin, lower_is_better)
+    return found
+
+
+def seeds_to_decide(difference: Estimate, margin: float, level: float) -> int:
+    """About how many seeds a verdict takes in all, if the mean and the variance stay as they are."""
+    deviation = (difference.standard_error or 0.0) * math.sqrt(difference.seeds)
+    room = max(abs(difference.mean), margin - abs(difference.mean))
+    seeds = max(FIRST_LOOK, difference.seeds + 1, math.floor((_critical_t(level, math.inf) * deviation / room) ** 2))
+    while _critical_t(level, seeds - 1) * deviation / math.sqrt(seeds) >= room:
+        seeds += 1
+    return seeds
+
+
+def compare_scores(
+    scores: Mapping[str, Sequence[float | None]],
+    baseline: str,
+    margin: float | None,
+    max_seeds: int | None,
+    lower_is_better: bool,
+) -> list[dict[str, Any]]:
+    """`tercet.compare`."""
+    if baseline not in scores or len(scores) < 2:
+        raise InputError(f"Give the scores of baseline={baseline!r} and of others. These are of {list(scores)}.")
+    if margin is not None and not 0 < margin < math.inf:
+        raise InputError(f"margin={margin} is not valid: give the largest difference that you would ignore, above 0.")
+    if max_seeds is not None and max(FIRST_LOOK, *map(len, scores.values())) > max_seeds:
+        raise InputError(f"max_seeds={max_seeds} is not valid: it is at least {FIRST_LOOK}, and no list is longer.")
+    by_seed = {
+        name: {seed: float(score) for seed, score in enumerate(own) if score is not None and math.isfinite(score)}
+        for name, own in scores.items()
+    }
+    base, rule = by_seed.pop(baseline), dict[str, Any](lower_is_better=lower_is_better, margin=margin)
+    if max_seeds is None:
+        found = {name: compare(own, base, comparisons=len(by_seed), **rule) for name, own in by_seed.items()}
+    else:
+        differences = {name: differences_in_order(own, base, range(max_seeds)) for name, own in by_seed.items()}
+        found = compare_sequentially(differences, level_of_a_look(len(by_seed), max_seeds), **rule)
+    return [{"variant": name, **difference_fields(one), "verdict": one.verdict} for name, one in found.items()]
+
+
+def difference_fields(comparison: Comparison | None) -> dict[str, float | None]:
+    names = ("paired_seeds", "difference", "difference_low", "difference_high")
+    comparison = comparison or Comparison(None)
+    return estimate_fields(comparison.difference, names) | {"p_value": comparison.p_value}
+
+
+def estimate_fields(found: Estimate | None, names: tuple[str, ...]) -> dict[str, float | None]:
+    values = (found.seeds, found.mean, *(found.interval or (None, None))) if found else (0, None, None, None)
+    return dict(zip(names, values, strict=True))
+
+
+def _judge(
+    values: Sequence[float], variance: float, freedom: float, level: float, margin: float | None, lower_is_better: bool
+) -> Comparison:
+    difference = _estimate(values, variance, freedom, level) if values else None
+    if difference is None or difference.interval is None or difference.standard_error is None:
+        return Comparison(difference)
+    p_value = min(1.0, 2 * float(stdtr(freedom, -abs(difference.mean) / difference.standard_error)) * ALPHA / level)
     low, high = difference.interval
     if margin is not None and -margin < low and high < margin:
         return Comparison(difference, p_value, "equivalent")
     if low <= 0 <= high:
-        return Comparison(difference, p_value, "undecided")
+        return Comparison(difference, p_value)
     return Comparison(difference, p_value, "better" if (high < 0) == lower_is_better else "worse")
 
 
+def _estimate(values: Sequence[float], variance: float, freedom: float, level: float) -> Estimate:
+    mean, count = fmean(values), len(values)
+    if not variance:
+        return Estimate(mean, count)
+    standard_error = math.sqrt(variance / count)
+    reach = _critical_t(level, freedom) * standard_error
+    return Estimate(mean, count, standard_error, (mean - reach, mean + reach))
+
+
+def _variance(values: Sequence[float]) -> float:
+    """0 where the values agree up to rounding."""
+    if not values or math.isclose(min(values), max(values)):
+        return 0.0
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
 @cache
-def _critical_t(alpha: float, degrees_of_freedom: int) -> float:
-    return float(stats.t.isf(alpha / 2, degrees_of_freedom))
+def _critical_t(level: float, freedom: float) -> float:
+    return -float(stdtrit(freedom, level / 2))

@@ -42,10 +42,13 @@ class Variant:
     """The few settings that tell it from the other variants."""
     settings: Settings
     runs: list[StudyRun]
+    also: tuple[str, ...] = ()
+    """The names of variants that came to the same settings."""
 
     @property
     def name(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.choices.items()) or "all runs"
+        name = " ".join(f"{key}={value}" for key, value in self.choices.items()) or "all runs"
+        return f"{name} (also {', '.join(self.also)})" if self.also else name
 
     @cached_property
     def counted(self) -> dict[int, StudyRun]:
@@ -89,15 +92,13 @@ def varying_keys(settings: Sequence[Settings]) -> list[str]:
     return [key for key in keys if _count_distinct(settings, [key]) > 1]
 
 
-def choose_baseline(variants: Sequence[Variant], wanted: str | None) -> Variant:
+def choose_baseline(variants: Sequence[Variant], wanted: str | None, option: str = "--baseline ") -> Variant:
     """The most conventional variant among those that match `wanted`: some `key=value`s, or a value alone."""
-    matches = [variant for variant in variants if wanted is None or _matches(variant, wanted)]
-    if not matches:
+    found = [variant for variant in variants if wanted is None or matches(variant, wanted)]
+    if not found:
         names = ", ".join(f'"{variant.name}"' for variant in variants[:12])
-        raise InputError(f"--baseline {wanted} matches no variant. Choose among those of the study, such as {names}.")
-    return max(
-        matches, key=lambda variant: (bool(variant.counted), len(variant.choices.items() & CONVENTIONAL.items()))
-    )
+        raise InputError(f"{option}{wanted} matches no variant. Choose among those of the study, such as {names}.")
+    return max(found, key=lambda variant: (bool(variant.counted), len(variant.choices.items() & CONVENTIONAL.items())))
 
 
 def _naming_keys(settings: Sequence[Settings], typed: set[str]) -> list[str]:
@@ -125,14 +126,15 @@ def _count_distinct(settings: Sequence[Settings], keys: Sequence[str]) -> int:
     return len({tuple(map(own.get, keys)) for own in settings})
 
 
-def _matches(variant: Variant, wanted: str) -> bool:
+def matches(variant: Variant, wanted: str) -> bool:
     def holds(term: str) -> bool:
         key, equals, value = term.partition("=")
         if not equals:
             return natural_order(term) in map(natural_order, variant.choices.values())
-        return key in variant.settings and natural_order(variant.settings[key]) == natural_order(value)
+        typed = (run.config.get(f"varied.{key}") for run in variant.runs)  # A path, say, is stored otherwise.
+        return natural_order(value) in map(natural_order, filter(None, [variant.settings.get(key), *typed]))
 
-    return wanted == variant.name or all(map(holds, re.split(r"[\s,]+(?=[\w.]+=)", wanted.strip())))
+    return wanted in (variant.name, *variant.also) or all(map(holds, re.split(r"[\s,]+(?=[\w.]+=)", wanted.strip())))
 
 
 def settings_of(runs: Sequence[StudyRun]) -> list[Settings]:

@@ -87,7 +87,7 @@ class Cloning(Downstream):
             return Scores()
         check_environment(self.env, len(self.mean), self.n_actions, len(self.low))
         returns = gather(roll_out(self.env, self._seeds(split)[part], lambda histories: self.act(model, histories)))
-        return Scores({"return": float(np.mean(returns))})
+        return Scores({"return": float(np.mean(returns))}, examples={"return": [(one, 1) for one in returns]})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The commonest action, or the mean one. In the environment, random actions."""

@@ -57,7 +57,8 @@ class LanguageModelling(TokenTask):
         """The one test that all architectures sit alike: the same tokens, each after the same text."""
         probes = [self._probe(split.store.tokens, place) for place in self._probed(split)[part].tolist()]
         nats = gather(in_batches(model, probes, lambda batch: self.score(model, batch)[0].nats.tolist()))
-        return Scores({"next_token_loss": float(np.mean(nats))} if nats else {})
+        examples = {"next_token_loss": [(one, 1) for one in nats]}
+        return Scores({"next_token_loss": float(np.mean(nats))}, examples=examples) if nats else Scores()
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model."""

@@ -86,7 +86,9 @@ class Entities(Downstream):
         sentences = list(map(Tagged.of, split.records()[part]))
         found = self.find(model, [one.text for one in sentences], list(map(_given_units, sentences)))
         pairs = ((one.entities, [entity for entity, _ in own]) for one, own in zip(sentences, found, strict=True))
-        return Scores(score_entities(gather(pairs)))
+        outcomes = gather(pairs)
+        counts = [(2 * len({*true} & {*found}), len(true) + len(found)) for true, found in outcomes]
+        return Scores(score_entities(outcomes), examples={"f1": counts})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """No entity anywhere."""

@@ -20,7 +20,7 @@ from tercet.data.layouts import Record
 from tercet.data.readers.squad import Question
 from tercet.data.template import Encoded
 from tercet.distributed import gather
-from tercet.metrics import score_answers
+from tercet.metrics import score_answers, score_means
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import StateHead
@@ -74,7 +74,8 @@ class Answering(Downstream):
         questions = list(map(Question.of, split.records()[part]))
         found = self.predict(model, [(one.text, one.passage) for one in questions])
         outcomes = gather((one["answer"], question.references) for one, question in zip(found, questions, strict=True))
-        return Scores(score_answers(outcomes))
+        each = [score_answers([outcome]) for outcome in outcomes]
+        return score_means({name: [own[name] for own in each] for name in each[0]})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """Never to answer."""

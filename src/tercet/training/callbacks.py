@@ -18,6 +18,7 @@ from torch.nn.utils import get_total_norm
 
 from tercet.config.schema import CheckpointConfig
 from tercet.errors import InputError
+from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation, finite
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
@@ -56,14 +57,14 @@ class Meter(Callback):
 
     def __init__(self) -> None:
         self.run, self.row = Totals(), Totals()
-        self._nats: Tensor | float = 0.0  # Stays on the device between pauses, so that no step waits for it.
+        self._nats: Tensor | None = None  # Stays on the device between pauses, so that no step waits for it.
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._clock = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
-        nats = outputs["nats"]
-        self._nats = self._nats + (nats if nats.is_mps else nats.double())  # Apple's GPUs have no fp64.
+        nats = outputs["nats"] if outputs["nats"].is_mps else outputs["nats"].double()  # Apple's GPUs have no fp64.
+        self._nats = nats if self._nats is None else self._nats + nats
         if (index + 1) % trainer.accumulate_grad_batches == 0:
             self.run.tokens += batch.whole.tokens
             self.row.tokens += batch.whole.tokens
@@ -72,11 +73,12 @@ class Meter(Callback):
     @contextmanager
     def paused(self, module: TaskModule) -> Iterator[None]:
         """Wait for the device, bring the counts up to date, and stop the clock for what is not training."""
-        self.row.nats += module.world.combine(float(self._nats))
-        self._nats, seconds = 0.0, time.perf_counter() - self._clock
-        self.run.seconds += seconds
-        self.row.seconds += seconds
-        _require_finite(self.row.nats, "loss", module)
+        if self._nats is not None:  # Otherwise another callback has paused since the last step.
+            self.row.nats += module.world.combine(float(self._nats))
+            self._nats, seconds = None, time.perf_counter() - self._clock
+            self.run.seconds += seconds
+            self.row.seconds += seconds
+            _require_finite(self.row.nats, "loss", module)
         yield
         self._clock = time.perf_counter()
 
@@ -98,6 +100,7 @@ class Validation(StepCallback):
         self.evaluation = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed, world.rank, world.size)
         self.meter, self.every, self.step = meter, plan.val_every, 0
         self.scores: Row = {}
+        self.means = Scores()
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         if not _is_due(trainer, self.every):
@@ -106,7 +109,8 @@ class Validation(StepCallback):
             model = module.whole_model().eval()
             _call_hooks(trainer, "on_validation_start", "on_validation_epoch_start")
             with torch.compiler.set_stance("force_eager") if module.compiled else nullcontext():  # No second graph.
-                scores = self.evaluation.means(model)
+                self.means = self.evaluation.means(model)
+            scores = self.means.metrics
             _require_finite(scores["val/loss"], "validation loss", module)
             self.step, self.scores = trainer.global_step, finite(scores)
             trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.scores.items()})
@@ -126,6 +130,8 @@ class Selection(StepCallback):
         self.averaged_steps, self.meter, self.validation = range(steps, 0, -spacing)[:n_averaged], meter, validation
         self.weights: Weights = {}
         self.best_loss = math.inf
+        self.means: Scores | None = None
+        """Of `weights` on validation, if this process has seen them. They then need not be computed again."""
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         step = trainer.global_step
@@ -134,10 +140,12 @@ class Selection(StepCallback):
         if cut_short if self.averaged_steps else loss < self.best_loss:
             with self.meter.paused(module):
                 self.weights, self.best_loss = module.weights(), loss
+            self.means = self.validation.means
         elif step in self.averaged_steps:
             with self.meter.paused(module):
                 for name, value in module.weights().items():
                     self.weights[name] = value / len(self.averaged_steps) + self.weights.get(name, 0)
+            self.means = self.validation.means if len(self.averaged_steps) == 1 else None
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "best_loss": self.best_loss}
@@ -196,7 +204,13 @@ class Interruption(StepCallback):
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         self.complete = trainer.should_stop or trainer.global_step == trainer.max_steps
-        late = not self.complete and time.perf_counter() > self._deadline
+        self._agree(trainer, module, late=not self.complete and time.perf_counter() > self._deadline)
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        """A signal may have come during the last checkpoint."""
+        self._agree(trainer, module, late=False)
+
+    def _agree(self, trainer: Trainer, module: TaskModule, late: bool) -> None:
         reason = module.world.combine(max(self.stop.received, default=0 if late else -1), ReduceOp.MAX)
         if reason >= 0:  # A signal's number, or 0 for the time.
             self.signal, self.weights, trainer.should_stop = int(reason), module.weights(), True

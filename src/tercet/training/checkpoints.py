@@ -66,3 +66,8 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
         require_format(stored["format"], FORMAT, path)
         return Checkpoint(path, stored["global_step"])
     return None
+
+
+def selected_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    upgrade(stored := torch.load(checkpoint.path, "cpu", weights_only=True))
+    return stored["callbacks"]["Selection"]["weights"]

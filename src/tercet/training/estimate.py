@@ -9,9 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
-from torch.utils.flop_counter import FlopCounterMode
 
-from tercet.data.batching import MicroBatch, micro_batch, moved
+from tercet.data.batching import MicroBatch, micro_batch
 from tercet.data.examples import Batch
 from tercet.distributed import World
 from tercet.errors import InputError
@@ -53,19 +52,14 @@ class Estimate:
 
 
 def flops_per_token(plan: Plan) -> float:
-    """Of the matrix products of the forward and backward passes, on the first batch."""
-    batch, whole, _ = micro_batch(plan.batches.at(0), 0, 1)
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        model = plan.spec.build_transformer(plan.task)
-        plan.task.loss(model, moved(batch, model.device), whole).objective.backward()
-    return counter.get_total_flops() / whole.tokens
+    return plan.flops_per_step * plan.batches.steps_per_epoch / plan.batches.n_tokens
 
 
 def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
     first, model = micro_batch(plan.batches.at(0), 0, n_ranks * plan.passes(n_ranks)), plan.meta_model
     parameters = model.count_parameters()
     tokens = plan.batches.n_tokens * plan.steps // plan.batches.steps_per_epoch
-    flops = flops_per_token(plan) * tokens
+    flops = plan.flops_per_step * plan.steps
     in_blocks = sum(p.numel() for block in model.blocks() for p in block.parameters())
     floats = 4 * parameters - (in_blocks if plan.config.optim.muon else 0)  # Muon keeps one moment, and AdamW two.
     shards = n_ranks if plan.config.trainer.strategy == "fsdp" else 1

@@ -17,6 +17,7 @@ from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Str
 from tercet.allocator import keep_memory
 from tercet.config.components import instantiate
 from tercet.distributed import World
+from tercet.metrics import Scores
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
 from tercet.training import callbacks
@@ -33,6 +34,8 @@ class Fitted(NamedTuple):
     """The selected ones or, if training was interrupted, the latest."""
     interrupted: bool
     signal: int
+    validated: Scores | None
+    """What `weights` scored on validation, if that is known in true fp32."""
 
 
 def fit(
@@ -86,7 +89,12 @@ def fit(
         )
         data = TaskData(plan, world, resume.step if resume else 0)
         trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
-    return Fitted(interruption.weights or selection.weights, bool(interruption.weights), interruption.signal)
+    return Fitted(
+        interruption.weights or selection.weights,
+        bool(interruption.weights),
+        interruption.signal,
+        None if world.gpu else selection.means,
+    )
 
 
 def _strategy(world: World, sharded: bool, deterministic: bool) -> Strategy | str:

@@ -14,6 +14,7 @@ from tercet.interop.importing import find_model
 from tercet.models.folder import WEIGHTS, TrainedModel
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
+from tercet.runs.folder import RunFolder
 from tercet.tasks.base import Settings
 
 _MEANINGS = ("labels", "low", "high")  # The task settings that say what a head's outputs stand for.
@@ -48,6 +49,15 @@ class InitModel:
     @property
     def digest(self) -> str:
         return digest([file_digest(self.folder / WEIGHTS), self.model.task.tokenizer.digest])
+
+    def steps_on(self, spec: ModelSpec) -> int:
+        """How many steps it has taken on this task and data. A model folder on its own says only that it took some."""
+        if not self.settings_for(spec) or self.model.spec.data_digest != spec.data_digest:
+            return 0
+        if not (run := RunFolder(self.folder.parent)).exists():
+            return 1
+        result = run.read_result()
+        return result.steps + int(result.resolved.get("steps_before", 0))
 
     def settings_for(self, spec: ModelSpec) -> Settings:
         """Those of its task, if that is the one to be learnt."""

@@ -81,7 +81,7 @@ class TaskModule(LightningModule):
 
     def _reseed(self, pass_number: int) -> None:
         """Dropout's noise follows from where the run is, so a checkpoint needs no random state."""
-        place = [self.plan.config.seed, self.global_step, self.world.rank, pass_number]
+        place = [self.plan.config.seed, self.plan.steps_before + self.global_step, self.world.rank, pass_number]
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.world.gpu:

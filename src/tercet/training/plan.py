@@ -8,13 +8,14 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from tercet.config.components import essentials
 from tercet.config.schema import Config
-from tercet.data.batching import Batches
+from tercet.data.batching import Batches, micro_batch, moved
 from tercet.data.checks import check_corpus, unknown_words
 from tercet.data.dataset import Dataset, Split
-from tercet.data.examples import Example, Examples
+from tercet.data.examples import Batch, Example, Examples
 from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.models.spec import ModelSpec
@@ -29,6 +30,7 @@ from tercet.training.optimiser import Schedule
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
 _CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
+_SAMPLED_BATCHES, _TRACED_BATCHES = 500, 12
 _COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 
@@ -43,9 +45,11 @@ class Plan:
     held_out: dict[str, Examples[Example]]
     init: InitModel | None
     """The model that `init` names."""
+    steps_before: int
+    """How long that model trained on the same task and data. Going on from it takes another order of batches."""
 
     @classmethod
-    def make(cls, config: Config, tokenizer: Tokenizer | None = None) -> Self:
+    def make(cls, config: Config, tokenizer: Tokenizer | None = None, steps_before: int | None = None) -> Self:
         """Download and tokenise what is not cached yet, and refuse whatever would stop the run later."""
         spec = ModelSpec.of(config)
         spec.check()
@@ -61,7 +65,14 @@ class Plan:
         task = spec.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
         splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
         examples = task.examples(splits["train"])
-        batches = Batches(examples, config.data.batch_tokens, config.seed)
+        if steps_before is None:
+            steps_before = init.steps_on(spec) if init else 0
+        seed = (
+            int(np.random.SeedSequence([config.seed, steps_before]).generate_state(1)[0])
+            if steps_before
+            else config.seed
+        )
+        batches = Batches(examples, config.data.batch_tokens, seed)
         if not batches.n_kept:
             raise InputError(
                 f"Nothing is left to train on: all {len(examples):,} examples {examples.left_out_because}."
@@ -72,14 +83,34 @@ class Plan:
         for name, own in held_out.items():
             widths = own.widths(np.arange(len(own)))
             positions.require(task.span(int(widths.max())), f"Example {widths.argmax() + 1:,} of the {name} split")
-        return cls(config, spec, dataset, task, splits, batches, held_out, init)
+        return cls(config, spec, dataset, task, splits, batches, held_out, init, steps_before)
 
-    @property
+    @cached_property
     def steps(self) -> int:
-        """Whichever of `max_steps` and `max_epochs` comes first."""
+        """Whichever budget runs out first."""
         trainer, per_epoch = self.config.trainer, self.batches.steps_per_epoch
         limits = [trainer.max_steps, trainer.max_epochs and math.ceil(trainer.max_epochs * per_epoch)]
+        limits.append(trainer.max_tokens and max(1, round(trainer.max_tokens * per_epoch / self.batches.n_tokens)))
+        limits.append(trainer.max_flops and max(1, round(trainer.max_flops / self.flops_per_step)))
         return int(min(filter(None, limits), default=max(DEFAULT_EPOCHS * per_epoch, FEWEST_DEFAULT_STEPS)))
+
+    @cached_property
+    def flops_per_step(self) -> float:
+        """Of the matrix products of a mean step's forward and backward passes. It is the same for every seed.
+
+        A few batches are traced on tensors that hold no data. The others are taken to cost as those of their shape do.
+        """
+        batches = Batches(self.batches.examples, self.config.data.batch_tokens, seed=0)
+        parts = [micro_batch(batches.at(step), 0, 1) for step in range(min(batches.steps_per_epoch, _SAMPLED_BATCHES))]
+        shapes, flops = np.array([_shape_terms(part.batch) for part in parts], float), []
+        distinct = np.unique(shapes, axis=0, return_index=True)[1]
+        traced = distinct[np.unique(np.linspace(0, len(distinct) - 1, _TRACED_BATCHES).round().astype(int))]
+        model = self.meta_model
+        for batch, whole, _ in (parts[at] for at in traced):
+            with torch.device("meta"), FlopCounterMode(display=False) as counter:
+                self.task.loss(model, moved(batch, model.device), whole).objective.backward()
+            flops.append(counter.get_total_flops())
+        return float(shapes.mean(axis=0) @ np.linalg.lstsq(shapes[traced], flops, rcond=None)[0])
 
     @property
     def val_every(self) -> int:
@@ -138,10 +169,12 @@ class Plan:
                     f"{overlong:,} of {len(held_out):,} {name} examples are over {limit}, "
                     f"and are scored all the same. Number {widths.argmax() + 1:,} has {widths.max():,}."
                 )
-        if config.trainer.max_steps and config.trainer.max_epochs and self.steps < config.trainer.max_steps:
+        budgets = {key: getattr(config.trainer, key) for key in ("max_steps", "max_epochs", "max_tokens", "max_flops")}
+        given = [f"trainer.{key}={value:g}" for key, value in budgets.items() if value]
+        if len(given) > 1 and not (len(given) == 2 and budgets["max_epochs"] and self.steps == budgets["max_steps"]):
             found.append(
-                f"trainer.max_epochs={config.trainer.max_epochs:g} ends the run at step {self.steps:,}, before "
-                "trainer.max_steps. To go on, pass trainer.max_epochs=null."
+                f"Of {' and '.join(given)}, the first to run out ends the run, at step {self.steps:,}. "
+                "To go on, set it to null."
             )
         if self.schedule.warmup > max(1, self.steps / 2):
             found.append(
@@ -152,6 +185,12 @@ class Plan:
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
         found += unknown_words(self.splits["train"], self.task.tokenizer)
         return found if self.dataset.corpus.synthetic else found + check_corpus(self.splits, self.task.layout)
+
+
+def _shape_terms(batch: Batch) -> list[int]:
+    """What a Transformer's FLOPs are a weighted sum of: rows, targets, tokens, and the pairs that attention compares."""
+    (rows, width), context = batch["real"].shape, batch["context_real"].size(1) if "context" in batch else 0
+    return [len(batch["targets"]), *(rows * n for n in (1, width, context, width**2, context**2, width * context))]
 
 
 def resolve_precision(wanted: str, device: torch.device, d_model: int) -> str:

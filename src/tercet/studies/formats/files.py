@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from filelock import FileLock
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tercet.console import notice
@@ -16,7 +17,7 @@ from tercet.studies.formats.text import as_latex, as_markdown, facts, method, se
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
 from tercet.studies.report import Report, Row
 from tercet.studies.runs import lower_is_better
-from tercet.studies.statistics import ALPHA, Estimate
+from tercet.studies.statistics import ALPHA, difference_fields, estimate_fields
 from tercet.studies.variants import factors
 
 FORMAT = 1
@@ -29,9 +30,10 @@ def write_report(report: Report, *, latex: bool = False, wandb: bool = False) ->
     if latex:
         texts["tex"] = as_latex(report)
     try:
-        for suffix, text in texts.items():
-            write_text(report.directory / f"report.{suffix}", text)
-        write_json(report.directory / "report.json", as_json(report))
+        with FileLock(report.directory / ".locks" / "report"):  # Two copies of a sweep end together.
+            for suffix, text in texts.items():
+                write_text(report.directory / f"report.{suffix}", text)
+            write_json(report.directory / "report.json", as_json(report))
     except OSError as error:
         raise InputError(
             f"The report cannot be written in {report.directory} ({error}). "
@@ -78,9 +80,12 @@ def as_json(report: Report) -> dict[str, Any]:
         "confidence": 1 - ALPHA,
         "comparisons": report.comparisons,
         "margin": report.tables[0].margin,
+        "max_seeds": len(report.rule.seeds) or None,
+        "learning_rates": report.plan.rates,
         "rows": as_records(report),
         "findings": {
-            table.metric: section.findings for table, section in zip(report.tables, sections(report), strict=False)
+            f"{table.metric} {table.group}".strip(): section.findings
+            for table, section in zip(report.tables, sections(report), strict=False)
         },
         "runs": [
             {"run": run.name, "variant": variant.name, "seed": seed, "scores": run.scores}
@@ -94,22 +99,18 @@ def as_json(report: Report) -> dict[str, Any]:
 
 
 def _numbers(row: Row, metric: str) -> dict[str, Any]:
-    difference = row.comparison.difference if row.comparison else None
+    on_loss, (low, high) = difference_fields(row.on_loss), row.with_examples or (None, None)
     return {
         "metric": metric,
-        **_spread(row.score, ("seeds", "mean", "low", "high")),
-        **_spread(difference, ("paired_seeds", "difference", "difference_low", "difference_high")),
-        "p_value": row.comparison.p_value if row.comparison else None,
+        **estimate_fields(row.score, ("seeds", "mean", "low", "high")),
+        **difference_fields(row.comparison),
         "verdict": verdict(row),
         **{key: row.variant.mean(key) for key in ("parameters", "train_tokens", "tokens_per_second", "train_seconds")},
+        "difference_low_with_examples": low,
+        "difference_high_with_examples": high,
+        **{f"loss_{key}": on_loss[key] for key in ("difference", "difference_low", "difference_high")},
+        "loss_verdict": row.on_loss and row.on_loss.verdict,
     }
-
-
-def _spread(estimate: Estimate | None, names: tuple[str, ...]) -> dict[str, float | None]:
-    values: tuple[float | None, ...] = (0, None, None, None)
-    if estimate:
-        values = (estimate.seeds, estimate.mean, *(estimate.interval or (None, None)))
-    return dict(zip(names, values, strict=True))
 
 
 def _defuse(cell: Any) -> Any:

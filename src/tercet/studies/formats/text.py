@@ -2,20 +2,23 @@
 
 import math
 import re
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from rich.cells import cell_len
 
+from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.report import Report, Row, Table
-from tercet.studies.runs import lower_is_better
-from tercet.studies.statistics import ALPHA, Estimate
-from tercet.studies.variants import natural_order
+from tercet.studies.runs import choose_metric, lower_is_better, quantity
+from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
+from tercet.studies.variants import choose_baseline, matches, natural_order
 
 CONFIDENCE = f"{1 - ALPHA:.0%}"
 NOTHING = "–"
+_USUAL_MARGINS = {"bleu": 0.5, "chrf": 0.5, "loss": 0.02}  # To suggest. For other metrics, a hundredth of the score.
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -37,7 +40,7 @@ class Section:
 
 
 def sections(report: Report) -> list[Section]:
-    return [_section(table, with_costs=table is report.tables[0]) for table in report.tables if table.rows]
+    return [_section(report, table) for table in report.tables if table.rows]
 
 
 def facts(report: Report) -> dict[str, str]:
@@ -58,6 +61,12 @@ def facts(report: Report) -> dict[str, str]:
 
 def method(report: Report) -> str:
     means = f"Scores are means over seeds with {CONFIDENCE} t intervals."
+    if report.rule.seeds:
+        return (
+            f"{means} Differences are the variant minus the baseline, paired by seed. The study looked after each of "
+            f"up to {len(report.rule.seeds)} seeds, and its intervals hold at all of those looks, for "
+            f"{report.comparisons:,} comparison{'s' * (report.comparisons > 1)}, with {CONFIDENCE} confidence."
+        )
     if report.comparisons < 2:
         return f"{means} Differences are the variant minus the baseline, paired by seed."
     return (
@@ -90,9 +99,10 @@ def number_format(table: Table) -> str:
     return f".{min(max([0, *decimals]), 8)}f"
 
 
-def _section(table: Table, with_costs: bool) -> Section:
-    spec = number_format(table)
-    header = ["Variant", "Seeds", table.metric, f"Difference [{CONFIDENCE}]", "Verdict"]
+def _section(report: Report, table: Table) -> Section:
+    spec, with_costs = number_format(table), table.metric == report.metric
+    on_loss = any(row.on_loss for row in table.rows)
+    header = ["Variant", "Seeds", table.metric, f"Difference [{CONFIDENCE}]", "Verdict", *["On loss"] * on_loss]
     costs = {
         "Parameters": ("parameters", _abbreviate),
         "Tokens/s": ("tokens_per_second", "{:,.0f}".format),
@@ -106,15 +116,22 @@ def _section(table: Table, with_costs: bool) -> Section:
             _score(row.score, spec),
             _difference(row.comparison.difference if row.comparison else None, spec),
             verdict(row),
+            *[_on_loss(row.on_loss)] * on_loss,
             *(NOTHING if (mean := row.variant.mean(key)) is None else show(mean) for key, show in shown.values()),
         ]
         for row in table.rows
     ]
-    findings = [_finding(table, row, spec) for row in table.rows[1:]]
-    return Section(f"{table.metric} ({direction(table.metric)})", [*header, *shown], rows, findings)
+    findings = [
+        _finding(table, row, spec, bool(report.rule.seeds))
+        + _on_other_examples(table, row, spec)
+        + _next_step(report, table, row)
+        for row in table.rows[1:]
+    ]
+    title = f"{table.metric} ({direction(table.metric)})" + f", at {table.group}" * bool(table.group)
+    return Section(title, [*header, *shown], rows, findings, (0, 4, *[5] * on_loss))
 
 
-def _finding(table: Table, row: Row, spec: str) -> str:
+def _finding(table: Table, row: Row, spec: str, sequential: bool) -> str:
     name, baseline = row.variant.name, table.rows[0].variant.name
     difference = row.comparison.difference if row.comparison else None
     undecided = f"{name} against {baseline} is undecided"
@@ -122,6 +139,8 @@ def _finding(table: Table, row: Row, spec: str) -> str:
         return f"{undecided}: no seed has a score for both."
     if difference.seeds == 1:
         return f"{undecided}: one seed cannot tell a difference from chance. Run both with the same two or more."
+    if difference.interval is None and sequential and difference.seeds < FIRST_LOOK:
+        return f"{undecided}: a verdict takes {FIRST_LOOK} seeds."
     if difference.interval is None:
         return f"{undecided}: the difference is {difference.mean:+{spec}} on every seed, so its noise is unknown."
 
@@ -139,6 +158,70 @@ def _finding(table: Table, row: Row, spec: str) -> str:
                 f"the difference lies between {low:+{spec}} and {high:+{spec}}."
             )
     return f"{undecided}: the seeds rule out that it is over {most:{spec}} better or over {-least:{spec}} worse."
+
+
+def _on_loss(comparison: Comparison | None) -> str:
+    return (
+        f"{comparison.verdict} ({comparison.difference.mean:+.3f})" if comparison and comparison.difference else NOTHING
+    )
+
+
+def _on_other_examples(table: Table, row: Row, spec: str) -> str:
+    if row.with_examples is None:
+        return ""
+    low, high = row.with_examples
+    return f" Counting the choice of test examples too, the difference lies between {low:+{spec}} and {high:+{spec}}."
+
+
+def _next_step(report: Report, table: Table, row: Row) -> str:
+    """For an open comparison of the main metric: the command that would settle it, and what that is likely to cost."""
+    plan, baseline = report.plan, table.rows[0]
+    if row not in table.open_rows or table.metric != report.metric or "/" not in table.metric or not baseline.score:
+        return ""
+    margin = (
+        table.margin
+        or _USUAL_MARGINS.get(quantity(table.metric))
+        or float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
+    )
+    cap, difference, cost = plan.max_seeds, row.comparison and row.comparison.difference, ""
+    if difference and difference.interval:
+        needed = seeds_to_decide(difference, margin, level_of_a_look(report.comparisons, cap))
+        cap = cap if needed <= cap else min(2 * needed, 1000)
+        n_runs = 2 * (seeds_to_decide(difference, margin, level_of_a_look(report.comparisons, cap)) - difference.seeds)
+        seconds = n_runs * fmean(one.variant.mean("train_seconds") or 0 for one in (row, baseline))
+        cost = f" (about {n_runs:,} more runs, {duration(seconds)} of training)"
+
+    # Only what the study would not choose by itself.
+    decide = [f"decide.margin={margin:g}", *[f"decide.max_seeds={cap}"] * (cap != StudyPlan.max_seeds)]
+    decide += [f"decide.metric={table.metric}"] * (table.metric != choose_metric(report.runs, plan.metric))
+    usual = choose_baseline(sorted(report.variants, key=lambda one: natural_order(one.name)), None)
+    if not (matches(baseline.variant, plan.baseline) if plan.baseline else baseline.variant is usual):
+        decide.append("decide.baseline=" + " ".join(map("=".join, baseline.variant.choices.items())))
+    command = f"tercet train {shlex.join(plan.command)}" if plan.command else "the sweep's command with"
+    failed = [run for one in (row, baseline) for run in one.variant.runs if run.result.status == "failed"]
+    first = (
+        f" Seed {failed[0].seed} failed in {failed[0].name}, and no other takes its place: mend that." if failed else ""
+    )
+    return f"{first} To settle it{cost}, run: {command} {shlex.join(decide)}"
+
+
+def standing(table: Table, going: Sequence[Row], n_seeds: int, plan: StudyPlan, seconds_per_run: float | None) -> str:
+    """Where a sequential study stands after a round. `going` are the comparisons that get another seed."""
+    spec, lines = (
+        number_format(table),
+        [f"\nAfter {n_seeds} seeds, {table.metric} against {table.rows[0].variant.name}:"],
+    )
+    for row in table.rows[1:]:
+        difference = _difference(row.comparison.difference if row.comparison else None, spec)
+        stalled = ", and a run is missing" * (row in table.open_rows and row.paired_seeds < n_seeds)
+        lines.append(one_line(f"  {row.variant.name}: {verdict(row)}{stalled}, {difference}"))
+    level = level_of_a_look(plan.comparisons, plan.max_seeds)
+    differences = [row.comparison.difference for row in going if row.comparison and row.comparison.difference]
+    if more := [min(seeds_to_decide(one, plan.margin or 0, level), plan.max_seeds) - n_seeds for one in differences]:
+        n_runs = sum(more) + max(more)  # The baseline goes on as long as any other.
+        seconds = n_runs * (seconds_per_run or table.rows[0].variant.mean("train_seconds") or 0)
+        lines.append(f"About {n_runs:,} more runs are likely, in {duration(seconds)}.")
+    return "\n".join(lines)
 
 
 def _score(score: Estimate | None, spec: str) -> str:

@@ -1,0 +1,48 @@
+"""`study.json`: what a study set out to do, written before its first run."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from tercet.files import write_json
+from tercet.runs.folder import read_stored
+
+FORMAT = 1
+FILE = "study.json"
+FIRST_LOOK = 3
+"""A sequential study gives no verdict on fewer seeds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyPlan:
+    format: int = FORMAT
+    command: list[str] = field(default_factory=list)
+    """The arguments of `tercet train` that ran it, but for `decide.*`."""
+    varied: list[str] = field(default_factory=list)
+    threads: int | None = None
+    """Of each job on a CPU. The last bits of a result depend on them."""
+    metric: str | None = None
+    """As it was asked for. None stands for the usual one, which follows from the task and the data."""
+    baseline: str | None = None
+    margin: float | None = None
+    """With one, the study is sequential."""
+    max_seeds: int = 12
+    seeds: list[int] = field(default_factory=list)
+    """In the order in which a sequential study takes them."""
+    comparisons: int = 0
+    changes: list[str] = field(default_factory=list)
+    """What was changed in the above after runs had finished."""
+    match: str | None = None
+    same_runs: dict[str, str] = field(default_factory=dict)
+    """Variants that come to the same settings as another, and so share its runs."""
+    rate_metric: str | None = None
+    rates: dict[str, list[tuple[float, float | None]]] = field(default_factory=dict)
+    """From `tune.lr`: the learning rates that each variant tried, and their `rate_metric`. A failed run has none."""
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        """A folder without the file has the plan of one look at the usual metric."""
+        return read_stored(cls, directory / FILE, FORMAT) if (directory / FILE).exists() else cls()
+
+    def write(self, directory: Path) -> None:
+        write_json(directory / FILE, asdict(self))

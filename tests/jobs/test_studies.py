@@ -1,0 +1,220 @@
+import json
+import shlex
+from collections import Counter
+
+import pytest
+import yaml
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+import tercet
+from harness import SMALL, Command, result, runs, train, wait_until
+from tercet.data.batching import micro_batch
+from tercet.jobs.compose import Composer
+from tercet.jobs.preflight import match_variants
+from tercet.jobs.sweep import open_sweep
+
+
+def stored(study, name="report.json"):
+    return json.loads((study / name).read_text())
+
+
+def table(study):
+    """The report's rows, but for the times."""
+    return [{k: v for k, v in row.items() if "second" not in k} for row in stored(study)["rows"]]
+
+
+def jobs_of(*overrides, config_dir=None):
+    composer = Composer(config_dir)
+    return open_sweep(composer, composer.compose(overrides)).jobs
+
+
+def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_one(tmp_path, corpus):
+    settings = [*corpus["lm"], "trainer.max_steps=8", "-m", "optim.lr=0.001,0.0011,0.05", "model.dropout=0.3"]
+    settings += ["decide.margin=0.0001", "decide.max_seeds=5"]
+    printed = train(tmp_path / "calm", *settings).succeeded().stderr
+    for n_runs in (2, 10):
+        killed = train(tmp_path / "killed", *settings)
+        wait_until(lambda: len(runs(tmp_path / "killed")) >= n_runs)  # noqa: B023
+        assert stored(tmp_path / "killed/optim.lr", "study.json")["baseline"] == "optim.lr=0.001"
+        killed.kill()
+
+    again = train(tmp_path / "killed", *settings).succeeded()
+
+    found = table(tmp_path / "calm/optim.lr")
+    assert table(tmp_path / "killed/optim.lr") == found
+    assert "finished before" in again.stderr
+    trained = Counter(run.config["optim"]["lr"] for run in tercet.list_runs(tmp_path / "calm"))
+    assert [row["seeds"] for row in found] == list(trained.values()) == [5, 5, 3]  # Only the open ones go on.
+    assert found[2]["verdict"] == "better"
+    assert found[2]["difference_low_with_examples"] < found[2]["difference_low"]
+    assert "After 4 seeds" in printed
+    assert "more runs are likely" in printed
+
+
+def test_an_undecided_study_names_the_command_that_goes_on_without_retraining(tmp_path, corpus):
+    settings = [*corpus["translation"], "task.beam=1", "trainer.max_steps=2", "-m"]
+    printed = train("out", *settings, "model.dropout=0.1,0.11", "seed=1,2", cwd=tmp_path).succeeded().stdout
+    _, *command = shlex.split(printed.partition(", run: ")[2].splitlines()[0])
+
+    assert "On loss" in printed
+    assert (
+        "6 jobs: 4 finished before, 2 finished."
+        in Command(*command, "decide.max_seeds=3", cwd=tmp_path).succeeded().stderr
+    )
+    assert "0.5" in stored(tmp_path / "out/model.dropout")["findings"]["test/chrf"][0]
+    train("out", *settings, "model.dropout=0.2", "seed=1,2", cwd=tmp_path).succeeded()
+    assert [row["variant"][-3:] for row in table(tmp_path / "out/model.dropout")] == ["0.1", ".11", "0.2"]
+    Command(*command, "decide.max_seeds=3", "decide.margin=9", cwd=tmp_path).succeeded()
+    assert (
+        "decide.margin was changed from 0.5 to 9.0 after 8 runs." in stored(tmp_path / "out/model.dropout")["warnings"]
+    )
+
+
+def test_a_seed_that_diverges_is_reported_and_never_replaced(tmp_path, corpus):
+    (tmp_path / "unlucky.py").write_text(
+        "from pytorch_lightning import Callback\nclass Diverge(Callback):\n"
+        "    def on_train_start(self, trainer, module):\n"
+        "        if (module.plan.config.seed, module.plan.config.pe['name']) == (2, 'rope'):\n"
+        "            next(module.parameters()).data.fill_(float('nan'))\n"
+    )
+    settings = [*corpus["lm"], "trainer.max_steps=1", "callbacks.x._target_=unlucky.Diverge", "decide.margin=0.5"]
+
+    study = train("out", *settings, "-m", "pe=none,rope", cwd=tmp_path).wait()
+
+    assert (study.code, len(runs(tmp_path))) == (1, 6)
+    assert "Seed 2 failed in" in study.stdout
+    assert table(tmp_path / "out/pe")[1]["verdict"] == "undecided"
+
+
+def test_each_variant_finds_its_own_rate_with_a_seed_that_the_verdict_does_not_use(tmp_path, corpus):
+    settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=0.03", "tune.lr=true", "-m", "optim.warmup=1,6"]
+    train(tmp_path, *settings).succeeded()
+    plan, counted = stored(tmp_path / "optim.warmup", "study.json"), tercet.list_runs(tmp_path / "optim.warmup")
+
+    for tried, run in zip(plan["rates"].values(), counted, strict=True):
+        best = min(tried, key=lambda pair: pair[1])
+        assert best not in (tried[0], tried[-1])
+        assert (run.config["optim"]["lr"], run.config["seed"]) == (best[0], 1)
+    assert max(map(len, plan["rates"].values())) > 3  # The search had to widen.
+    assert plan["rate_metric"] == "val/loss"
+    assert {run.config["seed"] for run in tercet.list_runs(tmp_path / "optim.warmup/.tuning")} == {1_000_003}
+    assert [row["variant"] for row in table(tmp_path / "optim.warmup")] == ["optim.warmup=1", "optim.warmup=6"]
+    assert "Against the learning rate" in (tmp_path / "optim.warmup/report.html").read_text()
+
+
+def test_matched_parameters_agree_within_a_hundredth(tmp_path, corpus):
+    settings = [
+        *corpus["lm"],
+        "model.d_ff=512",
+        "trainer.max_steps=1",
+        "match=parameters",
+        "-m",
+        "model.n_layers=1,2,3",
+    ]
+    train(tmp_path, *settings).succeeded()
+    counts = [result(run)["parameters"] for run in runs(tmp_path)]
+
+    assert counts == pytest.approx([counts[0]] * 3, rel=0.01)
+    assert tercet.list_runs(tmp_path)[0].config["model"]["d_ff"] == 512
+    assert "even at its smallest" in train(tmp_path, *settings, "model.d_ff=8").refused()
+
+
+def counted_flops(plan):
+    model = plan.starting_model()
+    with (
+        sdpa_kernel(SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):  # It cannot see into the fused kernel.
+        for step in range(plan.steps):
+            batch, whole, _ = micro_batch(plan.batches.at(step), 0, 1)
+            plan.task.loss(model, batch, whole).objective.backward()
+    return counter.get_total_flops()
+
+
+def test_matched_flops_and_a_budget_of_flops_agree_with_torchs_counter(plan_of, corpus):
+    settings = [*SMALL, *corpus["translation"], "data.batch_tokens=150", "trainer.max_epochs=2"]
+    base, other = plan_of(*settings), plan_of(*settings, "arch=decoder")
+
+    [changes] = match_variants("flops", "base", {"base": base.config, "other": other.config}).values()
+
+    matched = plan_of(*settings, "arch=decoder", *(f"{key}={value or 'null'}" for key, value in changes.items()))
+    spent = counted_flops(base)
+    assert matched.steps != base.steps
+    assert counted_flops(matched) == pytest.approx(spent, rel=0.01)
+    assert base.flops_per_step * base.steps == pytest.approx(spent, rel=0.001)
+    assert plan_of(*settings, f"trainer.max_flops={spent // 2}").steps == base.steps // 2
+    assert plan_of(*settings, f"trainer.max_tokens={base.batches.n_tokens}").steps == base.steps // 2
+
+
+def test_the_command_line_beats_a_row_unless_that_makes_two_alike():
+    jobs = jobs_of(
+        "sweep=table3", "seed=1", "row=D_dropout_0,C_d_ff_half,E_learned", "model.d_ff=100", "model.dropout=0.3"
+    )
+
+    assert [(job.config.model.dropout, job.config.model.d_ff, job.config.pe["name"]) for job in jobs] == [
+        (0.3, 100, "sinusoidal"),
+        (0.3, 50, "sinusoidal"),
+        (0.3, 100, "learned"),
+    ]
+    with pytest.raises(tercet.InputError, match="Setting pe makes row=base and row=E_learned alike"):
+        jobs_of("sweep=table3", "seed=1", "row=base,E_learned", "pe=rope")
+
+
+def test_two_rows_that_come_to_the_same_settings_are_one_run_under_both_names(tmp_path, corpus):
+    rows = "row=base,C_layers_two_thirds,C_d_ff_half"
+    train(tmp_path, "sweep=table3", rows, "seed=1", *corpus["lm"], "trainer.max_steps=1").succeeded()
+
+    assert len(runs(tmp_path)) == 2
+    assert [row["variant"] for row in table(tmp_path / "table3")] == [
+        "row=base (also row=C_layers_two_thirds)",
+        "row=C_d_ff_half",
+    ]
+
+
+def test_two_copies_of_a_sweep_share_its_work(tmp_path, corpus):
+    copies = [train(tmp_path, *corpus["lm"], "trainer.max_steps=40", "-m", "seed=1,2,3") for _ in range(2)]
+
+    assert sum(copy.succeeded().stderr.count("Run folder:") for copy in copies) == 3
+    assert [result(run)["status"] for run in runs(tmp_path)] == ["finished"] * 3
+
+
+def test_a_study_keeps_the_threads_that_it_began_with(tmp_path, corpus):
+    settings = [*corpus["lm"], "trainer.max_steps=1", "-m"]
+    train(tmp_path, *settings, "seed=1", env={"OMP_NUM_THREADS": "3"}).succeeded()
+    train(tmp_path, *settings, "seed=1,2").succeeded()
+
+    assert [result(run)["hardware"]["threads"] for run in runs(tmp_path)] == [3, 3]
+
+
+def test_optuna_searches_on_the_validation_metric(tmp_path, corpus):
+    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "optim.lr=tag(log,interval(0.001,0.1))"]
+    train(tmp_path, *corpus["classification"], "trainer.max_steps=3", *search, "decide.metric=accuracy").succeeded()
+
+    best = yaml.safe_load((tmp_path / "optuna/optimization_results.yaml").read_text())
+    assert best["best_value"] == max(run.metrics["val/accuracy"] for run in tercet.list_runs(tmp_path))
+    assert len(runs(tmp_path)) == 2
+
+
+def test_the_blocks_of_a_dry_run_are_labelled_and_matched(tmp_path, corpus):
+    sweep = ["-m", "model.n_layers=1,2", "model.d_ff=512", "match=parameters", "dry_run=true"]
+    lines = train(tmp_path, *corpus["lm"], *sweep).succeeded().stdout.splitlines()
+
+    assert [line for line in lines if line.startswith("==")] == ["== n_layers=1 ==", "== n_layers=2 =="]
+    first, second = (int(line.split()[-1].replace(",", "")) for line in lines if line.startswith("parameters"))
+    assert second == pytest.approx(first, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("decide.margin=1", "Add -m"),
+        ("decide.margin=1 -m seed=1,2", "this sweep has one"),
+        ("decide.margin=1 -m pe=rope,none decide.baseline=alibi", "decide.baseline=alibi matches no variant"),
+        ("decide.margin=1 -m pe=rope,none decide.max_seeds=2", "decide.max_seeds=2 is not valid"),
+        ("tune.lr=true -m optim.lr=0.1,0.2", "do not sweep it"),
+    ],
+)
+def test_a_plan_that_cannot_work_is_refused_before_any_run(tmp_path, overrides, message):
+    assert message in train(tmp_path, *overrides.split()).refused()
+    assert not list(tmp_path.iterdir())
