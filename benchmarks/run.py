@@ -36,6 +36,7 @@ BENCHMARKS = {
     "framework": training.framework_cost,
     "decoding": decoding.beam_search,
     "startup": startup.startup,
+    "study": startup.study,
     "memory": training.memory,
 }
 

@@ -1,6 +1,8 @@
-"""How soon a command answers, and a cached run takes its first step."""
+"""How soon a command answers, a cached run takes its first step, and a study of short runs ends."""
 
+import json
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -16,6 +18,8 @@ from tercet.cli.main import main
 from timing import Row, spread
 
 RUN = ["train", "experiment=multi30k_quick", "logger.mode=offline", "trainer.log_every_n_steps=1"]
+STUDY = ["train", "-m", "pe=rope,alibi", "seed=1,2,3", "experiment=shakespeare_quick", "logger.mode=offline"]
+STUDY += ["model.d_model=96", "model.n_layers=2", "trainer.max_steps=200"]
 
 
 def first_step() -> float:
@@ -31,6 +35,22 @@ def first_step() -> float:
         process.terminate()
         process.join()
     return seconds
+
+
+def study() -> Iterator[Row]:
+    """A study of short runs, against the least that its training could take on this machine's cores."""
+    command, cores, seconds, floors = [sys.executable, "-m", "tercet", *STUDY], len(os.sched_getaffinity(0)), [], []
+    for _ in range(4):
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            subprocess.run([*command, f"output_dir={folder}"], check=True, capture_output=True)
+            seconds.append(time.perf_counter() - start)
+            results = [json.loads(path.read_text()) for path in Path(folder).glob("*/*/result.json")]
+        floors.append(sum(one["train_seconds"] * one["hardware"]["threads"] for one in results) / cores)
+    seconds, floors = seconds[1:], floors[1:]  # The first fills the cache.
+    ratios = spread([own / floor for own, floor in zip(seconds, floors, strict=True)], "{:.2f}")
+    yield Row("Six short runs, from the command to the report, with W&B offline", spread(seconds, "{:.1f} s"))
+    yield Row("The same, as a multiple of their training's core-seconds divided by the cores", ratios)
 
 
 def startup() -> Iterator[Row]:

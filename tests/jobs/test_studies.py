@@ -13,6 +13,7 @@ from tercet.data.batching import micro_batch
 from tercet.jobs.compose import Composer
 from tercet.jobs.preflight import match_variants
 from tercet.jobs.sweep import open_sweep
+from tercet.studies.plan import StudyPlan
 
 
 def stored(study, name="report.json"):
@@ -159,6 +160,16 @@ def test_the_command_line_beats_a_row_unless_that_makes_two_alike():
     ]
     with pytest.raises(tercet.InputError, match="Setting pe makes row=base and row=E_learned alike"):
         jobs_of("sweep=table3", "seed=1", "row=base,E_learned", "pe=rope")
+
+
+@pytest.mark.parametrize(("task", "study"), [("lm", "pe"), ("mlm", "seed")])
+def test_more_seeds_of_one_variant_join_its_study_only_if_all_else_is_the_same(tmp_path, task, study):
+    (tmp_path / "pe").mkdir()
+    StudyPlan(command=["-m", "task=lm", "pe=rope,alibi", "seed=1,2"], varied=["pe"]).write(tmp_path / "pe")
+
+    jobs = jobs_of(f"task={task}", "pe=rope", "seed=3,4", f"output_dir={tmp_path}")
+
+    assert [job.config.study for job in jobs] == [study, study]
 
 
 def test_two_rows_that_come_to_the_same_settings_are_one_run_under_both_names(tmp_path, corpus):

@@ -37,7 +37,9 @@ def test_json_and_csv_hold_the_same_unrounded_numbers(two_variants):
     reference = stats.ttest_rel([20.0, 23.0, 26.0], [21.9, 25.0, 28.1])
     assert (row["pe"], row["mean"], row["verdict"]) == ("sinusoidal", 23.0, "worse")
     assert (row["difference_low"], row["difference_high"]) == pytest.approx(tuple(reference.confidence_interval()))
-    assert list(csv.DictReader(io.StringIO(two_variants.read("csv"))))[1] == {key: str(row[key]) for key in row}
+    assert list(csv.DictReader(io.StringIO(two_variants.read("csv"))))[1] == {
+        key: "" if value is None else str(value) for key, value in row.items()
+    }
 
 
 def test_csv_lets_no_text_start_a_formula_and_leaves_negative_numbers_alone(awkward):

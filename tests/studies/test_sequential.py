@@ -118,11 +118,9 @@ def test_a_report_follows_the_plan_and_agrees_with_compare(planned):
         assert row | {"variant": own["variant"]} == {key: own[key] for key in row}
     assert [row["seeds"] for row in found["rows"]] == [6, 6, 3]
     assert found["warnings"] == []
-    assert "3 finished runs came after their variant's verdict" in found["notes"][0]
+    assert "3 finished runs are not counted" in found["notes"][0]
     assert "more runs" in found["findings"]["test/bleu"][0]
-    assert found["findings"]["test/bleu"][0].endswith(
-        "run: tercet train sweep=pe decide.margin=0.3 decide.max_seeds=38"
-    )
+    assert found["findings"]["test/bleu"][0].endswith("run: tercet train sweep=pe decide.margin=0.3")
 
 
 @pytest.mark.parametrize("other", [{"margin": 2.0}, {"baseline": "rope"}, {"metric": "train_seconds"}])
@@ -130,3 +128,14 @@ def test_a_report_that_departs_from_the_plan_says_so(planned, other):
     assert (
         f"departs from the study's plan in its {next(iter(other))}" in build_report(planned.path, **other).warnings[0]
     )
+
+
+def test_a_margin_that_is_given_holds_for_another_metric_and_the_plans_does_not(planned):
+    assert build_report(planned.path, metric="train_seconds").tables[0].margin is None
+    assert build_report(planned.path, metric="train_seconds", margin=0.3).tables[0].margin == 0.3
+
+
+def test_a_mistyped_metric_in_the_plan_does_not_bar_a_report(two_variants):
+    StudyPlan(metric="blue").write(two_variants.path)
+
+    assert build_report(two_variants.path, metric="bleu").metric == "test/bleu"

@@ -108,3 +108,19 @@ def test_lightnings_own_callbacks_work(tmp_path, corpus):
 )
 def test_a_wrong_callback_is_refused(tmp_path, corpus, target, message):
     assert message in train(tmp_path, *corpus["lm"], f"callbacks.mine._target_={target}").refused()
+
+
+def test_a_stop_between_two_micro_batches_waits_for_the_step_and_keeps_its_weights(tmp_path, corpus):
+    (tmp_path / "early.py").write_text(
+        "from pytorch_lightning import Callback\n"
+        "class Stop(Callback):\n"
+        "    def on_train_batch_end(self, trainer, module, outputs, batch, index):\n"
+        "        trainer.should_stop |= index == 2\n"
+    )
+    settings = ["trainer.max_steps=9", "trainer.accumulate_grad_batches=2", "checkpoint.select=last"]
+
+    train(tmp_path / "out", *corpus["lm"], *settings, "callbacks.stop._target_=early.Stop", cwd=tmp_path).succeeded()
+
+    run = only_run(tmp_path / "out")
+    assert (result(run)["status"], result(run)["steps"]) == ("finished", 2)
+    assert result(run)["metrics"]["val/loss"] == pytest.approx(rows(run)[-1]["val/loss"])

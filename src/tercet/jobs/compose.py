@@ -121,7 +121,8 @@ def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
         _apply_row(job, config, overrides)
         config = _validated(job)
     # A stored run's config has taken over what it should, unless the command names another `init`.
-    settled = composed.hydra.job.config_name == STORED and not any(one.startswith("init=") for one in overrides)
+    own = composed.hydra if "hydra" in composed else HydraConfig.get()  # Launchers take it out of a job's config.
+    settled = own.job.config_name == STORED and not any(one.startswith("init=") for one in overrides)
     if config.init is not None and not settled:
         config = inherit(config, overrides, bundled("conf"))
     if derived := composed.get("derived"):  # By the study, from all of the above.
@@ -268,7 +269,9 @@ def as_overrides(given: Iterable[str | Mapping[str, Any]], sweeping: bool = Fals
             raise InputError(f'{one!r} is no override. Give strings such as "task=lm", or dicts such as {{"seed": 2}}.')
         for key, value in [] if isinstance(one, str) else flatten(dict(one)).items():
             listed = isinstance(value, list | tuple | range)
-            swept = sweeping and listed and (key not in _LIST_KEYS or any(isinstance(own, list) for own in value))
+            swept = (
+                sweeping and listed and (key not in _LIST_KEYS or any(isinstance(own, list | tuple) for own in value))
+            )
             overrides.append(quoted(f"{key}={','.join(spelt(own, key) for own in (value if swept else [value]))}"))
         overrides += [quoted(one, sweeping)] if isinstance(one, str) else []
     if "dry_run=true" in map(str.lower, overrides):

@@ -40,6 +40,8 @@ def compose_from(
 
     named = dict(override.partition("=")[::2] for override in overrides)
     # These two groups would bring a task and a budget of their own, so only their name is taken.
+    if swept := [group for group in ("arch", "trainer") if "," in named.get(group, "")]:
+        raise InputError(f"With --from, {swept[0]}= takes one value. Run the command once for each.")
     values["arch"] = named.pop("arch", values["arch"])
     values["trainer"]["strategy"] = named.pop("trainer", values["trainer"]["strategy"])
     store({})

@@ -20,7 +20,7 @@ from tercet.jobs.workers import SERVER, call
 from tercet.runs.environment import is_first_process, started_once
 from tercet.runs.folder import RunFolder, find_runs
 from tercet.runs.identity import study_path
-from tercet.studies.plan import FIRST_LOOK, StudyPlan
+from tercet.studies.plan import FILE, FIRST_LOOK, StudyPlan
 from tercet.studies.runs import badness, validation_metric
 from tercet.studies.variants import Variant, choose_baseline, natural_order
 
@@ -59,7 +59,8 @@ class Study:
     def baseline(self) -> str:
         wanted = self.decide.baseline or self.plan.baseline
         named = {Variant(job.choices, job.choices, []): name for name, job in self.variants.items()}
-        return named[choose_baseline(list(named), self.same_runs.get(wanted or "", wanted), "decide.baseline=")]
+        source = "decide.baseline=" if self.decide.baseline else f"The baseline in {self.folder / FILE}, "
+        return named[choose_baseline(list(named), self.same_runs.get(wanted or "", wanted), source)]
 
     def run(self) -> StudyResult:
         threads = self.sweep.share_machine(self.jobs, self.plan.threads or self._earlier_threads())

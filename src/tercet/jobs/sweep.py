@@ -31,9 +31,10 @@ from tercet.runs.folder import RunFolder
 from tercet.runs.identity import run_name, study_path
 from tercet.signals import StopRequest
 from tercet.studies.plan import FILE, StudyPlan
-from tercet.studies.runs import badness, lower_is_better, validation_metric
+from tercet.studies.runs import badness, lower_is_better, quantity, validation_metric
 
 _LOCAL_LAUNCHERS = ("BasicLauncher", "JoblibLauncher")
+_BESIDE_THE_VARIANT = re.compile(r"(seed|sweep|existing|decide|hydra|logger|output_dir)\b|-")
 
 
 @dataclass(frozen=True)
@@ -200,7 +201,9 @@ def _run_trial(composed: DictConfig) -> float:
     if outcome.status != "finished" or outcome.folder is None:
         return badness(wanted, math.inf)
     folder = RunFolder(outcome.folder)
-    return folder.read_result().metrics[validation_metric(folder, wanted)]
+    if quantity(name := validation_metric(folder, wanted)) != quantity(wanted):
+        raise InputError(f"decide.metric={wanted} is no score on validation. Search on one that is, such as loss.")
+    return folder.read_result().metrics[name]
 
 
 def _run_job(composed: DictConfig) -> Outcome:
@@ -247,13 +250,16 @@ def _named(grid: list[list[str]], composed: Any) -> list[list[str]]:
 
 
 def _study_to_join(composed: Any, settings: dict[str, str]) -> tuple[str, list[str]] | None:
-    """A sweep over seeds alone adds a variant to the study that varies just what it sets, if there is one."""
+    """A sweep over seeds alone adds a variant to a study, if it differs from that one's command in what it varies."""
     root, found = Path(str(composed.output_dir)).expanduser(), []
     if (root / "seed").exists() and not (root / "seed" / FILE).exists():  # An earlier release may have put it there.
         return None
     for path in root.glob(f"*/{FILE}"):
-        if (varied := StudyPlan.read(path.parent).varied) and settings.keys() >= set(varied):
-            found.append((path.parent.name, varied))
+        plan = StudyPlan.read(path.parent)
+        planned = dict(_setting(one) for one in plan.command if "=" in one)
+        differing = {key for key in planned | settings if planned.get(key) != settings.get(key)} - set(plan.varied)
+        if plan.varied and settings.keys() >= set(plan.varied) and all(map(_BESIDE_THE_VARIANT.match, differing)):
+            found.append((path.parent.name, plan.varied))
     return found[0] if len(found) == 1 else None
 
 

@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -217,9 +218,10 @@ def build_report(
             "Give the largest difference that you would ignore, in the metric's units, such as 0.5 for BLEU."
         )
     (runs, damaged), plan = read_runs(directory), StudyPlan.read(directory)
-    metric, margin = choose_metric(runs, metric or plan.metric), margin or plan.margin
-    planned = metric == choose_metric(runs, plan.metric)
-    margin = margin if planned or margin != plan.margin else None  # It is in the units of the planned metric.
+    metric, planned = choose_metric(runs, metric or plan.metric), False
+    with suppress(InputError):  # A plan whose metric was mistyped must not bar a report on another.
+        planned = metric == choose_metric(runs, plan.metric)
+    margin = margin or (plan.margin if planned else None)  # The plan's is in the units of its metric.
     metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric)]))
 
     variants = _named_variants(runs, plan)
@@ -242,7 +244,9 @@ def build_report(
     featured = leading(variants, metric, MOST_FEATURED)
     curves, faults = read_curves(featured)
     if unused := sum(run.finished for run in runs) - sum(run.finished for one in variants for run in one.runs):
-        notes += [f"{unused:,} finished runs came after their variant's verdict, and are not counted."] * stopping
+        notes += [
+            f"{unused:,} finished runs are not counted: their seeds follow a verdict, or are not in the plan."
+        ] * stopping
     fairness = dict.fromkeys(warning for own in groups.values() for warning in find_warnings(own, metrics, plan))
     return Report(
         directory=directory,

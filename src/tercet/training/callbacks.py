@@ -44,6 +44,16 @@ class StepCallback(Callback):
         raise NotImplementedError
 
 
+class WholeSteps(Callback):
+    """Puts off another callback's request to stop until the gradients that are accumulating have been applied."""
+
+    asked = False
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        self.asked |= trainer.should_stop
+        trainer.should_stop = self.asked and (index + 1) % trainer.accumulate_grad_batches == 0
+
+
 @dataclass
 class Totals:
     tokens: int = 0

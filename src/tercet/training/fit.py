@@ -56,7 +56,8 @@ def fit(
         added.append(EarlyStopping("val/loss", patience=config.trainer.patience))
     in_order = [
         meter,
-        *added,
+        *added,  # A callback's place is here, so that those below see what it logs and whether it asks to stop.
+        callbacks.WholeSteps(),
         validation := callbacks.Validation(module, meter),
         selection := callbacks.Selection(config.checkpoint, plan.steps, meter, validation),
         callbacks.MetricsLog(module, meter, validation, folder, show),

@@ -188,7 +188,7 @@ class Plan:
 
 
 def _shape_terms(batch: Batch) -> list[int]:
-    """What a Transformer's FLOPs are a weighted sum of: rows, targets, tokens, and the pairs that attention compares."""
+    """A Transformer's FLOPs are a weighted sum of these: targets, rows, tokens, and pairs that attention compares."""
     (rows, width), context = batch["real"].shape, batch["context_real"].size(1) if "context" in batch else 0
     return [len(batch["targets"]), *(rows * n for n in (1, width, context, width**2, context**2, width * context))]
 
