@@ -162,7 +162,7 @@ def test_the_command_line_beats_a_row_unless_that_makes_two_alike():
         jobs_of("sweep=table3", "seed=1", "row=base,E_learned", "pe=rope")
 
 
-@pytest.mark.parametrize(("task", "study"), [("lm", "pe"), ("mlm", "seed")])
+@pytest.mark.parametrize(("task", "study"), [("lm", "pe"), ("mlm_nsp", "seed")])
 def test_more_seeds_of_one_variant_join_its_study_only_if_all_else_is_the_same(tmp_path, task, study):
     (tmp_path / "pe").mkdir()
     StudyPlan(command=["-m", "task=lm", "pe=rope,alibi", "seed=1,2"], varied=["pe"]).write(tmp_path / "pe")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,7 @@ class Study:
         return named[choose_baseline(list(named), self.same_runs.get(wanted or "", wanted), source)]
 
     def run(self) -> StudyResult:
+        import_module("tercet.studies.formats.files")  # For the report, while the workers' server is starting.
         threads = self.sweep.share_machine(self.jobs, self.plan.threads or self._earlier_threads())
         self._store(self._planned(threads))
         if self.config.tune.lr and not self._tune():

@@ -82,8 +82,8 @@ class Rotary(PositionEncoding):
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
         angles = _angles(positions, x.size(-1), self.base)  # (T, K/2)
         cos, sin = angles.cos(), angles.sin()
-        first, second = x.chunk(2, dim=-1)
-        return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1).to(x.dtype)
+        partners = x.roll(x.size(-1) // 2, dims=-1)  # Whole heads at once: half of one may not fill a CPU's vector.
+        return (x * torch.cat([cos, cos], dim=-1) + partners * torch.cat([-sin, sin], dim=-1)).to(x.dtype)
 
 
 class Alibi(PositionEncoding):
