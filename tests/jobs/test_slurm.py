@@ -63,3 +63,15 @@ def test_srun_may_show_each_rank_one_gpu(tmp_path, corpus, slurm):
     assert {one["gpu"] for one in events(tmp_path / "events", "device")} == {"0", "1"}
     assert [one["device_ids"] for one in events(tmp_path / "events", "ddp")] == [[0], [0]]
     assert result(only_run(tmp_path))["hardware"]["devices"] == 2
+
+
+@pytest.mark.slow
+def test_a_sequential_study_adds_its_seeds_as_further_arrays(tmp_path, corpus, slurm):
+    """The variants train on the same number of tokens, which leaves no variance, and so no verdict before the cap."""
+    study = ["pe=rope,alibi", "decide.margin=1", "decide.max_seeds=4", "decide.metric=train_tokens"]
+
+    train(
+        tmp_path / "out", *corpus["lm"], "trainer.max_steps=2", *LAUNCHER, *study, env=slurm, cwd=tmp_path
+    ).succeeded()
+
+    assert len(runs(tmp_path / "out")) == 8
