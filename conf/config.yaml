@@ -61,6 +61,7 @@ data:
   pair: null
   split_seed: 0
   encoding: null
+  weights: null
 
 tokenizer:
   vocab_size: 8000

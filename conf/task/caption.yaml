@@ -9,3 +9,4 @@ task:
   length_penalty: 0.6
   image_size: null
   patch_size: null
+  max_output: null

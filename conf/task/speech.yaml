@@ -10,3 +10,4 @@ task:
   n_mels: 40
   subsampling: 8
   max_seconds: 30
+  max_output: null

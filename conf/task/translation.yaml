@@ -7,3 +7,4 @@ task:
   label_smoothing: 0.1
   beam: 4
   length_penalty: 0.6
+  max_output: null

@@ -17,12 +17,13 @@ def not_started(job: str, error: InputError) -> InputError:
     return InputError(f"In the job {job}: {error} No job was started.")
 
 
-def optional(module: str, extra: str) -> Any:
-    """Import a module that only one of our extras brings."""
+def optional(module: str, extra: str = "") -> Any:
+    """Import a module that most work can do without, and that perhaps only one of our extras brings."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError):
-        raise InputError(f"This needs {module}. In Tercet's checkout, run: pip install -e '.[{extra}]'") from None
+        project = f"'.[{extra}]'" if extra else "."
+        raise InputError(f"This needs {module}. In Tercet's checkout, run: pip install -e {project}") from None
 
 
 def explain(error: BaseException) -> str | None:

@@ -5,16 +5,19 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from tercet.errors import InputError
+
 _LARGE_BYTES = 2**27
-_READING = 1  # Raise it whenever the same files come to give other records or another tokenizer, to outdate caches.
+_MANIFEST = ".sizes.json"
 
 
 def cache_root() -> Path:
@@ -85,13 +88,30 @@ def _is_docstring(statement: ast.stmt) -> bool:
 
 
 def _remembered(paths: Sequence[Path], compute: Callable[..., str]) -> str:
-    statuses = [(str(path.absolute()), path.stat()) for path in paths]
-    identity = [[name, status.st_size, status.st_mtime_ns, status.st_ctime_ns] for name, status in statuses]
+    identity = [[str(path.absolute()), *stamp(path)] for path in paths]
     remembered = cache_root() / "digests" / digest([compute.__name__, identity])
     with FileLock(f"{remembered}.lock"):
         if not remembered.exists():
             write_text(remembered, compute(*paths))
     return remembered.read_text()
+
+
+def stamp(path: Path) -> tuple[int, int, int]:
+    """What any change to a file changes, even one that is undone."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Watch:
+    """Made before files are hashed and checked after they are read, it keeps other content from taking their hash."""
+
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
+        self._stamps = {path: stamp(path) for path in paths}
+
+    def check(self) -> None:
+        for path, before in self._stamps.items():
+            if not path.exists() or stamp(path) != before:
+                raise InputError(f"{path} changed while it was being read. Repeat the command once it is complete.")
 
 
 def _read_digest(path: Path) -> str:
@@ -114,12 +134,42 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def cached(kind: str, key: object, make: Callable[[Path], None]) -> Path:
-    """Jobs that need the same folder at once wait for the first of them to make it."""
-    folder = cache_root() / kind / digest([_READING, key])[:24]
-    if not folder.exists():
+def cached(kind: str, key: object, make: Callable[[Path], None], code: tuple[str, ...] = ("data", "text")) -> Path:
+    """A folder that is made once, and again if it is damaged or if `code`, the parts of Tercet that make it, changes.
+
+    Jobs that need the same folder at once wait for the first of them to make it.
+    """
+    folder = cache_root() / kind / digest([_own_code(code), key])[:24]
+    if not _is_whole(folder):
         with FileLock(f"{folder}.lock"):
-            if not folder.exists():
+            if not _is_whole(folder):
                 with atomic(folder) as draft:
                     make(draft)
+                    files = (path for path in draft.rglob("*") if path.is_file())
+                    sizes = {str(path.relative_to(draft)): path.stat().st_size for path in files}
+                    (draft / _MANIFEST).write_text(json.dumps(sizes))
     return folder
+
+
+def cached_value(kind: str, key: object, compute: Callable[[], Any]) -> Any:
+    """The same for anything that JSON can express."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        (folder / "value.json").write_text(json.dumps(compute()))
+
+    return json.loads((cached(kind, key, write) / "value.json").read_text())
+
+
+@cache
+def _own_code(parts: tuple[str, ...]) -> str:
+    roots = [Path(__file__).parent / part for part in parts]
+    return code_digest([path for root in roots for path in (sorted(root.rglob("*.py")) if root.is_dir() else [root])])
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        sizes = json.loads((folder / _MANIFEST).read_text())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False

@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,11 @@ from typing import Any
 
 from tercet.text.tokenizer import composed
 
-UNSPACED = re.compile("[가-힣ぁ-ヿ一-鿿]")
+# Korean, Japanese and Chinese, then Thai, Lao and Tibetan, Burmese and Khmer.
+UNSPACED = re.compile("[가-힣ぁ-ヿ一-鿿\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")
+_HANGUL = re.compile("[가-힣]")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_KORQUAD_MARKS = re.compile("['\"《》<>〈〉()‘’]")
 
 
 @dataclass
@@ -36,7 +40,7 @@ def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
 
     if len(outputs) != len(references):  # sacreBLEU would score the shorter list, and say nothing.
         raise ValueError(f"{len(outputs)} outputs for {len(references)} references")
-    # A Korean word carries its particles, and Chinese and Japanese have no spaces. There BLEU counts characters.
+    # A Korean word carries its particles, and the other scripts have no spaces. There BLEU counts characters.
     by_character = 2 * sum(bool(UNSPACED.search(reference)) for reference in references) > len(references)
     scorers = {"bleu": BLEU(tokenize="char" if by_character else "13a", force=True), "chrf": CHRF()}
     # The two halves of `corpus_score`, which sacreBLEU's own significance tests also call apart.
@@ -58,6 +62,26 @@ def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
     return Scores({"f1": fmean(2 * counts[label, label] / mentions[label] for label in mentions)}, confusion=confusion)
 
 
+def score_label_sets(outcomes: Sequence[Sequence[Sequence[str]]]) -> dict[str, float]:
+    """From each example's true and predicted labels. The macro F1 is over those that occur or are predicted."""
+    right = Counter(label for true, predicted in outcomes for label in set(true) & set(predicted))
+    mentions = Counter(label for outcome in outcomes for side in outcome for label in set(side))
+    return {
+        "micro_f1": 2 * right.total() / max(1, mentions.total()),
+        "macro_f1": fmean([2 * right[label] / mentions[label] for label in mentions] or [0]),
+    }
+
+
+def score_correlation(outcomes: Sequence[Sequence[float]]) -> dict[str, float]:
+    """From pairs of a true and a predicted score. Where either side never varies, there is no correlation."""
+    from scipy.stats import pearsonr, spearmanr  # Here, since it is slow to import.
+
+    true, predicted = zip(*outcomes, strict=True)
+    varied = len(set(true)) > 1 and len(set(predicted)) > 1
+    measures = {"pearson": pearsonr, "spearman": spearmanr}
+    return {name: float(measure(true, predicted).statistic) if varied else 0.0 for name, measure in measures.items()}
+
+
 def score_entities(sentences: Sequence[Sequence[Sequence[Any]]]) -> dict[str, float]:
     """From each sentence's true and predicted entities. One counts if its label and both of its ends are right."""
     n_right = sum(len(set(map(tuple, true)) & set(map(tuple, predicted))) for true, predicted in sentences)
@@ -71,15 +95,27 @@ def score_entities(sentences: Sequence[Sequence[Sequence[Any]]]) -> dict[str, fl
 
 def score_answers(outcomes: Sequence[Sequence[Any]]) -> dict[str, float]:
     """SQuAD's exact match and F1, from pairs of an answer and its references, of which the nearest counts."""
-    normalised = [(_words(answer), list(map(_words, references))) for answer, references in outcomes]
+    written = [" ".join(references) for _, references in outcomes]
+    usual = max(written, key=lambda text: bool(UNSPACED.search(text)))  # A year or a name does not show its language.
+    usual *= 2 * sum(bool(UNSPACED.search(text)) for text in written) > len(written)
+    normalised = [
+        (_words(answer, own + usual), [_words(reference, own + usual) for reference in references])
+        for (answer, references), own in zip(outcomes, written, strict=True)
+    ]
     return {
         "exact_match": fmean(answer in references for answer, references in normalised),
         "f1": fmean(max(_f1(answer, one) for one in references) for answer, references in normalised),
     }
 
 
-def _words(text: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", composed(text).lower().translate(_NO_PUNCTUATION)).split()
+def _words(text: str, language: str) -> list[str]:
+    """As the benchmark's script has them: KorQuAD's, MLQA's for scripts without spaces, or else SQuAD's."""
+    text = composed(text).lower()
+    if _HANGUL.search(language):
+        return _KORQUAD_MARKS.sub(" ", text).translate(_NO_PUNCTUATION).split()
+    if UNSPACED.search(language):
+        return "".join(one for one in text.translate(_NO_PUNCTUATION) if unicodedata.category(one)[0] != "P").split()
+    return re.sub(r"\b(a|an|the)\b", " ", text.translate(_NO_PUNCTUATION)).split()
 
 
 def _f1(answer: list[str], reference: list[str]) -> float:

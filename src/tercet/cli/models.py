@@ -100,13 +100,14 @@ def _translate_arguments(parser: argparse.ArgumentParser) -> None:
     _add_model_arguments(parser)
     _add_input_arguments(parser, "default: each line of stdin")
     parser.add_argument("--beam", type=int, metavar="N", help="1 is greedy search (default: the run's task.beam)")
+    parser.add_argument("--max-output", type=int, metavar="N", help="in tokens (default: the run's task.max_output)")
 
 
 def _translate(arguments: argparse.Namespace) -> None:
-    model = _load_model(arguments)
-    model.translate([], beam=arguments.beam)  # Refuses the wrong model or beam before waiting for input.
+    model, settings = _load_model(arguments), {"beam": arguments.beam, "max_output": arguments.max_output}
+    model.translate([], **settings)  # Refuses the wrong model or beam before waiting for input.
     for lines in _read_blocks(arguments) if arguments.text is None else [arguments.text.split("\n")]:
-        print(*model.translate(lines, beam=arguments.beam), sep="\n", flush=True)
+        print(*model.translate(lines, **settings), sep="\n", flush=True)
 
 
 def _generate_arguments(parser: argparse.ArgumentParser) -> None:

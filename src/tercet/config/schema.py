@@ -73,6 +73,7 @@ class DataConfig:
     pair: str | None = None
     split_seed: Natural = 0
     encoding: Encoding | None = None
+    weights: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Len(1)] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

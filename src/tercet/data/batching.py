@@ -10,6 +10,7 @@ import torch
 
 from tercet.data.examples import Batch, Epoch, Example, Examples, collate
 from tercet.data.store import Ids
+from tercet.errors import InputError
 
 _POOL_EXAMPLES = 2**20  # Sorted at a time. A larger corpus is dealt into several pools, which keeps memory flat.
 
@@ -70,6 +71,31 @@ class Batches:
         order = np.lexsort((rng.random(len(indices)), *self.examples.sort_keys(indices)))
         batches = _cut(indices[order], sizes[order], int(self._pool_steps[pool]))
         return [batches[index] for index in rng.permutation(len(batches))]
+
+
+class Mixture(Batches):
+    """Each batch comes from one of several corpora, which take turns by their weights. An epoch is as long as all."""
+
+    def __init__(
+        self, whole: Examples[Example], parts: Sequence[tuple[Examples[Example], float]], batch_tokens: int, seed: int
+    ) -> None:
+        super().__init__(whole, batch_tokens, seed)
+        self.parts = [Batches(examples, batch_tokens, seed) for examples, _ in parts]
+        self.shares = np.array([weight for _, weight in parts]) / sum(weight for _, weight in parts)
+        for number, part in enumerate(self.parts, start=1):
+            if not part.n_kept:
+                raise InputError(
+                    f"All examples of corpus {number} in data.train {whole.left_out_because}. Remove it and its weight."
+                )
+
+    def at(self, step: int) -> Sequence[Example]:
+        """Batch k of a part is due at the time (k + ½) / its share, and the steps take them as they come due."""
+        given = np.ceil(max(0, step - len(self.parts)) * self.shares - 0.5)  # Those surely due before this step.
+        while True:
+            part = int(((given + 0.5) / self.shares).argmin())
+            if given.sum() == step:
+                return self.parts[part].at(int(given[part]))
+            given[part] += 1
 
 
 def micro_batch(examples: Sequence[Example], part: int, n_parts: int) -> MicroBatch:

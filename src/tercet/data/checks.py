@@ -1,8 +1,6 @@
 """Faults of a corpus that are cheaper to find before training than after: repeats, leaks, misaligned pairs."""
 
-import json
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +8,11 @@ from numpy.typing import NDArray
 from tercet.data.dataset import Split
 from tercet.data.layouts import LAYOUTS, Layout
 from tercet.data.store import TokenStore
-from tercet.files import cached
+from tercet.files import cached_value
 from tercet.text.tokenizer import Tokenizer
 
 Hashes = NDArray[np.uint64]
 
-_VERSION = 2  # Raise it whenever the findings change, to outdate the cached ones.
 _BLOCK_TEXTS = 2**12
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _COMPARED_BLOCKS = 2**11  # Repeats are sought in the first 8 million texts, which keeps memory flat.
@@ -28,15 +25,13 @@ def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
     if not LAYOUTS[layout].distinct:
         return []
 
-    def write(folder: Path) -> None:
+    def find() -> list[str]:
         found = list(_repeats(splits, layout))
         if layout == "pairs":
             found += [finding for split in splits.values() for finding in _misalignment(split)]
-        folder.mkdir()
-        (folder / "findings.json").write_text(json.dumps(found))
+        return found
 
-    key = [_VERSION, [split.folder.name for split in splits.values()]]
-    return list(json.loads((cached("surveys", key, write) / "findings.json").read_text()))
+    return list(cached_value("surveys", [split.folder.name for split in splits.values()], find))
 
 
 def unknown_words(split: Split, tokenizer: Tokenizer) -> list[str]:

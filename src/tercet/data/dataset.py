@@ -11,12 +11,12 @@ from rich.progress import TextColumn, TimeElapsedColumn
 
 from tercet.config.schema import DataConfig, TokenizerConfig
 from tercet.console import notice, progress_bar
-from tercet.data import store
 from tercet.data.corpora.named import open_corpus
 from tercet.data.layouts import LAYOUTS, Layout, Record
+from tercet.data.readers.columns import Columns
 from tercet.data.store import TokenStore, write_store
 from tercet.errors import InputError
-from tercet.files import cached, digest
+from tercet.files import Watch, cached, digest
 from tercet.text.kinds import load_tokenizer, train_tokenizer
 from tercet.text.tokenizer import NoTokenizer, Tokenizer
 
@@ -26,6 +26,8 @@ class Split:
     name: str
     store: TokenStore
     folder: Path
+    watch: Watch
+    """Over the files that its records name."""
 
     def records(self) -> list[Record]:
         """As they were read, which a tokenizer may not give back. A streamed training split keeps none."""
@@ -33,14 +35,14 @@ class Split:
 
     @cached_property
     def _records(self) -> list[Record]:
-        return [tuple(record) for record in json.loads((self.folder / "records.json").read_text())]
+        return list(map(tuple, json.loads((self.folder / "records.json").read_text())))
 
 
 class Dataset:
     """A corpus, and the means to tokenise it."""
 
-    def __init__(self, config: DataConfig, layout: Layout) -> None:
-        self.config, self.corpus = config, open_corpus(config, layout)
+    def __init__(self, config: DataConfig, layout: Layout, columns: Columns | None = None) -> None:
+        self.config, self.corpus = config, open_corpus(config, layout, columns)
         self.layout = self.corpus.layout or layout
         self.traits = LAYOUTS[self.layout]
         choices = [config.name, self.layout, config.source, config.target, config.split_seed, config.encoding]
@@ -74,26 +76,38 @@ class Dataset:
         """Those of the named splits that the corpus has."""
         return {name: self._split(name, tokenizer) for name in names if name in self.corpus.splits}
 
-    def _split(self, name: str, tokenizer: Tokenizer) -> Split:
+    def weighted_parts(self, tokenizer: Tokenizer) -> list[tuple[Split, float]]:
+        """Each path of `data.train` as a split of its own, with its weight. None without `data.weights`."""
+        weights, n_parts = self.config.weights or (), len(self.corpus.parts)
+        if weights and len(weights) != n_parts:
+            raise InputError(
+                f"data.weights has {len(weights)} numbers, and data.train lists {n_parts} corpora. Give one for each "
+                "path of data.train, and one for two aligned files."
+            )
+        return [(self._split("train", tokenizer, part), weight) for part, weight in enumerate(weights)]
+
+    def _split(self, name: str, tokenizer: Tokenizer, part: int | None = None) -> Split:
         def tokenise(folder: Path) -> None:
-            records: Iterable[Record] = self._read(name, f"Tokenising {name}")
+            records: Iterable[Record] = self._read(name, f"Tokenising {name}", part)
             if kept := name != "train" or not self.traits.streamed:
                 records = list(records)
             write_store(folder, map(self.traits.texts_of, records), tokenizer)
             if kept:
                 (folder / "records.json").write_text(json.dumps(records))
 
-        folder = cached("tokens", [self.digest + self.corpus.places, name, tokenizer.digest, store.FORMAT], tokenise)
-        return Split(name, TokenStore(folder), folder)
+        folder = cached("tokens", [self.digest + self.corpus.places, name, part, tokenizer.digest], tokenise)
+        return Split(name, TokenStore(folder), folder, self.corpus.watch)
 
-    def _read(self, split: str, purpose: str) -> Iterator[Record]:
+    def _read(self, split: str, purpose: str, part: int | None = None) -> Iterator[Record]:
         if split not in self.corpus.splits:
             raise InputError(f"data={self.config.name} has no {split} split. Pass data.{split}=PATH.")
-        has_text = False
+        has_text, read = False, self.corpus.splits[split] if part is None else self.corpus.parts[part]
         with progress_bar(TextColumn("{task.completed:,} " + self.layout), TimeElapsedColumn()) as progress:
-            for record in progress.track(iter(self.corpus.splits[split]()), description=purpose):
+            for record in read() if progress.disable else progress.track(iter(read()), description=purpose):
                 has_text = has_text or any(text.strip() for text in record)
                 yield record
+        self.corpus.watch.check()
         if not has_text:
             origin = self.corpus.origins.get(split, f"The {split} split of data={self.config.name}")
-            raise InputError(f"{origin} is empty. Give data.{split} a file with text in it.")
+            whole = origin if part is None else f"Corpus {part + 1} of {origin}, once some is held out,"
+            raise InputError(f"{whole} is empty. Give data.{split} a file with text in it.")

@@ -1,9 +1,14 @@
 """The shapes in which tasks read their data. A record is a tuple of strings, and its layout says what they are."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 Record = tuple[str, ...]
+Reader = Callable[[], Iterable[Record]]
+
+UNLEARNT = "\0"
+"""In front of a turn that a model reads, but does not learn to say."""
 
 Layout = Literal[
     "pairs",  # A source and its target.
@@ -40,7 +45,12 @@ class Traits:
     distinct: bool = False
     """Its texts should not repeat."""
 
+    marked: bool = False
+    """Its texts may begin with `UNLEARNT`."""
+
     def texts_of(self, record: Record) -> Record:
+        if self.marked:
+            return tuple(text.removeprefix(UNLEARNT) for text in record)
         return record[slice(*self.texts)] if self.texts else ("",)
 
 
@@ -58,7 +68,7 @@ LAYOUTS: dict[Layout, Traits] = {
     "labelled images": Traits("images", None, path=1),
     "tagged": Traits("sentences", (0, 1), "sentences", distinct=True),
     "questions": Traits("articles", (0, 2), group=-1),
-    "dialogues": Traits("conversations", text_name="turns"),
+    "dialogues": Traits("conversations", text_name="turns", marked=True),
     "captions": Traits("images", (1, None), path=0, group=0, written=True),
     "transcripts": Traits("recordings", (1, None), path=0, written=True),
     "episodes": Traits("episodes", None, path=0),

@@ -16,8 +16,6 @@ Ids = NDArray[np.int64]
 Array = NDArray[Any]
 """Tokens (T) as integers, or vectors (T, width) as floats."""
 
-FORMAT = 1
-
 _BLOCK_CHARACTERS = 2**20
 _BLOCK_TOKENS = 2**22
 
@@ -70,7 +68,7 @@ def write_store(folder: Path, records: Iterable[Record], tokenizer: Tokenizer) -
             record_starts.write((n_texts + np.cumsum(list(map(len, block)), dtype=np.int64)).tobytes())
             n_tokens, n_texts = int(text_ends[-1]), n_texts + len(texts)
             n_bytes += sum(len(composed(text).encode()) for text in texts)
-    (folder / "about.json").write_text(json.dumps({"format": FORMAT, "dtype": dtype, "bytes": n_bytes}))
+    (folder / "about.json").write_text(json.dumps({"dtype": dtype, "bytes": n_bytes}))
 
 
 def _blocks(records: Iterable[Record]) -> Iterable[list[Record]]:

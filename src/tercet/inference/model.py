@@ -58,11 +58,12 @@ class TextTokenizer:
 class Model(TrainedModel):
     """What `tercet.load` returns. `module` is its `nn.Module`."""
 
-    def translate(self, texts: Iterable[str], *, beam: int | None = None) -> list[str]:
+    def translate(self, texts: Iterable[str], *, beam: int | None = None, max_output: int | None = None) -> list[str]:
         """One translation for each text, in order."""
         if isinstance(texts, str):
             raise InputError('translate takes a list of texts, as in translate(["I love you"]).')
-        model = self if beam is None else self._with(task={"beam": beam})
+        changes = {key: value for key, value in {"beam": beam, "max_output": max_output}.items() if value is not None}
+        model = self._with(task=changes) if changes else self
         return model._task_for(Translation, "translate").generate(self.module, list(texts))
 
     def generate(
@@ -122,7 +123,7 @@ class Model(TrainedModel):
         """The assistant's next message. `on_text` is shown each piece as it comes. The rest is as in `generate`."""
         turns = turns_of([{"role": "user", "content": messages}] if isinstance(messages, str) else messages, "messages")
         settings, pieces = validate(Sampling, sampling | {"temperature": temperature}), []
-        for piece in self._task_for(Chat, "chat").reply(self.module, turns, settings):
+        for piece in self._task_for(Chat, "chat").reply(self.module, turns, settings, report=bool(turns)):
             on_text(piece)
             pieces.append(piece)
         return "".join(pieces)
@@ -211,10 +212,17 @@ def _require_fit(spec: ModelSpec, task: Task, trained: Transformer, changes: Cha
 
 def _held_out(trained: ModelSpec, config: DataConfig, task: Task, split: str | None) -> Split:
     """The split to score: by default the test split, if there is one."""
-    dataset = Dataset(config, task.layout)
+    renamed = any(
+        getattr(config, key) not in (None, getattr(trained.data, key)) for key in ("source", "target", "pair")
+    )
+    dataset = Dataset(config, task.layout, None if renamed else trained.columns)
     if dataset.layout != task.layout:
         raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")
     offered = [name for name in ("test", "val") if name in dataset.corpus.splits]
+    if dataset.corpus.unlabelled:
+        if split == "test" or not offered:
+            raise InputError("The test split has no labels, so cannot be scored. Give its texts to `tercet predict`.")
+        notice("The test split has no labels, so the val split is scored.")
     name = split or offered[0]
     if name not in offered:
         raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")

@@ -66,6 +66,9 @@ def stock_config(model: TrainedModel) -> Config:
     }
     if labels := getattr(task, "labels", None):
         config |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
+    if problem := getattr(task, "problem", None):
+        config["problem_type"] = "regression" if problem == "regression" else f"{problem}_classification"
+        config.setdefault("id2label", {0: "score"})
     if family is GPT2:
         config |= {"n_layer": own.decoder_layers, "embd_pdrop": own.dropout}
     return config | (_marian_settings(config["vocab_size"], own) if family is MARIAN else {})

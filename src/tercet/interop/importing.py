@@ -21,7 +21,7 @@ from tercet.models.folder import TrainedModel, model_folder
 from tercet.models.spec import ModelSpec
 from tercet.nn.config import ModelConfig
 
-_CONVERSION = 1  # Raise it whenever the same files come to give another model, to outdate the cached ones.
+_CONVERTING = ("interop", "models", "text")  # The code on which a converted model depends.
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*(bert|gpt2)[\w-]*", re.ASCII)
 FILES = ("config.json", *TOKENIZER_FILES)
 
@@ -54,8 +54,8 @@ def find_model(name: str) -> Path:
     elif not _is_theirs(path):
         return model_folder(path)
     files = sorted({file for pattern in (*FILES, "*.safetensors", "pytorch_model*") for file in path.glob(pattern)})
-    key = [_CONVERSION, {file.name: file_digest(file) for file in files}]
-    return cached("pretrained", key, lambda folder: import_model(path, name).save(folder))
+    key = {file.name: file_digest(file) for file in files}
+    return cached("pretrained", key, lambda folder: import_model(path, name).save(folder), _CONVERTING)
 
 
 def _is_local(first: str) -> bool:
@@ -114,9 +114,12 @@ def import_model(folder: Path, name: str) -> TrainedModel:
     family, config = read_config(folder, name)
     theirs = _read_weights(folder, family, name)
     try:
-        model = _model_config(family, config)
+        embedding = theirs[family.names("embedder.tokens.weight")[0]]
+        output = theirs.get(family.names("token_head.table.weight")[0], embedding)
+        # `transformers` leaves two matrices untied that differ, whatever the config says.
+        model = _model_config(family, config | ({} if output.equal(embedding) else {"tie_word_embeddings": False}))
         task = _task(family, config, theirs)
-        vocab_size = len(theirs[family.names("embedder.tokens.weight")[0]])
+        vocab_size = len(embedding)
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"The config or the weights of {name} are not those of a {family.title} ({error}).") from None
     spec = ModelSpec(

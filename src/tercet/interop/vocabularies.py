@@ -17,6 +17,11 @@ _SETTINGS_FILES = ("special_tokens_map.json", "tokenizer_config.json")
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "added_tokens.json", *_SETTINGS_FILES)
 
 _BERT_SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+_NORMALISING = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 def import_tokenizer(folder: Path, family: Family, vocab_size: int, name: str) -> Pretrained:
@@ -79,7 +84,12 @@ def _piece_model(pieces: list[tuple[str, float]], tokenizer: SentencePiece) -> A
 
 def _read_backend(folder: Path, family: Family, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     if (folder / "tokenizer.json").exists():
-        return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        is_berts = (settings.get("tokenizer_class") or "BertTokenizer").startswith("BertTokenizer")
+        if is_berts and isinstance(backend.normalizer, normalizers.BertNormalizer):  # There, the settings win.
+            for key in _NORMALISING.keys() & settings.keys():
+                setattr(backend.normalizer, _NORMALISING[key], settings[key])
+        return backend
     if not (kind := settings.get("tokenizer_class") or "GPT2Tokenizer").startswith(("BertTokenizer", "GPT2Tokenizer")):
         raise ValueError(f"{kind} has no tokenizer.json")
     if family is BERT:

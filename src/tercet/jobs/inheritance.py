@@ -19,6 +19,7 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
     """Its shape and, for a new task or an imported model, settings fit for fine-tuning."""
     from tercet.interop.importing import find_model
     from tercet.models.spec import ModelSpec
+    from tercet.text.kinds import kind_of, load_tokenizer
 
     folder = find_model(str(config.init))
     stored = ModelSpec.read(folder / "config.json")
@@ -38,6 +39,10 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
         if "optim.name" in free:
             wanted |= _settings(conf, "config", "optim")
             wanted |= _settings(conf, "optim/finetune", "optim", stored.model.d_model)
+    elif "tokenizer" in named and not (folder / NoTokenizer.file_name).exists():
+        own = kind_of(load_tokenizer(folder))
+        if config.tokenizer.name not in ("pretrained", own):
+            raise InputError(f"init={config.init} brings its own tokenizer, which is {own}. Leave out tokenizer=.")
     current = flatten(values)
     changed = {key: value for key, value in wanted.items() if key in free and value != current[key]}
     for key, value in changed.items():

@@ -180,6 +180,7 @@ def _train(
     scores = _evaluate(plan, world, model.module.to(world.device), fitted.validated)
     if world.leads:
         folder.write_examples(scores.pop("examples"))
+        model.save_predictions(plan.dataset.corpus.unlabelled, folder.path)
         folder.update_result(status="finished", **scores)
         (folder.checkpoints / PREVIOUS).unlink(missing_ok=True)
     return Outcome("finished", folder.path, trained=True), model

@@ -1,6 +1,7 @@
 """A trained model, and the folder that stores it."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from tercet.config.components import is_ours
 from tercet.console import notice
+from tercet.data.layouts import Record
 from tercet.errors import InputError
-from tercet.files import atomic
+from tercet.files import atomic, file_digest, write_text
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.runs.folder import RunFolder
@@ -23,6 +25,9 @@ from tercet.text.kinds import load_tokenizer
 from tercet.text.tokenizer import Tokenizer
 
 WEIGHTS = "model.safetensors"
+PREDICTIONS = "predictions.jsonl"
+
+_CHECKSUM = f"{WEIGHTS}.sha256"  # Beside the weights, since the hash of their file counts in that of a run from `init`.
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,8 +54,9 @@ class TrainedModel:
                     "If you trust it, add --trust-code (in Python, trust_code=True)."
                 )
         try:
+            _require_intact(folder)
             model = cls.build(spec, load_tokenizer(folder), load_file(folder / WEIGHTS))
-        except (OSError, SafetensorError, ValueError) as error:
+        except (OSError, SafetensorError, ValueError, RuntimeError) as error:
             raise InputError(f"{folder / WEIGHTS} cannot be loaded ({error}). Restore it from a copy.") from None
         model.module.to(_device(device))
         return model
@@ -61,6 +67,24 @@ class TrainedModel:
             self.spec.write(draft / "config.json")
             self.task.tokenizer.save(draft)
             save_weights(self.module.weights(), draft / WEIGHTS)
+            (draft / _CHECKSUM).write_text(f"{file_digest(draft / WEIGHTS)}  {WEIGHTS}\n")
+
+    def save_predictions(self, inputs: Sequence[Record], folder: Path) -> None:
+        """A line for each input, in their order, if there are any."""
+        if inputs and self.task.n_inputs:
+            found = zip(inputs, self.task.predict(self.module, inputs), strict=True)
+            lines = (json.dumps({"input": "\t".join(texts)} | one, ensure_ascii=False) + "\n" for texts, one in found)
+            write_text(folder / PREDICTIONS, "".join(lines))
+
+
+def _require_intact(folder: Path) -> None:
+    """The format has no checksum of its own. The first release wrote none either."""
+    checksum = folder / _CHECKSUM
+    if checksum.exists() and not checksum.read_text().startswith(file_digest(folder / WEIGHTS)):
+        raise InputError(
+            f"{folder / WEIGHTS} is damaged: it has changed since it was saved. Restore it from a copy or, if you "
+            f"changed it yourself, delete {checksum.name}."
+        )
 
 
 def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:

@@ -11,6 +11,7 @@ from tercet.config.components import factory
 from tercet.config.schema import Component, Config, DataConfig
 from tercet.config.validation import plain
 from tercet.data.layouts import LAYOUTS
+from tercet.data.readers.columns import Columns
 from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.nn.architectures import Transformer
@@ -20,7 +21,7 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-FORMAT = 2  # Format 1 lacks `imported` and `data.pair`, whose defaults hold for it.
+FORMAT = 3  # Format 2 lacks `columns` and `data.weights`, and 1 also `imported` and `data.pair`. The defaults hold.
 
 _FREE = ("dropout", "attention_dropout", "initialisation")  # Settings that no weight depends on.
 
@@ -37,6 +38,8 @@ class ModelSpec:
     """Of the corpus that it was trained on."""
     imported: bool = False
     """Whether it is a Hugging Face model, not trained here."""
+    columns: Columns | None = None
+    """Those that it learnt from, to which other files are held."""
 
     @classmethod
     def of(cls, config: Config) -> Self:

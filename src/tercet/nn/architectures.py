@@ -104,13 +104,17 @@ class Transformer(nn.Module):
         return sum(parameter.numel() for parameter in self.parameters())
 
     def weights(self) -> dict[str, Tensor]:
-        """Each parameter once: a tied matrix goes by the embedding's name."""
-        return {name: parameter.detach() for name, parameter in self.named_parameters()}
+        """Each parameter and persistent buffer once: a tied matrix goes by the embedding's name."""
+        persistent = self.state_dict().keys()
+        buffers = [(name, buffer) for name, buffer in self.named_buffers() if name in persistent]
+        return {name: value.detach() for name, value in [*self.named_parameters(), *buffers]}
 
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         own = self.weights()
-        for name in sorted(own.keys() | weights.keys()):
+        for name in sorted(
+            dict(self.named_parameters()).keys() | weights.keys()
+        ):  # The first release saved no buffers.
             if name not in own or name not in weights or own[name].shape != weights[name].shape:
                 raise ValueError(f"{name} does not fit the model's config")
             own[name].copy_(weights[name])

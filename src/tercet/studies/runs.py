@@ -145,5 +145,5 @@ def _usual_quantities(runs: Sequence[StudyRun]) -> list[str]:
     # Where words are not told apart by spaces, as in Korean, BLEU counts characters, and chrF does that better.
     by_character = any("tok:char" in signature for run in runs for signature in run.result.signatures.values())
     labels = ["accuracy"] * any(run.result.confusion for run in runs)  # Elsewhere it is that of single tokens.
-    outputs = ["chrf" if by_character else "bleu", "word_error_rate", "return", *labels, "f1"]
+    outputs = ["chrf" if by_character else "bleu", "word_error_rate", "return", *labels, "f1", "micro_f1", "spearman"]
     return [*outputs, "loss", "next_token_loss", "nsp_accuracy"]  # The last two are alike for all architectures.

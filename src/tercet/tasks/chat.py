@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 
+import numpy as np
 import torch
 
 from tercet.console import notice
 from tercet.data.dataset import Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
-from tercet.data.layouts import Record
+from tercet.data.layouts import UNLEARNT
 from tercet.data.readers.chats import ASSISTANT, USER, turn
 from tercet.data.store import Ids
 from tercet.decoding.sampling import Sampling, sample
@@ -30,7 +31,7 @@ class Chat(TokenTask):
     architectures = ("decoder",)
 
     def examples(self, split: Split) -> Examples[Example]:
-        conversations = list(map(self._conversation, split.records()))
+        conversations = list(self._conversations(split))
         n_long = sum(len(tokens) - 1 > self.length for tokens, _ in conversations)
         note = f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, so are read in parts."
         return ExampleList.of(
@@ -39,7 +40,7 @@ class Chat(TokenTask):
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model of the Assistant's tokens."""
-        spoken = joined(*(tokens[places] for tokens, places in map(self._conversation, train.records())))
+        spoken = joined(*(tokens[places] for tokens, places in self._conversations(train)))
         nats = prior_nats(torch.from_numpy(spoken).bincount(minlength=self.tokenizer.size))
         means = {"loss": torch.cat([nats[batch["targets"]] for batch in batches]).mean().item()}
         return means | self.derive(means, split)
@@ -58,7 +59,9 @@ class Chat(TokenTask):
         reply = "".join(self.reply(model, [asked], Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0)))
         return Example(joined([self.tokenizer.start], *map(self._encode, [asked, turn(ASSISTANT, reply)])))
 
-    def reply(self, model: Transformer, turns: Sequence[str], settings: Sampling) -> Iterator[str]:
+    def reply(
+        self, model: Transformer, turns: Sequence[str], settings: Sampling, report: bool = False
+    ) -> Iterator[str]:
         """The Assistant's next turn, piece by piece. A character that takes several tokens comes out whole."""
         tokenizer, prompt = self.tokenizer, self._prompt(turns, settings.max_tokens)
         banned = [token for token in tokenizer.specials if token != tokenizer.end]
@@ -71,6 +74,8 @@ class Chat(TokenTask):
             if len(text) > shown:
                 yield text[shown:]
                 shown = len(text)
+        if report and len(tokens) - len(self._marker(ASSISTANT)) == settings.max_tokens:
+            notice(f"\nThe reply is cut at {settings.max_tokens:,} tokens. To allow more, raise --max-tokens.")
 
     def _prompt(self, turns: Sequence[str], max_tokens: int) -> list[int]:
         """The oldest turns give way first, but for a system's, until there is room for a reply."""
@@ -88,18 +93,19 @@ class Chat(TokenTask):
         return list(_encode_marker(self.tokenizer, role))
 
     def _encode(self, said: str) -> list[int]:
-        role, _, text = said.partition(":")
+        role, _, text = said.removeprefix(UNLEARNT).partition(":")
         return [*self._marker(role), *self.tokenizer.encode_rest(text), self.tokenizer.end]
 
-    def _conversation(self, record: Record) -> tuple[Ids, Ids]:
-        """Its tokens, and the places of those that the Assistant says."""
-        tokens, spoken, marker = [self.tokenizer.start], list[int](), self._marker(ASSISTANT)
-        for said in record:
-            start = len(tokens)
-            tokens += self._encode(said)
-            if said.startswith(ASSISTANT):
-                spoken += range(start + len(marker), len(tokens))
-        return joined(tokens), joined(spoken)
+    def _conversations(self, split: Split) -> Iterator[tuple[Ids, Ids]]:
+        """Each one's tokens, and the places of those that the Assistant learns to say."""
+        store, n_marking = split.store, len(self._marker(ASSISTANT))
+        for record, first in zip(split.records(), store.record_starts.tolist(), strict=False):
+            edges = store.text_starts[first : first + len(record) + 1] - store.text_starts[first]
+            tokens = np.insert(store.texts(first, first + len(record)), edges, self.tokenizer.end)
+            tokens[0] = self.tokenizer.start
+            starts = (edges + np.arange(1, len(edges) + 1)).tolist()
+            replies = (at for at, said in enumerate(record) if said.startswith(ASSISTANT))
+            yield tokens, joined([], *(np.arange(starts[at] + n_marking, starts[at + 1]) for at in replies))
 
     def _windows(self, whole: Ids, left: Ids) -> Iterator[Example]:
         """A long conversation is read in overlapping windows, in one of which each place of `left` is predicted."""

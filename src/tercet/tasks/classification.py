@@ -1,34 +1,148 @@
-"""Classification: one label for a text, a pair of texts or an image."""
+"""Classification: one label, several labels or a score, for a text, a pair of texts or an image."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tercet.bounds import Count
+from tercet.console import notice_once
 from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples
+from tercet.data.labels import Problem, as_labels, as_score, label_key, lookalikes, problem_of
 from tercet.data.layouts import Layout, Record
 from tercet.data.media.images import ImageSize, image_settings
+from tercet.data.store import Array
 from tercet.data.template import Encoded
 from tercet.distributed import gather
 from tercet.errors import InputError
-from tercet.metrics import score_labels
+from tercet.metrics import score_correlation, score_label_sets, score_labels
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.heads import LabelHead, picked
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
-from tercet.tasks.downstream import (
-    Downstream,
-    announce_untaught,
-    choose_labels,
-    class_metrics,
-    prior_metrics,
-    require_known,
-)
+from tercet.tasks.downstream import Downstream, announce_untaught, choose_labels, class_metrics, require_known
+
+
+@dataclass(frozen=True)
+class SingleLabel:
+    """How a cell of labels becomes a target, and the head's outputs a loss and an answer. Here, by a softmax."""
+
+    labels: tuple[str, ...]
+    answer = "label"
+
+    @staticmethod
+    def classes(cell: str) -> list[str]:
+        return [cell]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        spelt = {label: number for number, label in enumerate(self.labels)}
+        return {label_key(label): number for label, number in spelt.items()} | spelt
+
+    def numbers(self, cells: Iterable[str], split: str) -> dict[str, list[int]]:
+        """Of the classes in each different cell."""
+        known = self._numbers
+        found = {cell: [own if own in known else label_key(own) for own in self.classes(cell)] for cell in set(cells)}
+        require_known((own for classes in found.values() for own in classes if own not in known), self.labels, split)
+        return {cell: [known[own] for own in classes] for cell, classes in found.items()}
+
+    def targets(self, cells: Sequence[str], split: str) -> Array:
+        numbers = self.numbers(cells, split)
+        return np.array([numbers[cell][0] for cell in cells], np.int64)  # (N)
+
+    def measure(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return class_metrics(logits, targets)
+
+    def prior(self, targets: Tensor) -> Tensor:
+        """The outputs of a model that knows these targets, and reads no input."""
+        return (targets.bincount(minlength=len(self.labels)) + 1.0).log()
+
+    def prediction(self, logits: Tensor) -> Prediction:
+        return {"label": self.labels[logits.argmax()], "probability": logits.softmax(dim=-1).max().item()}
+
+    def truth(self, target: Array) -> Any:
+        return self.labels[int(target)]
+
+    def score(self, outcomes: Sequence[Any]) -> Scores:
+        return score_labels(outcomes)
+
+
+class MultiLabel(SingleLabel):
+    """A yes or no for each label."""
+
+    answer = "labels"
+    classes = staticmethod(as_labels)
+
+    def targets(self, cells: Sequence[str], split: str) -> Array:
+        numbers, marked = self.numbers(cells, split), np.zeros((len(cells), len(self.labels)), np.float32)
+        for row, cell in zip(marked, cells, strict=True):
+            row[numbers[cell]] = 1
+        return marked  # (N, labels)
+
+    def measure(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        nats = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        return {"loss": nats.mean(dim=-1), "exact_match": ((logits > 0) == (targets > 0)).all(dim=-1)}
+
+    def prior(self, targets: Tensor) -> Tensor:
+        return ((targets.sum(dim=0) + 1) / (len(targets) + 2)).logit()
+
+    def prediction(self, logits: Tensor) -> Prediction:
+        chances = dict(zip(self.labels, logits.sigmoid().tolist(), strict=True))
+        return {"labels": [label for label, chance in chances.items() if chance > 0.5], "probabilities": chances}
+
+    def truth(self, target: Array) -> Any:
+        return [self.labels[number] for number in np.flatnonzero(target)]
+
+    def score(self, outcomes: Sequence[Any]) -> Scores:
+        return Scores(score_label_sets(outcomes))
+
+
+class Regression(SingleLabel):
+    """One number, by its squared error."""
+
+    answer = "score"
+
+    @staticmethod
+    def classes(cell: str) -> list[str]:
+        return []
+
+    def targets(self, cells: Sequence[str], split: str) -> Array:
+        scores = list(map(as_score, cells))
+        if None in scores:
+            raise InputError(
+                f"The {split} split has {cells[scores.index(None)][:40]!r} where a score is wanted. "
+                "Name the column of scores with data.target, or pass task.problem=single_label."
+            )
+        return np.array(scores, np.float32)  # (N)
+
+    def measure(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return {"loss": (logits[:, 0] - targets).square()}
+
+    def prior(self, targets: Tensor) -> Tensor:
+        return targets.mean()[None]
+
+    def prediction(self, logits: Tensor) -> Prediction:
+        return {"score": logits.item()}
+
+    def truth(self, target: Array) -> Any:
+        return float(target)
+
+    def score(self, outcomes: Sequence[Any]) -> Scores:
+        return Scores(score_correlation(outcomes))
+
+
+_PROBLEMS: dict[Problem, type[SingleLabel]] = {
+    "single_label": SingleLabel,
+    "multi_label": MultiLabel,
+    "regression": Regression,
+}
 
 
 @dataclass(frozen=True)
@@ -43,85 +157,128 @@ class Classification(Downstream):
     labels: tuple[str, ...] = ()
     pairs: bool | None = None
     """Whether an input is two texts. An imported model does not say."""
+    problem: Problem | None = None
+    """By default the training labels decide. In a model's folder, None is one label."""
 
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
         records = {split: dataset.records(split) for split in dataset.corpus.splits}
-        found = Counter(label for own in records.values() for label, *_ in own)
-        labels = choose_labels(found, inherited)
-        if len(labels) < 2 or len(found) > max(20, found.total() // 2 + len(inherited.get("labels", ()))):
-            raise InputError(
-                f"The {found.total():,} examples have {len(found):,} different labels, such as {min(found)[:40]!r}. "
-                "Name the column of labels with data.target, and that of the texts with data.source."
-            )
-        announce_untaught(found, (label for label, *_ in records["train"]))
+        cells = {split: Counter(record[0] for record in own) for split, own in records.items()}
+        settings = _label_settings(cells, chosen.get("problem"), inherited)
         if dataset.layout == "labelled":
             if chosen.get("image_size") or chosen.get("patch_size"):
                 raise InputError(
                     "task.image_size and task.patch_size are for images, and these are texts. Remove them."
                 )
-            return {"labels": labels, "pairs": len(records["train"][0]) > 2}
+            return {**settings, "pairs": len(records["train"][0]) > 2}
         images = image_settings([path for _, path in records["train"]], chosen, inherited)
-        return {"labels": labels, "_target_": "tercet.tasks.image_classification.ImageClassification", **images}
+        return {**settings, "_target_": "tercet.tasks.image_classification.ImageClassification", **images}
+
+    @cached_property
+    def outputs(self) -> SingleLabel:
+        return _PROBLEMS[self.problem or "single_label"](self.labels)
+
+    @property
+    def identity(self) -> Settings:
+        return {"problem": self.problem} if self.problem else {}
 
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
-        return {"label_head": LabelHead(config, len(self.labels), pooled=self.arch == "encoder")}
+        return {"label_head": LabelHead(config, len(self.labels) or 1, pooled=self.arch == "encoder")}
 
     @property
     def n_inputs(self) -> tuple[int, ...]:
         return (1, 2) if self.pairs is None else (1 + self.pairs,)
 
     def examples(self, split: Split) -> Examples[Example]:
-        inputs = [record[1:] for record in split.records()]
-        if any(len(texts) not in self.n_inputs for texts in inputs):
+        store, template, targets = split.store, self.template, self._targets(split)
+        n_texts = np.diff(store.record_starts)
+        if not np.isin(n_texts, self.n_inputs).all():
             wanted, found = ("pairs of texts", "single ones") if self.pairs else ("single texts", "pairs")
             raise InputError(
                 f"The model reads {wanted}, and the {split.name} split has {found}. Give all files the same columns."
             )
-        encoded = self.template.encode_all(inputs)
-        examples = list(map(self._labelled, map(_unlabelled, encoded), self._answers(split)))
-        return ExampleList.of(examples, self.template.notes(encoded, f"{split.name} examples"))
+
+        def example(index: int) -> Example:
+            texts = (store.texts(text).tolist() for text in range(*store.record_starts[index : index + 2]))
+            return self._labelled(_unlabelled(template.encode(*texts)), targets[index])
+
+        whole = np.diff(store.text_starts[store.record_starts]) + self.length - template.room(1) + n_texts - 1
+        n_cut = np.count_nonzero(whole > self.length)
+        note = f"{n_cut:,} of {len(store):,} {split.name} examples are cut to {self.length:,} tokens."
+        return ExampleList(example, whole.clip(1, self.length), [note] * bool(n_cut))
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
-        return class_metrics(_logits(model, batch), batch["targets"])
+        return self.outputs.measure(_logits(model, batch), batch["targets"])
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
-        records = split.records()[part]
-        found = self.predict(model, [record[1:] for record in records])
-        return score_labels(gather((record[0], one["label"]) for record, one in zip(records, found, strict=True)))
+        found = self.predict(model, [record[1:] for record in split.records()[part]])
+        truths = map(self.outputs.truth, self._targets(split)[part])
+        return self.outputs.score(gather(zip(truths, (one[self.outputs.answer] for one in found), strict=True)))
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
-        """The commonest label of training."""
-        trained_on, answers = self._answers(train), self._answers(split)
-        commonest = self.labels[np.bincount(trained_on).argmax()]
-        scores = score_labels([(self.labels[answer], commonest) for answer in answers])
-        return prior_metrics(trained_on, answers, len(self.labels)) | scores.metrics
+        """The commonest label of training, those that most of its examples have, or its mean score."""
+        outputs, targets = self.outputs, self._targets(split)
+        prior = outputs.prior(torch.from_numpy(self._targets(train)))
+        measured = outputs.measure(prior.expand(len(targets), -1), torch.from_numpy(targets))
+        answer = outputs.prediction(prior)[outputs.answer]
+        scores = outputs.score([(outputs.truth(target), answer) for target in targets])
+        return {name: values.double().mean().item() for name, values in measured.items()} | scores.metrics
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         records = split.records()
         spacing = max(1, len(records) // N_SAMPLES)  # Files are often sorted by label.
         shown = records[::spacing][:N_SAMPLES]
         return [
-            {"input": "\t".join(record[1:]), "output": one["label"], "reference": record[0]}
+            {"input": "\t".join(record[1:]), "output": str(one[self.outputs.answer]), "reference": record[0]}
             for record, one in zip(shown, self.predict(model, [record[1:] for record in shown]), strict=True)
         ]
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
-        examples = [self._labelled(example, 0) for example in self._read(inputs)]
-        found = in_batches(model, examples, lambda batch: _logits(model, batch).softmax(dim=-1).cpu())
-        return [{"label": self.labels[row.argmax()], "probability": row.max().item()} for row in found]
+        examples = [self._labelled(example, np.array(0)) for example in self._read(inputs)]
+        return list(
+            map(self.outputs.prediction, in_batches(model, examples, lambda batch: _logits(model, batch).cpu()))
+        )
 
     def _read(self, inputs: Sequence[Record]) -> list[Example]:
         return list(map(_unlabelled, self.template.encode_inputs(inputs)))
 
-    def _answers(self, split: Split) -> list[int]:
-        labels, numbers = [label for label, *_ in split.records()], {name: at for at, name in enumerate(self.labels)}
-        require_known(labels, self.labels, split.name)
-        return [numbers[label] for label in labels]
+    def _targets(self, split: Split) -> Array:
+        return self.outputs.targets([record[0] for record in split.records()], split.name)
 
-    def _labelled(self, example: Example, answer: int) -> Example:
+    def _labelled(self, example: Example, target: Array) -> Example:
         place = 0 if self.arch == "encoder" else len(example.tokens) - 1
-        return replace(example, places=np.array([place]), targets=np.array([answer]))
+        return replace(example, places=np.array([place]), targets=np.array([target]))
+
+
+def _label_settings(cells: dict[str, Counter[str]], asked: Problem | None, inherited: Settings) -> Settings:
+    """From how often each split has each cell of labels."""
+    problem = asked or problem_of(cells["train"])
+    if not asked and problem != "single_label":
+        example = max(cells["train"], key=lambda cell: (len(cell), cell))[:40]
+        meaning = "scores" if problem == "regression" else "several labels each"
+        notice_once(
+            f"Labels such as {example!r} are read as {meaning}: task.problem={problem}. "
+            "If each is one class, pass task.problem=single_label."
+        )
+    if problem == "regression":
+        return {"labels": [], "problem": problem}
+    classes, found = _PROBLEMS[problem].classes, Counter[str]()
+    for cell, count in sum(cells.values(), Counter[str]()).items():
+        found.update(dict.fromkeys(classes(cell), count))
+    labels = choose_labels(found, inherited)
+    if len(labels) < 2 or len(found) > max(20, found.total() // 2 + len(inherited.get("labels", ()))):
+        raise InputError(
+            f"The {found.total():,} examples have {len(found):,} different labels, such as "
+            f"{min(found, default='')[:40]!r}. Name the column of labels with data.target, and that of the texts with "
+            "data.source. If they are scores, pass task.problem=regression."
+        )
+    announce_untaught(found, (label for cell in cells["train"] for label in classes(cell)))
+    if alike := ["/".join(map(repr, group)) for group in lookalikes(found)]:
+        notice_once(
+            f"Warning: some labels differ only in case or spaces, and count as different classes: "
+            f"{', '.join(alike[:5])}. If they mean the same, spell them alike."
+        )
+    return {"labels": labels, "problem": None if problem == "single_label" else problem}
 
 
 def _unlabelled(encoded: Encoded) -> Example:

@@ -38,9 +38,9 @@ class ImageClassification(Classification):
 
     def examples(self, split: Split) -> Examples[Example]:
         images = FeatureStore.of(split, [path for _, path in split.records()], self.patches)
-        answers = self._answers(split)
+        targets = self._targets(split)
         return ExampleList(
-            lambda index: self._labelled(_after_blank(images[index]), answers[index]), images.lengths + 1
+            lambda index: self._labelled(_after_blank(images[index]), targets[index]), images.lengths + 1
         )
 
     def attention_example(self, model: Transformer, text: str) -> Example:

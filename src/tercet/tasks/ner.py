@@ -1,13 +1,15 @@
 """Named entities: tag each word at its first token, and read entities off the tags."""
 
-import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+import regex
 from torch import Tensor, nn
 
 from tercet.data.dataset import Dataset, Split
@@ -32,8 +34,10 @@ from tercet.tasks.downstream import (
 )
 from tercet.text.tokenizer import Span, composed, original_offsets
 
-_WORD = re.compile(r"[一-鿿]|[^\W_一-鿿]+|\S")  # As BERT parts them: each punctuation mark and Han character is one.
-_GIVEN_WORD, _CHARACTER = re.compile("[^ ]+"), re.compile(r"\S")
+# As BERT parts them: each punctuation mark and Han character is one. A vowel sign or an accent stays with its letter.
+_WORD = regex.compile(r"[一-鿿]|(?:[^\W_一-鿿]|\p{N})+|(?=\S)\X")
+_GIVEN_WORD, _CHARACTER = regex.compile("[^ ]+"), regex.compile(r"\S")
+_BRACKETS = {")": "(", "]": "[", "”": "“", "》": "《", "」": "「"}
 
 Found = tuple[Entity, float]  # With its probability.
 
@@ -114,10 +118,14 @@ class Entities(Downstream):
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
         texts, predictions = [composed(text) for (text,) in inputs], []
-        for (given,), found in zip(inputs, self.find(model, texts, list(map(self._units, texts))), strict=True):
+        all_found = self.find(model, texts, list(map(self._units, texts)))
+        for (given,), text, found in zip(inputs, texts, all_found, strict=True):
             offsets, entities = original_offsets(given), []
             for entity, probability in found:
-                start, end = offsets[entity.start], offsets[entity.end]
+                first, stop = (_with_marks if self.by_character else _trimmed)(text, entity.start, entity.end)
+                if first >= stop:
+                    continue
+                start, end = offsets[first], offsets[stop]
                 place = {"start": start, "end": end, "probability": probability}
                 entities.append({"text": given[start:end], "label": entity.label} | place)
             predictions.append({"entities": entities})
@@ -172,6 +180,31 @@ class Entities(Downstream):
         return examples
 
 
+def _trimmed(text: str, start: int, end: int) -> Span:
+    """Without punctuation at its ends. Training files put spaces around marks, so a model knows no attached ones."""
+
+    def is_loose(at: int) -> bool:
+        mark, inside = text[at], text[start:end]
+        paired = any(mark in pair and pair[0] in inside and pair[1] in inside for pair in _BRACKETS.items())
+        abbreviates = mark == "." and regex.search(r"\.\w\.$", text[start : at + 1])  # As in U.S.
+        return unicodedata.category(mark)[0] in "PZ" and mark not in "#@%" and not (paired or abbreviates)
+
+    while start < end and is_loose(start):
+        start += 1
+    while start < end and is_loose(end - 1):
+        end -= 1
+    return start, end
+
+
+def _with_marks(text: str, start: int, end: int) -> Span:
+    """Where each character has a tag, a combining mark goes with the one before it, whatever its own tag."""
+    while start < end and unicodedata.category(text[start])[0] == "M":
+        start += 1
+    while start < end < len(text) and unicodedata.category(text[end])[0] == "M":
+        end += 1
+    return start, end
+
+
 def _tags_for(sentences: Iterable[Tagged]) -> set[str]:
     return {f"{prefix}-{entity.label}" for one in sentences for entity in one.entities for prefix in "BI"}
 
@@ -181,5 +214,5 @@ def _given_units(sentence: Tagged) -> list[Span]:
     return _spans(_CHARACTER if sentence.by_character else _GIVEN_WORD, sentence.text)
 
 
-def _spans(pattern: re.Pattern[str], text: str) -> list[Span]:
+def _spans(pattern: Any, text: str) -> list[Span]:
     return [match.span() for match in pattern.finditer(text)]

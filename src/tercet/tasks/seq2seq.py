@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
 from annotated_types import Ge, Le
 from torch import nn
 
-from tercet.bounds import NonNegative, Rate
+from tercet.bounds import Count, NonNegative, Rate
 from tercet.console import notice
 from tercet.data.batching import by_width
 from tercet.data.dataset import Split
@@ -32,6 +32,12 @@ SEARCH_TOKENS = 8192  # Source tokens times beams, searched at a time.
 _FILES_AT_A_TIME = 256
 
 
+class Output(NamedTuple):
+    tokens: list[int]
+    cut: bool
+    """Whether its limit ended it."""
+
+
 @dataclass(frozen=True)
 class Seq2Seq(TokenTask):
     """Its records are a source and a reference."""
@@ -39,6 +45,8 @@ class Seq2Seq(TokenTask):
     label_smoothing: Rate = 0.1
     beam: Annotated[int, Ge(1), Le(1000)] = 4
     length_penalty: NonNegative = 0.6
+    max_output: Count | None = field(default=None, kw_only=True)
+    """The longest output, in tokens. By default it follows from the source, or from `data.length`."""
 
     @abstractmethod
     def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]: ...
@@ -61,17 +69,28 @@ class Seq2Seq(TokenTask):
         ]
 
     @torch.inference_mode()
-    def search(self, model: Transformer, contexts: Sequence[Array], limits: Sequence[int]) -> list[list[int]]:
-        """The best continuation of each context, within its limit. A decoder alone needs contexts of one length."""
+    def search(self, model: Transformer, contexts: Sequence[Array], limits: Sequence[int]) -> list[Output]:
+        """The best continuation of each context, within its default limit. A decoder alone needs contexts of one length."""
         tokenizer, (context, real) = self.tokenizer, (part.to(model.device) for part in pad(contexts))
         banned = [token for token in tokenizer.specials if token != tokenizer.end]
         stepper = CachedStepper(model, model.encode(context, real) if self.arch == "enc_dec" else None, banned)
         if self.arch == "decoder":
             stepper.advance(context)
         room = (model.max_length or 2**31) - stepper.cache.length
+        limits = [self.max_output + 1] * len(limits) if self.max_output else limits  # With the end token.
         most = torch.tensor(limits, device=model.device).clamp(max=room)
         found = beam_search(stepper, most, tokenizer.start, tokenizer.end, self.beam, self.length_penalty)
-        return [hypothesis.tokens for hypothesis in found]
+        return [
+            Output(one.tokens, len(one.tokens) + 1 >= limit) for one, limit in zip(found, most.tolist(), strict=True)
+        ]
+
+    def report_cuts(self, model: Transformer, cuts: Sequence[bool]) -> None:
+        if any(cuts):
+            table = f" The model's table of {model.max_length:,} positions limits it too." if model.max_length else ""
+            notice(
+                f"Warning: {sum(cuts):,} of {len(cuts):,} outputs reach the limit on their length, and are cut there. "
+                f"To move it, set task.max_output (in `tercet translate`, --max-output).{table}"
+            )
 
 
 @dataclass(frozen=True)
@@ -113,19 +132,21 @@ class MediaToText(Seq2Seq):
 
     def attention_example(self, model: Transformer, text: str) -> Example:
         vectors = read_features(text, self.features)
-        return self._example(vectors, joined(self.search(model, [vectors], [self.length])[0]))
+        return self._example(vectors, joined(self.search(model, [vectors], [self.length])[0].tokens))
 
     def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]:
-        outputs, n_long = [""] * len(sources), 0
+        outputs, cuts, n_long = [""] * len(sources), [], 0
         for start in range(0, len(sources), _FILES_AT_A_TIME):
             read = [read_features(path, self.features) for path in sources[start : start + _FILES_AT_A_TIME]]
             for rows in by_width(np.array(list(map(len, read))), SEARCH_TOKENS // self.beam):
                 found = self.search(model, [read[row] for row in rows], [self.length] * len(rows))
-                for row, tokens in zip(rows, found, strict=True):
+                for row, (tokens, cut) in zip(rows, found, strict=True):
                     outputs[start + row] = self.tokenizer.decode(tokens).strip()
-                    n_long += len(read[row]) > self.features.count or len(tokens) >= self.length - 1
+                    cuts.append(cut)
+                    n_long += len(read[row]) > self.features.count
         if n_long:
-            notice(f"Files longer than those of training, or whose text is cut at {self.length:,} tokens: {n_long:,}.")
+            notice(f"Files longer than those of training, which may come out badly: {n_long:,}.")
+        self.report_cuts(model, cuts)
         return outputs
 
     def _example(self, vectors: Array, text: Ids) -> Example:

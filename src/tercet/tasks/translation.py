@@ -24,7 +24,7 @@ from tercet.metrics import score_overlap
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Scores
 from tercet.tasks.objectives import Continuation, ObjectiveExamples, label_measures, to_example
-from tercet.tasks.seq2seq import SEARCH_TOKENS, Seq2Seq
+from tercet.tasks.seq2seq import SEARCH_TOKENS, Output, Seq2Seq
 from tercet.text.tokenizer import Tokenizer
 
 _EXTRA_TOKENS = 50  # How much longer than its source a translation may grow (Vaswani et al.).
@@ -83,7 +83,7 @@ class Translation(Seq2Seq):
 
     def attention_example(self, model: Transformer, text: str) -> Example:
         source = self.tokenizer.encode([text.strip()])[0]
-        pair = _pair(source, self._search(model, [source])[0], self.tokenizer)
+        pair = _pair(source, self._search(model, [source])[0].tokens, self.tokenizer)
         if self.arch == "encoder":
             return _draft(pair.target[1:-1], joined(source, [self.tokenizer.end]), self.tokenizer)
         return to_example(pair, self.arch, self.tokenizer, seed=[])
@@ -111,10 +111,11 @@ class Translation(Seq2Seq):
         return [tokens[start : start + size] for tokens in encoded for start in range(0, len(tokens), size)]
 
     def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[str]:
-        outputs = [""] * len(sources)
+        outputs, cuts = [""] * len(sources), [False] * len(sources)
         for rows in self._groups(np.array([len(source) for source in sources], np.int64)):
-            for row, tokens in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
-                outputs[row] = self.tokenizer.decode(tokens)
+            for row, (tokens, cut) in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
+                outputs[row], cuts[row] = self.tokenizer.decode(tokens), cut
+        self.report_cuts(model, cuts)
         return outputs
 
     def _groups(self, lengths: Ids) -> Iterator[list[int]]:
@@ -124,10 +125,10 @@ class Translation(Seq2Seq):
             rows = np.flatnonzero(pool & (lengths > 0))
             yield from (rows[group].tolist() for group in by_width(lengths[rows] + 1, SEARCH_TOKENS // self.beam))
 
-    def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[list[int]]:
+    def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[Output]:
         contexts = [joined(source, [self.tokenizer.end]) for source in sources]
         if self.arch == "encoder":
-            return _mask_predict(model, contexts, self.tokenizer, self.beam)
+            return _mask_predict(model, contexts, self.tokenizer, self.beam, self.max_output)
         return self.search(model, contexts, [len(context) + _EXTRA_TOKENS for context in contexts])
 
 
@@ -187,14 +188,17 @@ def _draft(target: Ids, context: Ids, tokenizer: Tokenizer) -> Example:
 
 
 @torch.inference_mode()
-def _mask_predict(model: Transformer, contexts: Sequence[Ids], tokenizer: Tokenizer, n_lengths: int) -> list[list[int]]:
+def _mask_predict(
+    model: Transformer, contexts: Sequence[Ids], tokenizer: Tokenizer, n_lengths: int, most: int | None
+) -> list[Output]:
     """Write each target at its likeliest lengths, and keep the most certain."""
     questions = moved(collate([_length_question(context, tokenizer) for context in contexts]), model.device)
     offsets = model.label_head(model.read(questions).last[:, 0]).topk(min(n_lengths, _N_LENGTHS)).indices - _REACH
     room = (model.max_length or 2**31) - 2
+    limits = [min(room - len(context), most or len(context) + _REACH - 1) for context in contexts]
     drafts = [
-        _draft(np.full(np.clip(len(context) + offset - 1, 1, room - len(context)), tokenizer.mask), context, tokenizer)
-        for context, own in zip(contexts, offsets.tolist(), strict=True)
+        _draft(np.full(np.clip(len(context) + offset - 1, 1, limit), tokenizer.mask), context, tokenizer)
+        for context, own, limit in zip(contexts, offsets.tolist(), limits, strict=True)
         for offset in own
     ]
     batch = moved(collate(drafts), model.device)
@@ -202,7 +206,8 @@ def _mask_predict(model: Transformer, contexts: Sequence[Ids], tokenizer: Tokeni
     filled, certainty = mask_predict(model, tokens, real, segments, tokenizer.mask, tokenizer.specials)
     best = certainty.view(offsets.shape).argmax(dim=1).tolist()
     rows = [source * offsets.size(1) + choice for source, choice in enumerate(best)]
-    return [filled[row, tokens[row] == tokenizer.mask].tolist() for row in rows]
+    written = [filled[row, tokens[row] == tokenizer.mask].tolist() for row in rows]
+    return [Output(own, len(own) >= limit) for own, limit in zip(written, limits, strict=True)]
 
 
 def _length_question(context: Ids, tokenizer: Tokenizer, length: int = 0) -> Example:

@@ -36,6 +36,17 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     raise InputError(f"{folder} holds no tokenizer. Copy the whole folder, not a part of it.")
 
 
+def kind_of(tokenizer: Tokenizer) -> str:
+    """As `tokenizer=` names it. A unigram model's scores are log-probabilities, and those of BPE count its merges."""
+    if not isinstance(tokenizer, SentencePiece):
+        return "wordpiece" if isinstance(tokenizer, WordPiece) else "pretrained"
+    reserved = {*tokenizer.specials, *tokenizer.fallbacks}
+    scores = [
+        score for token, (piece, score) in enumerate(tokenizer.pieces()) if len(piece) > 1 and token not in reserved
+    ]
+    return "char" if not scores else "bpe" if all(score.is_integer() for score in scores) else "unigram"
+
+
 def _sample(texts: Iterable[str]) -> list[str]:
     """A uniform sample of the lines, by reservoir, so that memory does not grow with the corpus."""
     lines = (

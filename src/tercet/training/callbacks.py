@@ -154,7 +154,8 @@ class Selection(StepCallback):
         elif step in self.averaged_steps:
             with self.meter.paused(module):
                 for name, value in module.weights().items():
-                    self.weights[name] = value / len(self.averaged_steps) + self.weights.get(name, 0)
+                    share = value / len(self.averaged_steps) + self.weights.get(name, 0)
+                    self.weights[name] = share if value.is_floating_point() else value  # A buffer may count or index.
             self.means = self.validation.means if len(self.averaged_steps) == 1 else None
 
     def state_dict(self) -> dict[str, Any]:

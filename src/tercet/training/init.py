@@ -17,7 +17,7 @@ from tercet.nn.architectures import Transformer
 from tercet.runs.folder import RunFolder
 from tercet.tasks.base import Settings
 
-_MEANINGS = ("labels", "low", "high")  # The task settings that say what a head's outputs stand for.
+_MEANINGS = ("labels", "problem", "low", "high")  # The task settings that say what a head's outputs stand for.
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tercet.config.components import essentials
 from tercet.config.schema import Config
-from tercet.data.batching import Batches, micro_batch, moved
+from tercet.data.batching import Batches, Mixture, micro_batch, moved
 from tercet.data.checks import check_corpus, unknown_words
 from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, Examples
 from tercet.distributed import World
 from tercet.errors import InputError
+from tercet.models.folder import PREDICTIONS
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
@@ -59,7 +60,7 @@ class Plan:
         init = None if config.init is None else InitModel.load(config.init, spec)
         inherited = init.settings_for(spec) if init else {}
         learnt = spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
-        spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest)
+        spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest, columns=dataset.corpus.columns)
         if init and init.model.task.tokenizer.size and dataset.traits.texts:
             tokenizer = tokenizer or init.model.task.tokenizer
         task = spec.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
@@ -77,6 +78,8 @@ class Plan:
             raise InputError(
                 f"Nothing is left to train on: all {len(examples):,} examples {examples.left_out_because}."
             )
+        if parts := [(task.examples(part), weight) for part, weight in dataset.weighted_parts(task.tokenizer)]:
+            batches = Mixture(examples, parts, config.data.batch_tokens, batches.seed)
         held_out = {name: task.examples(split) for name, split in sorted(splits.items()) if name != "train"}
         positions = spec.position_limits()
         positions.require(task.span(task.widest), f"An example of task={config.task['name']} for arch={config.arch}")
@@ -141,10 +144,12 @@ class Plan:
         contents = {name: value for name, value in self.fingerprints().items() if name != "tokenizer"}
         asked = ModelSpec.of(self.config)  # Without what the task learnt from the data.
         components = {"task": essentials(asked.make_task), "pe": essentials(asked.make_positions)}
-        return run_hash(self.config, contents | components)
+        return run_hash(self.config, contents | components | dict(self.task.identity))
 
     def starting_model(self) -> Transformer:
-        model = self.spec.build_transformer(self.task)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.config.seed)  # For what a user's class draws by itself.
+            model = self.spec.build_transformer(self.task)
         initialise(model, self.config.seed)
         if self.init is not None:  # What it lacks stays as drawn.
             model.load_weights(model.weights() | self.init.weights_for(self.spec, model))
@@ -183,6 +188,11 @@ class Plan:
             )
         if not self.task.tokenizer.lossless and self.dataset.traits.written:
             found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
+        if unlabelled := self.dataset.corpus.unlabelled:
+            found.append(
+                f"The test split is unlabelled, so is not scored. Its {len(unlabelled):,} examples are predicted, "
+                f"into the run's {PREDICTIONS}."
+            )
         found += unknown_words(self.splits["train"], self.task.tokenizer)
         return found if self.dataset.corpus.synthetic else found + check_corpus(self.splits, self.task.layout)
 

@@ -1,72 +1,137 @@
 """The user's own files as a corpus: which reader serves which layout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from tercet.config.schema import DataConfig
-from tercet.data.corpora.corpus import Corpus, Reader, hold_out
-from tercet.data.layouts import LAYOUTS, Layout, Record
+from tercet.data.corpora.corpus import Corpus, hold_out, joined
+from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
 from tercet.data.media import listing
 from tercet.data.media.episodes import list_episodes
-from tercet.data.readers import text
-from tercet.data.readers.chats import read_dialogues
-from tercet.data.readers.columns import read_columns
-from tercet.data.readers.conll import read_conll
-from tercet.data.readers.labelled import read_labelled
-from tercet.data.readers.lines import read_lines, require_file
-from tercet.data.readers.squad import read_squad
-from tercet.data.readers.tables import is_table
-from tercet.files import digest, file_digest, files_digest
+from tercet.data.readers.chats import open_dialogues
+from tercet.data.readers.columns import ColumnRule, Columns, Source
+from tercet.data.readers.conll import open_tagged
+from tercet.data.readers.labelled import open_label_folders, open_labelled, settle_labels
+from tercet.data.readers.pairs import open_pairs
+from tercet.data.readers.sources import files_at, located
+from tercet.data.readers.squad import open_questions
+from tercet.data.readers.tables import named_format
+from tercet.data.readers.text import open_running_text
+from tercet.files import Watch, digest, file_digest, files_digest
+
+Parts = dict[str, list[Reader]]
+"""For each split, a reader for each path that the user lists."""
 
 _SPLITS = ("train", "val", "test")
-_READERS: dict[Layout, Callable[[Path, DataConfig], Iterator[Record]]] = {
-    "labelled": read_labelled,
-    "labelled images": listing.read_labelled_images,
-    "tagged": read_conll,
-    "questions": read_squad,
-    "dialogues": read_dialogues,
-    "captions": partial(listing.read_described, listing.IMAGES),
-    "transcripts": partial(listing.read_described, listing.AUDIO),
+_OPENERS: dict[Layout, Callable[[Any, ColumnRule], Sequence[Reader | None]]] = {
+    "pairs": open_pairs,
+    "passages": open_running_text,
+    "documents": open_running_text,
+    "labelled": open_labelled,
+    "labelled images": listing.open_labelled_images,
+    "tagged": open_tagged,
+    "questions": open_questions,
+    "dialogues": open_dialogues,
+    "captions": partial(listing.open_described, listing.IMAGES),
+    "transcripts": partial(listing.open_described, listing.AUDIO),
 }
 
 
-def corpus_of(paths: dict[str, list[Path]], config: DataConfig, layout: Layout, env: str = "") -> Corpus:
+def corpus_of(
+    paths: dict[str, list[Path]], config: DataConfig, layout: Layout, env: str = "", columns: Columns | None = None
+) -> Corpus:
     """A split that has no files is drawn from "train". `env` is the environment of episodes, if it is known."""
-    if layout == "labelled" and listing.holds_images(next(iter(paths.values()))[0], config):
-        layout = "labelled images"
-    splits: dict[str, Reader] = {split: partial(read_files, own, config, layout, env) for split, own in paths.items()}
-    places = ""
-    if (field := LAYOUTS[layout].path) is not None:
-        listed = {split: list(read()) for split, read in splits.items()}
-        splits = {split: partial(iter, own) for split, own in listed.items()}
-        content, places = [f"{split}/{_content(own, field)}" for split, own in listed.items()], digest(listed)
-    else:
-        files = [(split, require_file(path)) for split, own in paths.items() for path in own]
-        content = [f"{split}/{is_table(path)}/{file_digest(path)}" for split, path in files]
     origins = {split: " with ".join(map(str, own)) for split, own in paths.items()}
-    missing = [split for split in _SPLITS if split not in splits]
-    if "train" in splits:
-        splits |= hold_out(splits["train"], missing, config.split_seed, layout, origins["train"])
-    return Corpus(splits, content, origins=origins, drawn=missing, layout=layout, places=places)
+    paths = {split: list(map(located, own)) for split, own in paths.items()}
+    first = next(iter(paths.values()))[0]
+    if layout == "labelled" and first.is_dir() and listing.holds_images(first):
+        layout = "labelled images"
+    rule, parts = ColumnRule(config, layout, columns), Parts()
+    if LAYOUTS[layout].path is not None:
+        return _media_corpus(paths, rule, origins, env)
 
-
-def read_files(paths: list[Path], config: DataConfig, layout: Layout, env: str = "") -> Iterator[Record]:
-    if layout == "pairs" and len(paths) == 2 and not all(map(is_table, paths)):
-        yield from text.pairs(text.aligned_lines(paths[0], paths[1], config.encoding))
-        return
-    for path in paths:
-        if layout in _READERS:
-            yield from _READERS[layout](path, config)
-        elif layout == "episodes":
-            yield from list_episodes(path, env)
-        elif layout == "pairs" or is_table(path):
-            columns = [config.source, config.target] if layout == "pairs" else [config.source]
-            yield from text.from_rows(read_columns(path, columns, config.encoding), layout)
-        elif layout == "passages":
-            yield from text.passages(read_lines(path, config.encoding))
+    files = {split: list(map(files_at, own)) for split, own in paths.items()}
+    listed = [(split, file) for split, own in files.items() for file in chain(*own)]
+    watch = Watch(file for _, file in listed)
+    content = [f"{split}/{bool(named_format(file))}/{file_digest(file)}" for split, file in listed]
+    for split, own in files.items():
+        rule.split, folders = split, list(zip(paths[split], own, strict=True))
+        if layout == "labelled" and all(_has_a_folder_for_each_label(*folder) for folder in folders):
+            parts[split] = [open_label_folders(*folder, rule) for folder in folders]
         else:
-            yield from text.from_documents(text.paragraphs(read_lines(path, config.encoding)), layout)
+            parts[split] = open_parts(own, rule)
+        if (
+            layout == "labelled"
+            and len(parts) == 1
+            and listing.names_images(list(islice(parts[split][0](), 5)), own[0][0])
+        ):
+            return _media_corpus(paths, ColumnRule(config, "labelled images", columns), origins, env)
+    if config.weights:
+        rule.changed([len(own) for own in files.get("train", ())])  # Where one part ends and the next begins.
+    return assemble(parts, rule, content, origins, watch)
+
+
+def open_parts(sources: Sequence[Sequence[Source]], rule: ColumnRule) -> list[Reader]:
+    """A reader for each group of files of one split. What is not streamed is read here, once."""
+    rule.n_files = sum(map(len, sources))
+    opened = iter(_OPENERS[rule.layout](list(chain(*sources)), rule))
+    parts = [joined(readers) for own in sources if (readers := list(filter(None, islice(opened, len(own)))))]
+    return parts if LAYOUTS[rule.layout].streamed else [partial(iter, list(read())) for read in parts]
+
+
+def assemble(parts: Parts, rule: ColumnRule, content: list[str], origins: dict[str, str], watch: Watch) -> Corpus:
+    missing, unlabelled = [split for split in _SPLITS if split not in parts], []
+    if rule.layout.startswith("labelled"):
+        records = {split: [list(read()) for read in own] for split, own in parts.items()}
+        unlabelled = settle_labels(records, rule)
+        parts = {split: [partial(iter, part) for part in own] for split, own in records.items()}
+    watch.check()
+    splits, left = {split: joined(own) for split, own in parts.items()}, list[Reader]()
+    if "train" in parts:
+        drawn, left = hold_out(parts["train"], missing, rule.config.split_seed, rule.layout, origins["train"])
+        splits |= drawn
+    return Corpus(
+        splits,
+        content + [digest(rule.changes)] * bool(rule.changes),
+        origins=origins,
+        drawn=missing,
+        layout=rule.layout,
+        columns=rule.columns,
+        parts=left,
+        unlabelled=unlabelled,
+        watch=watch,
+    )
+
+
+def read_files(paths: list[Path], config: DataConfig, layout: Layout) -> Iterable[Record]:
+    return joined(open_parts([paths], ColumnRule(config, layout)))()
+
+
+def _has_a_folder_for_each_label(root: Path, files: list[Path]) -> bool:
+    if not root.is_dir() or any(file.parent == root or file.suffix not in ("", ".txt") for file in files):
+        return False
+    return len({file.relative_to(root).parts[0] for file in files}) > 1
+
+
+def _media_corpus(paths: dict[str, list[Path]], rule: ColumnRule, origins: dict[str, str], env: str) -> Corpus:
+    parts, field = Parts(), LAYOUTS[rule.layout].path or 0
+    for split, own in paths.items():
+        rule.split = split
+        if rule.layout == "episodes":
+            parts[split] = [partial(iter, list(list_episodes(path, env))) for path in own]
+        else:
+            parts[split] = open_parts([[path] for path in own], rule)
+    listed = {split: list(joined(own)()) for split, own in parts.items()}
+    watch = Watch({Path(record[field]) for records in listed.values() for record in records})
+    rule.changes.clear()  # The records themselves are hashed.
+    if rule.config.weights:
+        rule.changed([len(list(read())) for read in parts.get("train", ())])
+    content = [f"{split}/{_content(own, field)}" for split, own in listed.items()]
+    return replace(assemble(parts, rule, content, origins, watch), places=digest(listed))
 
 
 def _content(listed: list[Record], field: int) -> str:

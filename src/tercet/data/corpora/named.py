@@ -8,39 +8,43 @@ from pathlib import Path
 from typing import Any
 
 from tercet.config.schema import DataConfig
-from tercet.data.corpora.corpus import Corpus, Reader, hold_out
-from tercet.data.corpora.files import corpus_of, read_files
+from tercet.data.corpora.corpus import Corpus
+from tercet.data.corpora.files import assemble, corpus_of, open_parts, read_files
 from tercet.data.corpora.published import local_copy, published
 from tercet.data.demo import media as demo_media
 from tercet.data.demo import text as demo
-from tercet.data.layouts import LAYOUTS, Layout, Record
-from tercet.data.readers.columns import pick_fields
+from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
+from tercet.data.readers.columns import ColumnRule, Columns
+from tercet.data.readers.formats.arrow import BATCH_ROWS, arrow_rows
+from tercet.data.readers.formats.objects import Entry
 from tercet.data.readers.lines import read_lines
 from tercet.data.readers.squad import Question
-from tercet.data.readers.text import from_documents, from_rows, paragraphs, text_passages
+from tercet.data.readers.tables import Objects
+from tercet.data.readers.text import from_documents, paragraphs, text_passages
 from tercet.errors import InputError, optional
-from tercet.files import digest, file_digest
+from tercet.files import Watch, digest, file_digest
 
 _THEIR_SPLITS = {"train": "train", "val": "validation", "test": "test"}
-Opener = Callable[[DataConfig, Layout], Corpus]
+Opener = Callable[[DataConfig, Layout, Columns | None], Corpus]
 
 
-def hub_corpus(config: DataConfig, layout: Layout) -> Corpus:
-    loaded = _load(config)
+def hub_corpus(config: DataConfig, layout: Layout, columns: Columns | None) -> Corpus:
+    loaded, rule = _load(config), ColumnRule(config, layout, columns)
     tables = {ours: loaded[theirs] for ours, theirs in _THEIR_SPLITS.items() if theirs in loaded}
     if "train" not in tables:
         raise InputError(f"{config.path} has no train split, only {', '.join(loaded)}. Choose another data.path.")
-    columns = [config.source, config.target] if layout == "pairs" else [config.source]
-
-    def read(split: str) -> Iterator[Record]:
-        rows = (row for batch in tables[split].with_format("arrow").iter(10_000) for row in batch.to_pylist())
-        return from_rows(pick_fields(enumerate(rows, 1), columns, f"{config.path}, {split} row"), layout)
-
-    splits: dict[str, Reader] = {split: partial(read, split) for split in tables}
-    missing = [split for split in _THEIR_SPLITS if split not in splits]
-    splits |= hold_out(splits["train"], missing, config.split_seed, layout, str(config.path))
     files = [(split, Path(file["filename"])) for split, table in tables.items() for file in table.cache_files]
-    return Corpus(splits, [f"{split}/{file_digest(path)}" for split, path in files], drawn=missing)
+    watch = Watch(path for _, path in files)
+    content = [f"{split}/{file_digest(path)}" for split, path in files]
+
+    def read(table: Any) -> Iterator[Entry]:
+        return arrow_rows(table.with_format("arrow").iter(BATCH_ROWS), table.features.arrow_schema)
+
+    origins, parts = {split: f"{config.path}, {split}" for split in tables}, {}
+    for split, table in tables.items():
+        rule.split, rows = split, partial(read, table)
+        parts[split] = open_parts([[Objects(origins[split], "row", rows, rule.n_sampled, sparse=True)]], rule)
+    return assemble(parts, rule, content, origins, watch)
 
 
 def _load(config: DataConfig) -> Any:
@@ -63,8 +67,8 @@ def _load(config: DataConfig) -> Any:
         ) from None
 
 
-def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
-    """Find or download the corpus and hash it. Its records are read only on demand."""
+def open_corpus(config: DataConfig, layout: Layout, columns: Columns | None = None) -> Corpus:
+    """Find or download the corpus and hash it. `columns` are those that a trained model has learnt from."""
     if config.name not in _CORPORA:
         raise InputError(f"There is no corpus named {config.name}. Choose data= one of {', '.join(_CORPORA)}.")
     if config.name != "files" and (config.train or config.val or config.test):
@@ -73,10 +77,10 @@ def open_corpus(config: DataConfig, layout: Layout) -> Corpus:
     if layout not in layouts:
         fitting = ", ".join(name for name, (_, offered) in _CORPORA.items() if layout in offered)
         raise InputError(f"data={config.name} is a corpus for another task. Choose data= one of {fitting}.")
-    return opener(config, layout)
+    return opener(config, layout, columns)
 
 
-def _files(config: DataConfig, layout: Layout) -> Corpus:
+def _files(config: DataConfig, layout: Layout, columns: Columns | None) -> Corpus:
     named = {"train": config.train, "val": config.val, "test": config.test}
     if not any(named.values()):
         raise InputError(
@@ -84,15 +88,15 @@ def _files(config: DataConfig, layout: Layout) -> Corpus:
             "To evaluate, pass data=files data.test=PATH."
         )
     paths = {split: [Path(name).expanduser() for name in names] for split, names in named.items() if names}
-    return corpus_of(paths, config, layout)
+    return corpus_of(paths, config, layout, columns=columns)
 
 
-def _as_files(corpus: str, names: dict[str, str], config: DataConfig, layout: Layout) -> Corpus:
+def _as_files(corpus: str, names: dict[str, str], config: DataConfig, layout: Layout, _: object) -> Corpus:
     """One that reads as a user's own files would."""
     return corpus_of({split: [published(corpus, name)] for split, name in names.items()}, config, layout)
 
 
-def _xquad(config: DataConfig, layout: Layout) -> Corpus:
+def _xquad(config: DataConfig, layout: Layout, _: object) -> Corpus:
     """It is published as one test set of 48 articles. The first 32 train, 6 validate, and 10 test."""
     path = published("xquad", "xquad.en.json")
 
@@ -102,18 +106,18 @@ def _xquad(config: DataConfig, layout: Layout) -> Corpus:
         return (record for record in questions if Question.of(record).article in articles)
 
     parts = {"train": slice(32), "val": slice(32, 38), "test": slice(38, None)}
-    return Corpus({split: partial(read, chosen) for split, chosen in parts.items()}, [file_digest(path)])
+    return _from_files({split: partial(read, chosen) for split, chosen in parts.items()}, [path])
 
 
-def _expert(name: str, env: str, config: DataConfig, layout: Layout) -> Corpus:
+def _expert(name: str, env: str, config: DataConfig, layout: Layout, _: object) -> Corpus:
     return corpus_of({"train": [published("imitation", name)]}, config, layout, env)
 
 
-def _digits(config: DataConfig, layout: Layout) -> Corpus:
+def _digits(config: DataConfig, layout: Layout, _: object) -> Corpus:
     return corpus_of(demo_media.digits(), replace(config, source=None, target=None), layout)
 
 
-def _demo(config: DataConfig, layout: Layout) -> Corpus:
+def _demo(config: DataConfig, layout: Layout, _: object) -> Corpus:
     source, target = _languages(config, ("en", "ko"), layout)
     if layout in demo_media.FILES:
         files, env = demo_media.FILES[layout](), demo_media.ENV if layout == "episodes" else ""
@@ -131,15 +135,15 @@ def _demo(config: DataConfig, layout: Layout) -> Corpus:
     return Corpus({split: partial(iter, held) for split, held in splits.items()}, [digest(splits)], synthetic=True)
 
 
-def _multi30k(config: DataConfig, layout: Layout) -> Corpus:
+def _multi30k(config: DataConfig, layout: Layout, _: object) -> Corpus:
     languages = _languages(config, ("en", "de", "fr"), layout)
     stems = {"train": "train", "val": "val", "test": "test_2016_flickr"}
     paths = {split: [published("multi30k", f"{stem}.{code}.gz") for code in languages] for split, stem in stems.items()}
-    content = [file_digest(path) for pair in paths.values() for path in pair]
-    return Corpus({split: partial(read_files, pair, config, layout) for split, pair in paths.items()}, content)
+    splits: dict[str, Reader] = {split: partial(read_files, pair, config, layout) for split, pair in paths.items()}
+    return _from_files(splits, [path for pair in paths.values() for path in pair])
 
 
-def _tinyshakespeare(config: DataConfig, layout: Layout) -> Corpus:
+def _tinyshakespeare(config: DataConfig, layout: Layout, _: object) -> Corpus:
     """As in nanoGPT, the last tenth of the characters is for validation, and there is no test split."""
     path = published("tinyshakespeare", "input.txt")
 
@@ -151,10 +155,10 @@ def _tinyshakespeare(config: DataConfig, layout: Layout) -> Corpus:
             return text_passages(text)
         return from_documents(paragraphs(text.split("\n")), layout)
 
-    return Corpus({split: partial(read, split) for split in ("train", "val")}, [file_digest(path)])
+    return _from_files({split: partial(read, split) for split in ("train", "val")}, [path])
 
 
-def _wikitext2(parts: dict[str, tuple[str, slice]], config: DataConfig, layout: Layout) -> Corpus:
+def _wikitext2(parts: dict[str, tuple[str, slice]], config: DataConfig, layout: Layout, _: object) -> Corpus:
     """`parts` gives each split's file, and which of its articles the split takes."""
     paths = {name: published("wikitext2", name) for name, _ in parts.values()}
 
@@ -163,9 +167,12 @@ def _wikitext2(parts: dict[str, tuple[str, slice]], config: DataConfig, layout: 
         articles = [part for part in re.split(r"(?m)^ *\n(?= = [^=].* = *\n *$)", text) if part.strip()][chosen]
         return from_documents((article.rstrip().split("\n") for article in articles), layout)
 
-    return Corpus(
-        {split: partial(read, *part) for split, part in parts.items()}, list(map(file_digest, paths.values()))
-    )
+    return _from_files({split: partial(read, *part) for split, part in parts.items()}, list(paths.values()))
+
+
+def _from_files(splits: dict[str, Reader], paths: list[Path]) -> Corpus:
+    watch = Watch(paths)
+    return Corpus(splits, list(map(file_digest, paths)), watch=watch)
 
 
 def _languages(config: DataConfig, offered: tuple[str, ...], layout: Layout) -> tuple[str, str]:
@@ -188,7 +195,7 @@ _TEXT: set[Layout] = {"passages", "documents"}
 _CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
     "demo": (_demo, set(LAYOUTS) - {"labelled images"}),
     "files": (_files, set(LAYOUTS)),
-    "datasets": (hub_corpus, _PAIRS | _TEXT),
+    "datasets": (hub_corpus, {layout for layout, traits in LAYOUTS.items() if traits.path is None}),
     "multi30k": (_multi30k, _PAIRS),
     "wmt14": (hub_corpus, _PAIRS),
     "wikipedia": (hub_corpus, _TEXT),

@@ -89,7 +89,7 @@ def _folders(write: Write, *counts: int) -> dict[str, list[Path]]:
             (root / split).mkdir(parents=True)
             write(root / split, split, count)
 
-    root = cached("demo", [write.__name__, counts], make)
+    root = cached("demo", [write.__name__, counts], make, code=("data/demo",))
     return {split: [root / split] for split in VOICES}
 
 

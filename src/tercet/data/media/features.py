@@ -54,6 +54,7 @@ class FeatureStore:
                     rows = features.read(Path(path))
                     file.write(rows.tobytes())
                     places[path], n_rows = (n_rows, len(rows)), n_rows + len(rows)
+            split.watch.check()
             index = {"dtype": rows.dtype.name, "places": [places[path] for path in paths]}
             (folder / "index.json").write_text(json.dumps(index))
 

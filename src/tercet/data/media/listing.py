@@ -2,46 +2,65 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from itertools import islice
+from functools import cache, partial
 from pathlib import Path
 
-from tercet.config.schema import DataConfig
 from tercet.console import notice_once
-from tercet.data.layouts import Record
-from tercet.data.readers.columns import Cells, Role, read_roles, wordiness
-from tercet.data.readers.labelled import read_labelled
-from tercet.data.readers.tables import is_table
+from tercet.data.layouts import Reader, Record
+from tercet.data.readers.columns import ColumnRule, Role
+from tercet.data.readers.labelled import open_labelled
+from tercet.data.readers.sources import files_at, is_hidden
+from tercet.data.readers.tables import named_format
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 AUDIO = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 
-_TEXT = Role("text", "target", "caption|text|sentence|transcript(ion)?|description|설명|문장", wordiness)
+_FILE = Role(
+    "file",
+    "source",
+    (r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일",),
+    ({"file"}, {"id"}, {"category", "constant", "number"}, {"text"}),
+)
+_TEXT = Role(
+    "text", "target", ("caption|text|sentence|transcript(ion)?|description|설명|문장",), among_several="longest"
+)
 
 
-def holds_images(path: Path, config: DataConfig) -> bool:
-    """Whether labelled data is of images, and not of texts."""
-    if path.is_dir():
-        return True
-    head = list(islice(read_labelled(path, config), 5))
+def holds_images(folder: Path) -> bool:
+    return any(file.suffix.lower() in IMAGES and not is_hidden(file, folder) for file in folder.rglob("*"))
+
+
+def names_images(records: Sequence[Record], table: Path) -> bool:
+    """Whether the labelled records of a table are of images, and not of texts."""
+    head = records[:5]
     if {len(record) for record in head} != {2}:  # Pairs are texts.
         return False
-    if all(_names_a_file(name, path, AUDIO) for _, name in head):
-        raise InputError(f"{path} names audio files, and only texts and images can be classified. Use task=speech.")
-    return all(_names_a_file(name, path, IMAGES) for _, name in head)
+    if all(_names_a_file(name, table, AUDIO) for _, name in head):
+        raise InputError(f"{table} names audio files, and only texts and images can be classified. Use task=speech.")
+    return all(_names_a_file(name, table, IMAGES) for _, name in head)
 
 
-def read_labelled_images(path: Path, config: DataConfig) -> Iterator[Record]:
-    if not path.is_dir() or _tables(path):
-        table = _table(path)
-        return ((label, _find(name, table, IMAGES)) for label, name, *_ in read_labelled(table, config))
+def open_labelled_images(paths: Sequence[Path], rule: ColumnRule) -> list[Reader]:
+    """Tables, folders that hold one, or folders with a subfolder for each label."""
+    tables = {path: _table(path) for path in paths if not path.is_dir() or _tables(path)}
+    readers = dict(zip(tables, open_labelled(list(tables.values()), rule), strict=True))
+
+    def read(path: Path) -> Iterator[Record]:
+        if path not in tables:
+            return _images_by_folder(path)
+        return ((label, _find(name, tables[path], IMAGES)) for label, name, *_ in readers[path]())
+
+    return [partial(read, path) for path in paths]
+
+
+def _images_by_folder(path: Path) -> Iterator[Record]:
     if splits := [name for name in ("train", "val", "valid", "test") if any((path / name).glob("*/"))]:
         raise InputError(f"{path} holds splits, not labels. Name each, as in data.train={path / splits[0]}.")
-    files = [file for file in sorted(path.rglob("*")) if file.is_file() and not _is_hidden(file, path)]
+    files = [file for file in sorted(path.rglob("*")) if file.is_file() and not is_hidden(file, path)]
     images = [file for file in files if file.suffix.lower() in IMAGES and file.parent != path]
     if not images:
         raise InputError(
@@ -54,16 +73,16 @@ def read_labelled_images(path: Path, config: DataConfig) -> Iterator[Record]:
     return ((composed(image.relative_to(path).parts[0]), str(image.absolute())) for image in images)
 
 
-def read_described(suffixes: tuple[str, ...], path: Path, config: DataConfig) -> Iterator[Record]:
-    """A table of files and their texts, in either order, with a header or without."""
-    table = _table(path)
+def open_described(suffixes: tuple[str, ...], paths: Sequence[Path], rule: ColumnRule) -> list[Reader]:
+    """Tables of files and their texts, in either order, with a header or without."""
+    rule.roles = (_FILE, _TEXT)
+    tables = [(path, rule.open(path)) for path in map(_table, paths)]
+    rule.choose([table for _, table in tables])
 
-    def named_files(cells: Cells) -> int:
-        return sum(cell.strip().lower().endswith(suffixes) for cell in cells)
+    def read(path: Path, rows: Reader) -> Iterator[Record]:
+        return ((_find(name.strip(), path, suffixes), text.strip()) for name, text in rows())
 
-    names = r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일"
-    rows = read_roles(table, [Role("file", "source", names, named_files), _TEXT], config)
-    return ((_find(name.strip(), table, suffixes), text.strip()) for name, text in rows)
+    return [partial(read, path, rule.read(table)[1]) for path, table in tables]
 
 
 def _names_a_file(text: str, table: Path, suffixes: tuple[str, ...]) -> bool:
@@ -75,18 +94,14 @@ def _names_a_file(text: str, table: Path, suffixes: tuple[str, ...]) -> bool:
 
 def _table(path: Path) -> Path:
     if not path.is_dir():
-        return path
+        return files_at(path)[0]  # Refuses one that does not exist.
     if len(tables := _tables(path)) != 1:
         raise InputError(f"{path} holds {len(tables)} tables. Give the CSV, TSV or JSONL file that names your files.")
     return tables[0]
 
 
 def _tables(folder: Path) -> list[Path]:
-    return [file for file in sorted(folder.iterdir()) if is_table(file) and not _is_hidden(file, folder)]
-
-
-def _is_hidden(file: Path, root: Path) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in file.relative_to(root).parts)
+    return [file for file in sorted(folder.iterdir()) if named_format(file) and not is_hidden(file, folder)]
 
 
 def _find(name: str, table: Path, suffixes: tuple[str, ...]) -> str:
@@ -113,4 +128,4 @@ def _look_up(name: str, folder: Path, suffixes: tuple[str, ...]) -> Path | None:
 
 @cache
 def _subfolders(root: Path) -> list[Path]:
-    return [child for child in sorted(root.iterdir()) if child.is_dir() and not _is_hidden(child, root)]
+    return [child for child in sorted(root.iterdir()) if child.is_dir() and not is_hidden(child, root)]

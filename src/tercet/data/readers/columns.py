@@ -1,251 +1,307 @@
-"""Choosing which columns of a table to read."""
+"""The one rule for which column is read as what.
+
+It chooses once, on the training data: what the user named, then the usual names, then content. Every other file is
+held to that choice.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal
 
 from tercet.config.schema import DataConfig
-from tercet.config.validation import flatten
 from tercet.console import notice_once
-from tercet.data.layouts import Record
-from tercet.data.readers.tables import (
-    HEAD_ROWS,
-    MOST_TITLE_ROWS,
-    Row,
-    announce_title,
-    cells_at,
-    folded,
-    is_json,
-    read_cells,
-    read_objects,
-)
+from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
+from tercet.data.readers import first_release
+from tercet.data.readers.content import Content, Kind, content_of
+from tercet.data.readers.formats.delimited import HEAD_ROWS, Row, delimiter_of, row_reader
+from tercet.data.readers.formats.sheets import sheet_rows
+from tercet.data.readers.headers import BOOKKEEPING, find_header, folded, language_of, last_name
+from tercet.data.readers.sources import READABLE, shown
+from tercet.data.readers.tables import Grid, Table, format_of, named_format, open_objects
 from tercet.errors import InputError
-from tercet.text.tokenizer import composed
 
-Columns = Sequence[str | None]
-"""For each text wanted, its column's name or number from 1, or None for the next column that holds text."""
+Source = Path | Table
+Chosen = dict[str, str]
+"""For each role's key, the name of its column."""
 
-_INDEX_NAME = re.compile(r"|#|id|idx|index|no\.?|번호|unnamed: \d+|\w+[_.]id")
-_HEADER_WORD = re.compile(
-    r"(en|ko|kr|de|fr|es|pt|nl|ru|ja|jp|zh|cn|vi|ar|tr|eng|kor|deu|fra|english|korean|german|french|spanish|japanese"
-    r"|chinese|source|target|src|tgt|trg|text|sentence|translation|input|output|question|answer|q|a|id|label"
-    r"|영어|한국어|원문|번역문?|문장)([-_ ]?\d|[-_]\w+| text| sentence)?"
-)
-Cells = Sequence[str]
-
-_SEEN_ROWS = 2000
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-_PAIRS = [  # Usual names of a text and of the second that goes with it.
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("text_a", "text_b"),
-    ("question1", "question2"),
-    ("question", "sentence"),
-    ("instruction", "input"),
-]
+_SAMPLED_ROWS = 10_000  # Of a streamed split. Of any other, all rows count.
+_CLEARLY_LONGER = 3
+_SETTINGS = ("source", "target", "pair")
+TEXT_KINDS: tuple[set[Kind], ...] = ({"text"}, {"text", "category", "constant", "number"})
 
 
-def read_columns(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[tuple[str, ...]]:
-    if is_json(path):
-        objects, place = read_objects(path, encoding)
-        return pick_fields(objects, columns, place)
-    return _pick_cells(read_cells(path, len(columns), encoding), columns, path)
+@dataclass(frozen=True)
+class Role:
+    title: str
+    key: str
+    """The setting under `data.` that names its column, if there is one."""
+    names: tuple[str, ...] = ()
+    """Patterns of its usual names, the surest first."""
+    kinds: tuple[set[Kind], ...] = TEXT_KINDS
+    """What its column may hold, the likeliest first. With none, it is read only if it is named."""
+    among_several: Literal["first", "longest", "refuse"] = "first"
+    lists: bool = False
+    """Whether a cell may hold a list."""
 
 
-def pick_fields(objects: Iterable[tuple[int, Any]], columns: Columns, place: str) -> Iterator[tuple[str, ...]]:
-    """Read columns of numbered objects. A nested field, such as `translation.en`, also answers to its last name."""
-    keys: list[str] = []
-    for number, nested in objects:
-        if not isinstance(nested, dict):
-            raise InputError(f'{place} {number:,}, is not a JSON object. Write it as {{"en": "…", "ko": "…"}}.')
-        fields = flatten(nested)
-        if not keys:
-            names = list(fields)
-            spellings = [_folded(names), _folded([name.rpartition(".")[2] for name in names])]
-            indices = _index_columns(spellings[0], [[str(value) for value in fields.values()]])
-            places = next(filter(None, (_find(spelling, columns, indices) for spelling in spellings)), None)
-            if places is None:
-                raise _no_such_columns(f"{place} {number:,},", names, columns)
-            keys = [names[index] for index in places]
-        for key in keys:
-            if not isinstance(fields.get(key), str | int | float) or re.search("[\ud800-\udfff]", str(fields[key])):
-                raise InputError(
-                    f'{place} {number:,}, has no text under "{key}". Put one text there, or remove the entry.'
-                )
-        yield tuple(composed(str(fields[key])) for key in keys)  # Escapes can hide decomposed Hangul.
+@dataclass(frozen=True)
+class Columns:
+    """A choice, as a model's folder keeps it."""
+
+    names: tuple[str, ...]
+    chosen: Chosen
+    headed: bool
 
 
-def _pick_cells(rows: Iterator[Row], columns: Columns, path: Path) -> Iterator[tuple[str, ...]]:
-    head = list(islice(rows, HEAD_ROWS))
-    if not head:
-        return
-    header = _find_header(head, columns)
-    if header:
-        announce_title(path, head[header])
-    body = head if header is None else head[header + 1 :]
-    width = Counter(len(cells) for _, cells in head).most_common(1)[0][0] if header is None else len(head[header][1])
-    names = [None] * width if header is None else _folded(head[header][1])
-    places = _find(names, columns, _index_columns(names, [cells for _, cells in body]))
-    if places is None:
-        raise _no_such_columns(str(path), head[header or 0][1], columns)
-    yield from cells_at(chain(body, rows), places, width, path)
+class ColumnRule:
+    def __init__(self, config: DataConfig, layout: Layout, columns: Columns | None = None) -> None:
+        self.config, self.layout, self.columns = config, layout, columns
+        self.split, self.n_files = "train", 1
+        self.roles: Sequence[Role] = ()
+        self.couples: Sequence[tuple[str, str]] = ()
+        """Usual names of a text and of the second that goes with it."""
+        self.changes: list[object] = []
+        """Where files are read otherwise than the first release read them. A run's hash counts these."""
+        self._announced: set[object] = set()
 
+    @property
+    def n_sampled(self) -> int | None:
+        return max(2 * HEAD_ROWS, _SAMPLED_ROWS // self.n_files) if LAYOUTS[self.layout].streamed else None
 
-def _find_header(head: list[Row], columns: Columns) -> int | None:
-    """The header holds the names asked for, or else different words that usually name columns."""
-    wanted = set(_folded([column for column in columns if column and not column.isdecimal()]))
-    for index, (_, cells) in enumerate(head[: MOST_TITLE_ROWS + 1]):
-        names = {name for name in _folded(cells) if name}
-        usual = sum(_HEADER_WORD.fullmatch(name) is not None for name in names)
-        if wanted <= names if wanted else len(names) >= len(columns) and usual >= min(2, len(names)):
-            return index
-    return None
+    def format_of(self, path: Path) -> str:
+        form = format_of(path, self.config.encoding)
+        if form in ("html", "xml") and (named_format(path) or not LAYOUTS[self.layout].running):
+            what = "a web page" if form == "html" else "XML, but neither TMX nor a test set of WMT"
+            raise InputError(f"{shown(path)} is {what}, so Tercet does not read it. {READABLE}")
+        if form in ("sgml", "tmx", "wmt") or (form == "json" != named_format(path) and self.layout != "questions"):
+            self.changed(form)
+        return form
 
+    def open(self, source: Source, n_columns: int | None = None) -> Table:
+        """Any text that is of no other format is taken for cells."""
+        if isinstance(source, Table):
+            return source
+        n_columns, encoding, form = n_columns or len(self._required), self.config.encoding, self.format_of(source)
+        if form == "xlsx":
+            rows = sheet_rows(source, n_columns)
+            return self.grid(source, lambda: iter(rows), n_columns)
+        if form in ("json", "parquet", "tmx", "wmt"):
+            return open_objects(source, form, encoding, self.n_sampled)
+        if (delimiter := delimiter_of(source, encoding, n_columns)) == "|":
+            self.changed(delimiter)
+        return self.grid(source, row_reader(source, encoding, delimiter), n_columns)
 
-def _index_columns(names: Sequence[str | None], rows: list[list[str]]) -> set[int]:
-    """Those that number or label the rows, by their name or by holding only numbers."""
-    return {
-        index
-        for index, name in enumerate(names)
-        if (name is not None and _INDEX_NAME.fullmatch(name))
-        or all(row[index].strip().isdecimal() for row in rows if index < len(row))
-    }
+    def grid(self, path: Path, read: Callable[[], Iterator[Row]], n_columns: int = 2) -> Grid:
+        held = self.columns.chosen if self.columns and self.columns.headed else {}
+        asked = {folded(name) for name in (self._asked | held).values() if not name.isdecimal()}
+        usual = "|".join([*chain(*(role.names for role in self.roles), *self.couples), "title|url|date"])
+        find = partial(find_header, asked=asked, usual=usual, n_columns=n_columns, alone=self.layout != "pairs")
+        return Grid(shown(path), read, self.n_sampled, find)
 
+    def choose(self, tables: Sequence[Table]) -> None:
+        """On all those tables together that have the commonest columns. A choice that is made already stays."""
+        groups: dict[tuple[str, ...], list[Table]] = {}
+        for table in sorted((table for table in tables if table.sample), key=lambda table: table.names):
+            groups.setdefault(tuple(sorted(table.names)), []).append(table)
+        if groups and not self.columns:
+            alike = max(groups.values(), key=lambda own: (own[0].headed, sum(len(table.sample) for table in own)))
+            self.columns = Columns(tuple(alike[0].names), self._choose(alike), alike[0].headed)
 
-def _find(names: Sequence[str | None], columns: Columns, indices: Collection[int]) -> list[int] | None:
-    known = {str(index + 1): index for index in range(len(names))} | {name: names.index(name) for name in names if name}
-    chosen = [known.get(folded(column), -1) if column else None for column in columns]
-    free = [index for index in range(len(names)) if index not in chosen]
-    textual = [index for index in free if index not in indices]
-    defaults = iter(textual if len(textual) >= chosen.count(None) else free)  # Numbers may be the very text to learn.
-    places = [next(defaults, -1) if place is None else place for place in chosen]
-    return None if -1 in places else places
+    def read(self, table: Table) -> tuple[list[str], Reader]:
+        """The keys of the roles that the table fills, and a function that reads their cells."""
+        if not table.sample:
+            return [role.key for role in self._required], lambda: iter(())
+        held = self._hold(table)
+        roles = [role for role in self.roles if role.key in held]
+        names = [held[role.key] for role in roles]
+        if not first_release.read_alike(table, names, self.config, self.layout):
+            self.changed(names, getattr(table, "header", None))
+        optional = {held[role.key] for role in roles if not role.kinds or role.title == "label"}
+        read = partial(table.pick, names, optional, {held[role.key] for role in roles if role.lists})
+        read_as = [
+            f"{_quoted(name)} as the {role.title}" + f" (data.{role.key})" * (role.key in _SETTINGS)
+            for role, name in zip(roles, names, strict=True)
+        ]
+        self.announce(table.origin, read_as, next(read()), [name for name in table.names if name not in names])
+        return [role.key for role in roles], read
 
+    def announce(self, origin: str, read_as: Sequence[str], example: Record, unread: Sequence[str] = ()) -> None:
+        """Once for all the files of a split that are read alike."""
+        if (key := (self.split, *read_as, *unread)) not in self._announced:
+            self._announced.add(key)
+            cells = " | ".join(repr(cell[:40] + "…" * (len(cell) > 40)) for cell in example)
+            rest = f" Not read: {', '.join(map(_quoted, unread[:20]))}{', …' * (len(unread) > 20)}." if unread else ""
+            notice_once(f"{origin} is read with {', '.join(read_as)}.{rest}" + f" For example: {cells}" * bool(cells))
 
-def _no_such_columns(place: str, names: list[str], columns: Columns) -> InputError:
-    found = ", ".join(repr(name[:30]) for name in names[:10])
-    if named := [column for column in columns if column]:
-        return InputError(
-            f"{place} lacks a column asked for ({', '.join(named)}): it has {found}. "
+    def changed(self, *how: object) -> None:
+        self.changes.append([self.split, *how])
+
+    @property
+    def _required(self) -> list[Role]:
+        return [role for role in self.roles if role.kinds]
+
+    @property
+    def _asked(self) -> Chosen:
+        return {
+            role.key: name for role in self.roles if role.key in _SETTINGS and (name := getattr(self.config, role.key))
+        }
+
+    def _may_lack(self, role: Role) -> bool:
+        return not role.kinds or (role.title == "label" and self.split == "test")
+
+    def _choose(self, tables: Sequence[Table]) -> Chosen:
+        table, content = tables[0], _contents(tables)
+        chosen = {key: self._require(table, name) for key, name in self._asked.items()}
+        chosen |= self._by_usual_names(table, chosen, content)
+        waiting = [role for role in self._required if role.key not in chosen]
+        for index, role in enumerate(waiting):
+            if name := self._by_content(table, waiting[index:], chosen, content):
+                chosen[role.key] = name
+        return chosen
+
+    def _require(self, table: Table, asked: str) -> str:
+        if name := _find(table.names, asked):
+            return name
+        raise InputError(
+            f"{table.origin} lacks a column asked for ({asked}): it has {_listed(table)}. "
             "Set data.source and data.target to its columns' names, or to their numbers from 1."
         )
-    return InputError(
-        f"{place} has only {found}, and {len(columns)} columns are needed. "
-        "Give a TSV, CSV or JSONL file of pairs, or two aligned files: data.train=[a.en,a.ko]."
-    )
 
+    def _by_usual_names(self, table: Table, taken: Chosen, content: Callable[[str], Content]) -> Chosen:
+        free = {name: last_name(name) for name in table.names if name not in taken.values()}
+        chosen: Chosen = {}
+        for first, second in self.couples:
+            if {first, second} <= set(free.values()) and not (taken | chosen).keys() & {"source", "pair"}:
+                chosen = {"source": str(_find(list(free), first)), "pair": str(_find(list(free), second))}
+        for role in (role for role in self.roles if role.key not in taken | chosen):
+            for pattern in role.names:
+                found = [name for name in free if re.fullmatch(pattern, free[name]) and name not in chosen.values()]
+                # Beside no target, "source" more often says where a text is from.
+                if "target" not in free.values():
+                    found = [name for name in found if free[name] != "source" or content(name).kind == "text"]
+                if len(found) > 1 and role.kinds:
+                    found = [name for name in found if content(name).kind in role.kinds[0]] or found
+                if len(found) > 1 and role.kinds:
+                    raise _ambiguous(table, role, found)
+                if found:
+                    chosen[role.key] = min(found)
+                    break
+        return chosen
 
-def _folded(names: list[str]) -> list[str]:
-    return list(map(folded, names))
-
-
-class Role(NamedTuple):
-    title: str
-    setting: str
-    """The key under `data.` that names its column."""
-    names: str = ""
-    """A pattern of the usual names."""
-    fitness: Callable[[Cells], float] | None = None
-    """How well some cells suit it. Without, it is a second text, which there need not be."""
-
-
-SECOND = Role("second text", "pair")
-
-
-def wordiness(cells: Cells) -> int:
-    return sum(character.isalpha() for cell in cells for character in cell)
-
-
-def read_roles(path: Path, roles: Sequence[Role], config: DataConfig) -> Iterator[Record]:
-    """Each row's cell for each role. Earlier roles choose first. A choice that could be wrong is announced."""
-    return (_read_objects if is_json(path) else _read_rows)(path, roles, config)
-
-
-def _read_objects(path: Path, roles: Sequence[Role], config: DataConfig) -> Iterator[Record]:
-    found, place = read_objects(path, config.encoding)
-    objects = iter(found)
-    head = list(islice(objects, _SEEN_ROWS))
-    flat = [flatten(one) for _, one in head if isinstance(one, dict)]
-    keys = list(flat[0]) if flat else []
-    rows = [[str(one.get(key)) for key in keys] for one in flat]
-    places = _choose(path, roles, config, keys, rows) if rows else []
-    return pick_fields(chain(head, objects), [str(at + 1) for at in places], place)
-
-
-def _read_rows(path: Path, roles: Sequence[Role], config: DataConfig) -> Iterator[Record]:
-    rows = read_cells(path, 2, config.encoding)
-    if not (first := list(islice(rows, _SEEN_ROWS))):
-        return iter(())
-    [(width, _)] = Counter(len(cells) for _, cells in first).most_common(1)
-    full = [(index, cells[:width]) for index, (_, cells) in enumerate(first) if len(cells) >= width]
-    header = _find_role_header([cells for _, cells in full], roles, config)
-    start, names = (0, [""] * width) if header is None else (full[header][0] + 1, full[header][1])
-    if start > 1:
-        announce_title(path, first[start - 1])
-    places = _choose(path, roles, config, names, [cells for index, cells in full if index >= start])
-    return cells_at(chain(first[start:], rows), places, width, path)
-
-
-def _is_usual(name: str, role: Role) -> bool:
-    return bool(role.names and re.fullmatch(role.names, folded(name).rpartition(".")[2]))
-
-
-def _find_role_header(rows: list[list[str]], roles: Sequence[Role], config: DataConfig) -> int | None:
-    """It has a usual name or one asked for, numbers its cells from 0, or is unlike all that stands below it."""
-    asked = {folded(name) for role in roles if (name := getattr(config, role.setting)) and not name.isdecimal()}
-    for index, cells in enumerate(rows[: MOST_TITLE_ROWS + 1]):
-        below = [Counter(folded(row[at]) for row in rows[index + 1 :]) for at in range(len(cells))]
-        named = zip(map(folded, cells), below, strict=True)
-        strangers = [(name, column) for name, column in named if name not in column]
-        if any(name in asked or any(_is_usual(name, role) for role in roles) for name, _ in strangers):
-            return index
-        numbered = [cell for cell in cells if cell] == [str(at) for at in range(sum(map(bool, cells)))]
-        terse = all(len(cell.split()) < 3 for cell in cells)
-        apart = terse and any(_stands_apart(name, column) for name, column in strangers)
-        if index == 0 and (numbered or apart):
-            return 0
-    return None
-
-
-def _stands_apart(name: str, column: Counter[str]) -> bool:
-    """As a word does above labels that all repeat, above numbers, or above names of files."""
-    files = all(re.search(r"\.[a-z]\w{1,3}$", cell) for cell in column) and "." not in name
-    numbers = all(map(_NUMBER.fullmatch, column))
-    return bool(column) and not _NUMBER.fullmatch(name) and (files or numbers or min(column.values()) >= 5)
-
-
-def _choose(path: Path, roles: Sequence[Role], config: DataConfig, names: Cells, rows: list[list[str]]) -> list[int]:
-    columns = [[row[at] for row in rows] for at in range(len(names))]
-    shown = [repr(name[:30]) if name.strip() else f"column {number}" for number, name in enumerate(names, start=1)]
-    known = {folded(name).rpartition(".")[2]: at for at, name in enumerate(names) if name}
-    known |= {folded(name): at for at, name in enumerate(names) if name}
-    known |= {str(at + 1): at for at in range(len(names))}
-
-    asked = {role.setting: name for role in roles if (name := getattr(config, role.setting))}
-    if SECOND in roles and not asked.keys() & {"source", "pair"}:
-        asked |= next(({"source": one, "pair": other} for one, other in _PAIRS if {one, other} <= known.keys()), {})
-    if lacking := next((setting for setting, name in asked.items() if folded(name) not in known), None):
+    def _by_content(
+        self, table: Table, waiting: list[Role], taken: Chosen, content: Callable[[str], Content]
+    ) -> str | None:
+        """The column of the first of the roles that wait for one."""
+        role, free = waiting[0], [name for name in table.names if name not in taken.values()]
+        filled = [name for name in table.names if content(name).kind != "empty"]
+        needed, no_choice = sum(other.kinds == role.kinds for other in waiting), len(filled) == len(self._required)
+        prose = any(content(name).kind == "text" and content(name).words >= 3 for name in table.names)
+        for rank, kinds in enumerate(role.kinds):
+            found = [name for name in free if content(name).kind in kinds]
+            if len(found) < needed or (rank and role.kinds is TEXT_KINDS and prose and not no_choice):
+                continue
+            if len(found) == needed or (role.among_several == "first" and not rank):
+                return found[0]
+            longest, second, *_ = sorted(found, key=lambda name: (-content(name).letters, name))
+            clear = len(found) == len(free) == len(waiting) or (
+                content(longest).letters >= _CLEARLY_LONGER * content(second).letters > 0 or not content(second).letters
+            )
+            if role.among_several == "longest" and clear:
+                return longest
+            raise _ambiguous(table, role, found)
+        # Numbers or dates may be the very text to learn, if the table has nothing else.
+        found = [name for name in free if name in filled and not BOOKKEEPING.fullmatch(last_name(name))]
+        if no_choice and len(found) == len(waiting) and not (prose and role.kinds is TEXT_KINDS):
+            return found[0]
+        if self._may_lack(role):
+            return None
+        if len(table.names) < len(self._required):
+            advice = ", or two aligned files: data.train=[a.en,a.ko]" * (self.layout == "pairs")
+            raise InputError(
+                f"{table.origin} has only {_listed(table)}, and {len(self._required)} columns are needed: the "
+                f"{' and the '.join(role.title for role in self._required)}. Give a table that has them{advice}."
+            )
+        held = ", ".join(f"{_quoted(name)} ({content(name).kind})" for name in table.names[:10])
         raise InputError(
-            f"{path} has no column {asked[lacking]}, only {', '.join(shown[:10])}. Set data.{lacking} to one."
+            f"{table.origin} has no column that looks like the {role.title}: it has {held}. Name one with data.{role.key}."
         )
-    chosen = {role: known[folded(asked[role.setting])] for role in roles if role.setting in asked}
 
-    def free() -> list[int]:
-        return [at for at in range(len(names)) if at not in chosen.values()]
+    def _hold(self, table: Table) -> Chosen:
+        """Its columns for those of training: of the same name, of a usual one or, without a header, in their place."""
+        assert self.columns
+        trained, asked, content = self.columns, self._asked, _contents([table])
+        if not (trained.headed and table.headed):
+            if held := self._by_name(table) if table.headed else None:
+                return held
+            if len(table.names) == len(trained.names):
+                placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
+                texts = {name for name in table.names if content(name).kind == "text"}
+                if asked or not texts or texts & {placed.get("source"), placed.get("target")} - self._labels(placed):
+                    return placed
+            return self._choose([table])
+        if held := self._by_name(table):
+            return held
+        if self.split == "train" and not any(_find(table.names, name) for name in trained.chosen.values()):
+            return self._choose([table])  # Another corpus in the mix.
+        raise InputError(
+            f"{table.origin} lacks a column that training reads ({', '.join(trained.chosen.values())}): it has "
+            f"{_listed(table)}. Give its columns the same names or, to evaluate, set data.source and data.target."
+        )
 
-    for role in roles:
-        if role not in chosen and (usual := [at for at in free() if _is_usual(names[at], role)]):
-            chosen[role] = usual[0]
-    guessed = {role: role.fitness for role in roles if role not in chosen and role.fitness}
-    for role, fitness in guessed.items():
-        if not free():
-            raise InputError(f"{path} has only {', '.join(shown)}, and no column for the {role.title}. Add one.")
-        chosen[role] = max(free(), key=[fitness(cells) for cells in columns].__getitem__)
-    if guessed or (free() and len(asked) < len(chosen)):
-        read = ", ".join(f"{shown[at]} as the {role.title} (data.{role.setting})" for role, at in chosen.items())
-        unread = f" Not read: {', '.join(shown[at] for at in free())}." if free() else ""
-        notice_once(f"{path} is read with {read}.{unread}")
-    return [chosen[role] for role in roles if role in chosen]
+    def _labels(self, chosen: Chosen) -> set[str | None]:
+        return {chosen.get(role.key) for role in self.roles if role.title == "label"}
+
+    def _by_name(self, table: Table) -> Chosen | None:
+        assert self.columns
+        wanted = [self._asked, {key: name for key, name in self.columns.chosen.items() if not _is_nameless(name)}]
+        held: Chosen = {}
+        for names in wanted:
+            held |= {key: found for key, name in names.items() if (found := _find(table.names, name))}
+        if self.columns.names == tuple(table.names):
+            return self.columns.chosen
+        usual = self._by_usual_names(table, held, _contents([table]))
+        held |= {key: name for key, name in usual.items() if key not in self._asked}
+        return held if all(role.key in held or self._may_lack(role) for role in self.roles) else None
+
+
+def _contents(tables: Sequence[Table]) -> Callable[[str], Content]:
+    return cache(lambda name: content_of(name, chain.from_iterable(table.cells(name) for table in tables)))
+
+
+def _find(names: Sequence[str], asked: str) -> str | None:
+    """By its name in any case, its last name, its number from 1, or its language."""
+    for spelling in (folded, last_name):
+        if found := [name for name in names if spelling(name) == folded(asked)]:
+            return found[0]
+    if asked.isdecimal():
+        return names[int(asked) - 1] if 0 < int(asked) <= len(names) else None
+    found = [name for name in names if language_of(name) == language_of(asked)]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_nameless(name: str) -> bool:
+    return re.fullmatch(r"column \d+", name) is not None
+
+
+def _quoted(name: str) -> str:
+    return name if _is_nameless(name) else repr(name[:30])
+
+
+def _listed(table: Table) -> str:
+    return ", ".join(map(_quoted, table.names[:10]))
+
+
+def _ambiguous(table: Table, role: Role, found: list[str]) -> InputError:
+    def setting(name: str) -> str:
+        return (
+            f"data.{role.key}={name if re.fullmatch(r'[^0-9 ][_.a-zA-Z0-9]*', name) else table.names.index(name) + 1}"
+        )
+
+    return InputError(
+        f"In {table.origin}, the {role.title} could be {' or '.join(map(_quoted, found[:8]))}. "
+        f"Pass {' or '.join(map(setting, found[:8]))}."
+    )

@@ -1,20 +1,31 @@
-"""CoNLL files: a word or a character and its tag on each line, and a blank line after each sentence."""
+"""Tagged sentences: CoNLL files, with a word or a character on each line, or lists of words and tags in a table."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from functools import cache, partial
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from tercet.config.schema import DataConfig
-from tercet.data.layouts import Record
-from tercet.data.readers.lines import read_lines
+from tercet.console import notice_once
+from tercet.data.labels import as_list
+from tercet.data.layouts import Reader, Record
+from tercet.data.readers.columns import ColumnRule, Columns, Role, Source
+from tercet.data.readers.lines import read_head, read_lines
+from tercet.data.readers.sources import shown
+from tercet.data.readers.tables import Table
 from tercet.errors import InputError
 
 OUTSIDE = "O"
 
-_TAG = re.compile(r"O|[BIESLU]-\S+")
+_PLAIN_TAG = re.compile(r"O|[BIESLU]-\S+")
+_CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}  # CoNLL-2003's third column.
+_WORDS = Role("words", "source", ("tokens|words",), ({"list"},), "refuse", lists=True)
+_TAGS = Role("tags", "target", ("ner(_?(tags|labels))?", "tags|labels"), ({"list"},), "refuse", lists=True)
+
+Sentence = list[tuple[str, str]]  # Each word or character, and its tag.
 
 
 class Entity(NamedTuple):
@@ -56,13 +67,159 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
     return found
 
 
-def read_conll(path: Path, config: DataConfig) -> Iterator[Record]:
-    if config.target and not (config.target.isdecimal() and int(config.target) > 1):
-        raise InputError(f"{path} has no names for its columns. Set data.target to the number of its tags', from 2.")
-    rows = list(_sentences(path, config.encoding, int(config.target or 0)))
-    numbered = all(len(fields) > 2 and fields[0] == str(at) for own in rows for at, fields in enumerate(own, start=1))
-    # Among characters, a space has a line too.
-    sentences = [[(fields[numbered].strip() or " ", fields[-1].strip()) for fields in own] for own in rows]
+def open_tagged(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
+    rule.roles = (_WORDS, _TAGS)
+    opened = [_open(source, rule) for source in sources]
+    rule.choose([one for one in opened if isinstance(one, Table)])
+    files = [one for one in opened if isinstance(one, ConllFile) and one.words]
+    if files and not rule.columns:
+        width = Counter(sorted(file.width for file in files)).most_common(1)[0][0]
+        column = _choose_tags([file for file in files if file.width == width])
+        names = tuple(f"column {number + 1}" for number in range(width))
+        rule.columns = Columns(names, {"source": names[0], "target": names[column]}, headed=False)
+    return [
+        partial(_records, _listed(one, rule.read(one)[1]) if isinstance(one, Table) else one.read(rule))
+        for one in opened
+    ]
+
+
+@cache
+def _as_tag(cell: str) -> str | None:
+    """In the usual spelling: also of BMES, of B_PER and PER-B, and of a bare B or I."""
+    if _PLAIN_TAG.fullmatch(cell):
+        return cell
+    if found := re.fullmatch(r"(?P<at>[BIESM])([-_](?P<label>\S+))?", cell) or re.fullmatch(
+        r"(?P<label>[A-Z]+)[-_](?P<at>[BI])", cell
+    ):
+        return f"{found['at'].replace('M', 'I')}-{found['label'] or 'ENTITY'}"
+    return None
+
+
+class ConllFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.origin = shown(path)
+        self.lines = [
+            (line, [cell.strip() for cell in line.rstrip().split("\t" if "\t" in line.rstrip() else None)])
+            for line in chain(read_lines(path, encoding), [""])
+        ]
+        filled = [(line, fields) for line, fields in self.lines if fields and fields[0] != "-DOCSTART-"]
+        self.words = [fields for line, fields in filled if not line.startswith("#")] or [own for _, own in filled]
+        widths = Counter(map(len, self.words))
+        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
+
+    def tags(self, column: int) -> list[str | None]:
+        """Those of a column, counted from the end, since a word may hold a space. None for what is no tag."""
+        cells = [fields[column] if len(fields) > -column else "" for fields in self.words]
+        tags = list(map(_as_tag, cells))
+        if tags.count(OUTSIDE) > len(tags) / 2 and set(tags) == {OUTSIDE, None}:  # A bare class goes on, as I- does.
+            return [tag or (f"I-{cell}" if cell else None) for tag, cell in zip(tags, cells, strict=True)]
+        if OUTSIDE not in tags and any(tags):
+            return [OUTSIDE if cell == "-" else tag for tag, cell in zip(tags, cells, strict=True)]
+        return tags
+
+    def read(self, rule: ColumnRule) -> list[Sentence]:
+        asked, held = rule.config.target, rule.columns
+        if asked and not (asked.isdecimal() and int(asked) > 1):
+            raise InputError(
+                f"{self.origin} has no names for its columns. Set data.target to the number of its tags', from 2."
+            )
+        if not self.words:
+            return []
+        if asked:
+            column = int(asked) - 1
+        elif held and not held.headed and len(held.names) == self.width:
+            column = held.names.index(held.chosen["target"]) - self.width
+        else:
+            column = _choose_tags([self])
+        if column < -1:
+            rule.changed(column)
+        rows = list(self._sentences(column))
+        # A word may follow its number in the sentence.
+        numbered = column % self.width > 1 and all(
+            own[0] == str(at) for words in rows for at, (own, _) in enumerate(words, start=1)
+        )
+        # Among characters, a space has a line too.
+        sentences = [[(fields[numbered] or " ", tag) for fields, tag in words] for words in rows]
+        read = [int(numbered), column % self.width]
+        rivals = [at % self.width for at in _tag_columns([self]) if at % self.width not in read and not asked]
+        rule.announce(
+            self.origin,
+            [f"column {read[0] + 1} as the word", f"column {read[1] + 1} as the tag (data.target)"],
+            sentences[0][0] if sentences else (),
+            [f"column {at + 1}" for at in range(self.width) if at not in read],
+        )
+        for at in rivals:
+            notice_once(
+                f"Warning: column {at + 1} of {self.origin} holds tags too. To read it, pass data.target={at + 1}."
+            )
+        return sentences
+
+    def _sentences(self, column: int) -> Iterator[list[tuple[list[str], str]]]:
+        from_end = column if column < 0 else column - self.width
+        cells = (fields[from_end] if len(fields) > -from_end else "" for fields in self.words)
+        spelt = dict(zip(cells, self.tags(from_end), strict=True)) if from_end < 0 else {}
+        sentence: list[tuple[list[str], str]] = []
+        for number, (line, fields) in enumerate(self.lines, start=1):
+            cell = fields[column] if len(fields) > abs(column) else ""
+            if not fields or fields[0] == "-DOCSTART-":
+                if sentence:
+                    yield sentence
+                sentence = []
+            elif _PLAIN_TAG.fullmatch(cell):
+                sentence.append((fields, cell))
+            elif (tag := spelt.get(cell)) and (len(fields) == self.width or not line.startswith("#")):
+                sentence.append((fields, tag))
+            elif number == 1 and re.match(r"(id\s+)?(word|token|form)s?\s", line, re.IGNORECASE):
+                notice_once(f"{self.origin} has a header on line 1, which is not read as data.")
+            elif not line.startswith("#"):  # A comment. With a tag, it would be a word such as #hashtag.
+                raise InputError(
+                    f"{self.origin}, line {number:,}, is not a word and its tag: {line[:40]!r}. "
+                    "End each line with O or a tag such as B-PER or I-PER, and each sentence with a blank line."
+                )
+
+
+def _open(source: Source, rule: ColumnRule) -> Table | ConllFile:
+    if isinstance(source, Path) and rule.format_of(source) in ("text", "cells"):
+        first = read_head(source, rule.config.encoding).partition("\n")[0]
+        if not re.search(r"(?i)\b(tokens|words)\b.*(tags|labels)\b", first) or first.startswith("#"):
+            return ConllFile(source, rule.config.encoding)
+    return rule.open(source)
+
+
+def _tag_columns(files: list[ConllFile]) -> dict[int, int]:
+    """For each column that tags entities, counted from the end, how many words it tags."""
+    found = {}
+    for column in range(-1, -files[0].width, -1):
+        tags = Counter(tag for file in files for tag in file.tags(column))
+        labels = {tag[2:] for tag in tags if tag and tag != OUTSIDE}
+        if labels and tags[None] < 0.1 * tags.total() and (column == -1 or not labels <= _CHUNKS):
+            found[column] = tags.total() - tags[None] - tags[OUTSIDE]
+    return found
+
+
+def _choose_tags(files: list[ConllFile]) -> int:
+    """Of several, the fullest: the others tend to hold the entities nested in its own."""
+    counts = _tag_columns(files)
+    return max(counts, key=counts.__getitem__, default=-1)
+
+
+def _listed(table: Table, read: Reader) -> list[Sentence]:
+    """From a list of words and a list of tags in each row."""
+    sentences = []
+    for number, row in enumerate(read(), start=1):
+        words, cells = (cell.split() if (items := as_list(cell)) is None else items for cell in row)
+        place = f"{table.origin}, sentence {number:,},"
+        if len(words) != len(cells):
+            raise InputError(f"{place} has {len(words):,} words but {len(cells):,} tags. Give each word one tag.")
+        if odd := [cell for cell in cells if not _as_tag(cell)]:
+            raise InputError(f"{place} has the tag {odd[0]!r}. Write tags by their names, such as O, B-PER and I-PER.")
+        sentences.append([(word.strip() or " ", str(_as_tag(cell))) for word, cell in zip(words, cells, strict=True)])
+    if n_empty := sentences.count([]):
+        notice_once(f"{n_empty:,} sentences of {table.origin} have no words, and are left out.")
+    return list(filter(None, sentences))
+
+
+def _records(sentences: list[Sentence]) -> Iterator[Record]:
     units = [unit for sentence in sentences for unit, _ in sentence]
     by_character = sum(len(unit) == 1 for unit in units) > 0.99 * len(units)
     for sentence in sentences:
@@ -76,23 +233,3 @@ def read_conll(path: Path, config: DataConfig) -> Iterator[Record]:
             if text[start:end].strip()
         ]
         yield Tagged(text, entities, by_character).record()
-
-
-def _sentences(path: Path, encoding: str | None, tag_column: int) -> Iterator[list[list[str]]]:
-    """Each line's fields up to its tag, by default the last: perhaps its number in the sentence, then the word."""
-    sentence: list[list[str]] = []
-    for number, line in enumerate([*read_lines(path, encoding), ""], start=1):
-        fields = line.rstrip().split("\t") if "\t" in line.rstrip() else line.split()
-        fields = fields[: tag_column or None]
-        tag = fields[-1].strip() if fields else ""
-        if not line.strip() or fields[0] == "-DOCSTART-":
-            if sentence:
-                yield sentence
-            sentence = []
-        elif len(fields) >= max(2, tag_column) and _TAG.fullmatch(tag):
-            sentence.append(fields)
-        elif not line.startswith("#"):  # A comment. With a tag, it would be a word such as #hashtag.
-            raise InputError(
-                f"{path}, line {number:,}, is not a word and its tag: {line[:40]!r}. "
-                "End each line with O or a tag such as B-PER or I-PER, and each sentence with a blank line."
-            )

@@ -1,51 +1,187 @@
-"""Labelled texts: a table, or lines that begin with their label."""
+"""Labelled texts: a table, lines that begin or end with their label, or a folder of texts for each label."""
 
-import math
-from collections.abc import Iterator
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from tercet.config.schema import DataConfig
-from tercet.data.layouts import Record
-from tercet.data.readers.columns import SECOND, Cells, Role, read_roles, wordiness
+from tercet.console import notice_once
+from tercet.data.labels import label_key
+from tercet.data.layouts import Reader, Record
+from tercet.data.readers.columns import TEXT_KINDS, ColumnRule, Role, Source
+from tercet.data.readers.formats.arrow import NO_CLASS
+from tercet.data.readers.formats.delimited import Row, regularity
 from tercet.data.readers.lines import read_lines
-from tercet.data.readers.tables import is_table
+from tercet.data.readers.sources import shown
+from tercet.data.readers.tables import HEADER_SAMPLE, Table
 from tercet.errors import InputError
 
-
-def _evenness(cells: Cells) -> float:
-    """Labels take few values, but more than one."""
-    return -len(set(cells)) if len(set(cells)) > 1 else -math.inf
-
+COUPLES = (
+    ("sentence1", "sentence2"),
+    ("sentence_1", "sentence_2"),
+    ("sentence_a", "sentence_b"),
+    ("premise", "hypothesis"),
+    ("text_a", "text_b"),
+    ("text1", "text2"),
+    ("question1", "question2"),
+    ("#1 string", "#2 string"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("instruction", "input"),
+)
+SECOND = Role("second text", "pair", kinds=())
 
 _TEXT = Role(
     "text",
     "source",
-    r"text|sentence|review|document|content|utterance|image|file(_?name)?|path|문장|텍스트|리뷰|내용",
-    wordiness,
+    (
+        "text|image|텍스트",
+        "sentence|review|document|content|utterance|comment(_text|s)?|tweet|body|message|문장|리뷰|내용",
+        "file(_?name)?|path",
+    ),
+    ({"text", "file"}, TEXT_KINDS[1]),
+    "longest",
 )
 _LABEL = Role(
     "label",
     "target",
-    r"(gold_)?labels?|category|class|intent|sentiment|target|topic|레이블|라벨|분류|범주|감정",
-    _evenness,
+    (
+        "(gold_)?labels?|레이블|라벨",
+        "category|class|intent|sentiment|target|topic|emotion|polarity|분류|범주|감정",
+        r"(\w+_)?score|stars?|rating|similarity|quality|is_duplicate|(label|class)[_ ]?(id|index|name)|평점",
+    ),
+    ({"category", "number"}, {"list"}, {"text"}, {"constant"}),
+    "refuse",
+    lists=True,
 )
+_FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)")
+_PLACEHOLDERS = {"", "-1", "-1.0", "?", "-", "none", "null", "nan", "n/a", "unknown", "hidden"}
 
 
-def read_labelled(path: Path, config: DataConfig) -> Iterator[Record]:
-    tabular = is_table(path) or "\t" in next(filter(None, map(str.strip, read_lines(path, config.encoding))), "")
-    rows = read_roles(path, [_TEXT, SECOND, _LABEL], config) if tabular else _label_first(path, config)
-    for number, (*texts, label) in enumerate(rows, start=1):
-        if not label.strip():
-            raise InputError(f"{path} has no label for example {number:,}, {texts[0][:40]!r}. Label it, or remove it.")
-        yield label.strip().removeprefix("__label__"), *(text.strip() for text in texts)
+def open_labelled(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
+    rule.roles, rule.couples = (_TEXT, SECOND, _LABEL), COUPLES
+    opened = [_open(source, rule) for source in sources]
+    rule.choose([one for one in opened if isinstance(one, Table)])
+    return [partial(_read, one, rule, rule.split) for one in map(partial(_rows, rule), opened)]
 
 
-def _label_first(path: Path, config: DataConfig) -> Iterator[Record]:
-    for number, line in enumerate(read_lines(path, config.encoding), start=1):
-        if len(parts := line.split(maxsplit=1)) == 2:
-            yield parts[1], parts[0]
-        elif parts:
+def open_label_folders(root: Path, files: Sequence[Path], rule: ColumnRule) -> Reader:
+    """Each file is one text, and the name of its folder is its label."""
+    lines = partial(read_lines, encoding=rule.config.encoding)
+    rows = [("\n".join(lines(file)), file.relative_to(root).parts[0]) for file in files]
+    rule.changed([label for _, label in rows])
+    rule.announce(shown(root), ["each file as a text", "the name of its folder as the label"], rows[0])
+    return partial(_read, (shown(root), lambda: rows), rule, rule.split)
+
+
+def settle_labels(splits: dict[str, list[list[Record]]], rule: ColumnRule) -> list[Record]:
+    """Spell each label one way in all splits. Take out a test split without labels, and give its inputs."""
+    found = {split: {record[0] for part in parts for record in part} for split, parts in splits.items()}
+    taught, hidden, unlabelled = set(map(label_key, found.get("train", ()))), found.get("test", set()), []
+    if len(hidden) == 1 and {label.lower() for label in hidden} <= _PLACEHOLDERS - taught:
+        unlabelled = [record[1:] for part in splits.pop("test") for record in part]
+        rule.changed("unlabelled")
+        del found["test"]
+    elif "" in hidden:
+        records = enumerate((record for part in splits["test"] for record in part), start=1)
+        raise _no_label("The test split", *next((number, record[1]) for number, record in records if not record[0]))
+    spellings = Counter(map(label_key, set().union(*found.values())))
+    if merged := sorted(key for key, count in spellings.items() if count > 1):
+        rule.changed(merged)
+        notice_once(f"Labels such as {merged[0]} and {merged[0]}.0 are read as one.")
+        for part in (part for parts in splits.values() for part in parts):
+            part[:] = [(key if (key := label_key(label)) in merged else label, *texts) for label, *texts in part]
+    return unlabelled
+
+
+def _open(source: Source, rule: ColumnRule) -> Source:
+    """A file of lines that begin with their label stays as it is."""
+    if isinstance(source, Table) or rule.format_of(source) != "text":
+        return rule.open(source)
+    head = list(islice(filter(str.strip, read_lines(source, rule.config.encoding)), HEADER_SAMPLE))
+    if not head or "\t" in head[0].strip():
+        return source if not head or len(_FASTTEXT.findall(head[0])) > 1 else rule.open(source)
+    if _FASTTEXT.search(head[0]):
+        return source
+    for separator in ";|,":
+        for split in (str.rpartition, str.partition):
+            cells = [split(line, separator) for line in head]
+            labels = [own[2 if split is str.rpartition else 0] for own in cells]
+            # In a sentence, a space follows a comma. "1 fine , really" is no text with the label "really".
+            bare = all(len(label.split()) == 1 and (separator != "," or label == label.strip()) for label in labels)
+            if bare and all(own[1] for own in cells) and len(set(labels)) <= max(2, len(head) / 2):
+                rule.changed(separator)
+                is_csv = all(line.count(separator) > 1 for line in head) or '"' in (head[-1][0], head[-1][-1])
+                if is_csv and regularity(head, separator) > 0.98:
+                    return rule.open(source)
+                return rule.grid(source, partial(_split_once, source, rule, separator, split is str.rpartition))
+    return source
+
+
+def _split_once(path: Path, rule: ColumnRule, separator: str, last: bool) -> Iterator[Row]:
+    """The text may hold the separator too."""
+    lines = enumerate(read_lines(path, rule.config.encoding), start=1)
+    return ((number, (line.rsplit if last else line.split)(separator, 1)) for number, line in lines if line.strip())
+
+
+def _rows(rule: ColumnRule, source: Source) -> tuple[str, Reader]:
+    """Its name, and a reader of its texts, each with its label behind."""
+    if isinstance(source, Table):
+        keys, read = rule.read(source)
+        return source.origin, read if "target" in keys else lambda: ((*row, "") for row in read())
+    rows = _label_first(source, rule)
+    rule.announce(
+        shown(source), ["the first word of a line as the label", "the rest as the text"], next(iter(rows), ())[::-1]
+    )
+    if rule.config.source or rule.config.target:
+        notice_once(f"Warning: {shown(source)} has no columns, so data.source and data.target do not apply to it.")
+    return shown(source), lambda: rows
+
+
+def _label_first(path: Path, rule: ColumnRule) -> list[Record]:
+    """Or, as fastText has it, with any number of labels anywhere in the line."""
+    lines = [(number, line) for number, line in enumerate(read_lines(path, rule.config.encoding), 1) if line.strip()]
+    marked = [_FASTTEXT.findall(line) for _, line in lines]
+    several = any(len(labels) > 1 for labels in marked)
+    if several or any(
+        labels and not line.split()[0].startswith("__label__") for (_, line), labels in zip(lines, marked, strict=True)
+    ):
+        rule.changed("fastText")
+    rows: list[Record] = []
+    for (number, line), labels in zip(lines, marked, strict=True):
+        if labels:
+            rows.append((_FASTTEXT.sub("", line), json.dumps(labels, ensure_ascii=False) if several else labels[0]))
+        elif len(parts := line.split(maxsplit=1)) == 2 and not several:
+            rows.append((parts[1], parts[0]))
+        else:
             raise InputError(
-                f"{path}, line {number:,}, is not a label, a space and a text. "
+                f"{shown(path)}, line {number:,}, is not a label, a space and a text. "
                 "Write it so, or name a table .csv, .tsv or .jsonl."
             )
+    return rows
+
+
+def _read(source: tuple[str, Reader], rule: ColumnRule, split: str) -> list[Record]:
+    origin, read = source
+    records = [(row[-1].strip().removeprefix("__label__"), *map(str.strip, row[:-1])) for row in read()]
+    labels = Counter(record[0] for record in records)
+    if split == "test" and len(labels) == 1 and min(labels).lower() in _PLACEHOLDERS:
+        return records  # Each gets its prediction, so that the rows stay in line.
+    if "" in labels and split != "test":
+        raise _no_label(origin, *next((number, own[1]) for number, own in enumerate(records, start=1) if not own[0]))
+    kept = [record for record in records if record[1] or any(record[2:])]
+    if n_empty := len(records) - len(kept):
+        notice_once(f"{n_empty:,} examples of {origin} have an empty text, and are left out.")
+    if 0 < labels[NO_CLASS] < len(records) / 10 and "+" not in labels:  # Those on which annotators did not agree.
+        notice_once(f"{labels[NO_CLASS]:,} examples of {origin} have {NO_CLASS} for a label, and are left out.")
+        kept = [record for record in kept if record[0] != NO_CLASS]
+    if len(kept) < len(records):
+        rule.changed(len(kept))
+    return kept
+
+
+def _no_label(origin: str, number: int, text: str) -> InputError:
+    return InputError(f"{origin} has no label for example {number:,}, {text[:40]!r}. Label it, or remove it.")

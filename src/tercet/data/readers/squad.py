@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from tercet.config.schema import DataConfig
 from tercet.console import notice_once
-from tercet.data.layouts import Record
-from tercet.data.readers.lines import read_text
-from tercet.data.readers.tables import parse_json
+from tercet.data.layouts import Reader, Record
+from tercet.data.readers.columns import ColumnRule, Source
+from tercet.data.readers.sources import shown
+from tercet.data.readers.tables import Objects, open_objects
 from tercet.errors import InputError
 from tercet.files import digest
 from tercet.text.tokenizer import Span, composed
@@ -35,36 +36,43 @@ class Question(NamedTuple):
         return [self.passage[start:end] for start, end in self.answers] or [""]
 
 
-def read_squad(path: Path, config: DataConfig) -> Iterator[Record]:
+def open_questions(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
+    return [partial(_read, _open(one, rule), one.name if isinstance(one, Path) else "") for one in sources]
+
+
+def _open(source: Source, rule: ColumnRule) -> Objects:
+    if isinstance(source, Path):
+        form = rule.format_of(source)
+        if form not in ("json", "parquet", "text"):
+            raise InputError(f"{shown(source)} is neither JSON nor Parquet. Save the questions in SQuAD's format.")
+        return open_objects(source, "json" if form == "text" else form, rule.config.encoding, None)
+    assert isinstance(source, Objects)
+    return source
+
+
+def _read(table: Objects, name: str) -> Iterator[Record]:
     number = n_moved = 0
     try:
-        for entry in _entries(read_text(path, config.encoding), path):
-            question, moved = _question(entry, f"{path}, question {number + 1:,},")
+        for entry in _entries(table, name):
+            question, moved = _question(entry, f"{table.origin}, question {number + 1:,},")
             number, n_moved = number + 1, n_moved + moved
             yield question.record()
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         fault = f"lacks {error}" if isinstance(error, KeyError) else "is not in SQuAD's format"
         raise InputError(
-            f"{path}, at question {number + 1:,}, {fault}. Each needs a context, a question, and answers with their "
-            "text and answer_start."
+            f"{table.origin}, at question {number + 1:,}, {fault}. Each needs a context, a question, and answers with "
+            "their text and answer_start."
         ) from None
     if n_moved:
-        notice_once(f"{n_moved:,} answers of {path} are not at their answer_start. The nearest match is taken.")
+        notice_once(f"{n_moved:,} answers of {table.origin} are not at their answer_start. The nearest match is taken.")
 
 
-def _entries(text: str, path: Path) -> Iterator[Any]:
-    lines = [(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), start=1) if line.strip()]
-    one_a_line = len(lines) > 1 and all(line.startswith("{") for _, line in lines[:2])
-    if one_a_line:
-        values = [parse_json(line, path, number) for number, line in lines]
-    else:
-        whole = parse_json(text, path, 1) if lines else []
-        values = whole if isinstance(whole, list) else whole.get("data", [whole])
-    for number, value in enumerate(values):
+def _entries(table: Objects, name: str) -> Iterator[Any]:
+    for number, (_, value) in enumerate(table.entries()):
         if "paragraphs" not in value:
             yield value
         for paragraph in value.get("paragraphs", ()):
-            about = {"context": paragraph["context"], "title": value.get("title") or f"{path.name} {number}"}
+            about = {"context": paragraph["context"], "title": value.get("title") or f"{name} {number}"}
             yield from (question | about for question in paragraph["qas"])
 
 

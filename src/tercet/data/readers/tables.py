@@ -1,148 +1,186 @@
-"""The rows of a CSV or TSV file, whatever separates and quotes its cells, and the objects of a JSON file."""
+"""A table, whatever its format: the names of its columns, a sample to judge them by, and its rows."""
 
-import csv
 import json
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tercet.config.validation import flatten
 from tercet.console import notice_once
-from tercet.data.readers.lines import MAX_LINE_CHARACTERS, read_lines
+from tercet.data.layouts import Record
+from tercet.data.readers.formats import arrow, markup, objects
+from tercet.data.readers.formats.delimited import Row
+from tercet.data.readers.formats.objects import Entry
+from tercet.data.readers.headers import folded
+from tercet.data.readers.lines import read_head
+from tercet.data.readers.sources import container_of, plain_name, shown
 from tercet.errors import InputError
+from tercet.text.tokenizer import composed
 
-_JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
-MOST_TITLE_ROWS = 4
-Row = tuple[int, list[str]]  # Its line number, and its cells.
+HEADER_SAMPLE = 2000
 
-HEAD_ROWS = 50
-
-_QUOTED = r'"(?:[^"]|"")*"'
-_QUOTED_TSV_ROW = re.compile(rf'(?:{_QUOTED}|[^"\t\n]*)(?:\t(?:{_QUOTED}|[^"\t\n]*))*')
-_MOST_LINES_IN_A_CELL = 1000
-_HIDDEN_RETURN = "\ud800"  # Stands in for a stray CR, at which `csv` would end the row. No decoded line holds it.
+_SUFFIXES = {".csv": "cells", ".tsv": "cells", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def is_table(path: Path) -> bool:
-    return _suffix(path) in {".tsv", ".csv", *_JSON_SUFFIXES}
+def named_format(path: Path) -> str:
+    """What its suffix says: cells, json or nothing."""
+    return _SUFFIXES.get(plain_name(path).suffix.lower(), "")
 
 
-def is_json(path: Path) -> bool:
-    return _suffix(path) in _JSON_SUFFIXES
+def format_of(path: Path, encoding: str | None) -> str:
+    """One of cells, json, parquet, xlsx, tmx, wmt, sgml, html, xml and text. Content comes before the suffix."""
+    if container := container_of(path):
+        if container in ("zip", "tar"):
+            raise InputError(f"{shown(path)} is an archive inside a folder or an archive. Name it by its own path.")
+        return container
+    head = read_head(path, encoding)
+    looks_json = re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', head) and "\t" not in head.partition("\n")[0]
+    return markup.markup_of(head) or named_format(path) or ("json" if looks_json else "text")
 
 
-def read_cells(path: Path, n_columns: int, encoding: str | None) -> Iterator[Row]:
-    return read_rows(partial(read_lines, path, encoding), path, "," if _suffix(path) == ".csv" else "\t", n_columns)
+class Table(ABC):
+    origin: str
+    names: list[str]
+    """All different. A column without one is called by its number, as in "column 2"."""
+    headed: bool
+    sample: Sequence[tuple[int, Any]]
+    """Its first rows, or all of them if they are to be held in memory."""
+
+    @abstractmethod
+    def cells(self, name: str) -> list[str]:
+        """A column of the sample."""
+
+    @abstractmethod
+    def pick(
+        self, names: Sequence[str], optional: Collection[str] = (), lists: Collection[str] = ()
+    ) -> Iterator[Record]:
+        """The named cells of every row. Those of `optional` may be missing, and those of `lists` a list, as JSON."""
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+class Grid(Table):
+    """Rows of cells, perhaps below a header, which may stand below a title."""
+
+    def __init__(
+        self,
+        origin: str,
+        read: Callable[[], Iterable[Row]],
+        n_sampled: int | None,
+        find_header: Callable[[list[list[str]]], int | None],
+    ) -> None:
+        rows = list(islice(read(), n_sampled))
+        self.origin, self._read, self._whole = origin, read, n_sampled is None or len(rows) < n_sampled
+        self.head = rows[:HEADER_SAMPLE]
+        self.header = find_header([cells for _, cells in self.head])
+        self.headed, self._start = self.header is not None, 0 if self.header is None else self.header + 1
+        self.sample = rows[self._start :]
+        width = max(Counter(len(cells) for _, cells in self.head).items(), key=lambda item: item[::-1], default=(0,))[0]
+        self._titles = rows[self._start - 1][1] if self.headed else [""] * width
+        if self._start > 1:
+            notice_once(f"{origin} has its header on line {rows[self._start - 1][0]}. The text above it is not read.")
+        self.repeats_header = self.headed and any(cells == self._titles for _, cells in self.sample)
+        if self.repeats_header:  # As in files that were joined.
+            notice_once(f"{origin} repeats its header further down. Those lines are not read as data.")
+            self.sample = [row for row in self.sample if row[1] != self._titles]
+        # R leaves the column of the rows' names out of the header.
+        lacking = self.headed and all(len(cells) == len(self._titles) + 1 and cells[-1] for _, cells in self.sample)
+        self.names = []
+        for number, title in enumerate([""] * (lacking and len(self.sample) > 1) + self._titles, start=1):
+            taken = folded(title) in map(folded, ["", *self.names])
+            self.names.append(f"column {number}" if taken else title.strip())
+
+    def cells(self, name: str) -> list[str]:
+        at = self.names.index(name)
+        return [cells[at] for _, cells in self.sample if at < len(cells)]
+
+    def pick(
+        self, names: Sequence[str], optional: Collection[str] = (), lists: Collection[str] = ()
+    ) -> Iterator[Record]:
+        places, width = list(map(self.names.index, names)), len(self.names)
+        for number, cells in self.sample if self._whole else islice(self._read(), self._start, None):
+            if len(cells) != width and (len(cells) <= max(places) or "".join(cells[width:]).strip()):
+                raise InputError(
+                    f"{self.origin}, line {number:,}, has {len(cells)} cells where other rows have {width}. "
+                    "Look for a missing separator, or for one inside a sentence."
+                )
+            if not (self.repeats_header and cells == self._titles):
+                yield tuple([cells[place] for place in places])
 
 
-def read_objects(path: Path, encoding: str | None) -> tuple[Iterable[tuple[int, Any]], str]:
-    """One object on each line or, read whole, one array of objects. They are numbered as the second value says."""
-    lines = read_lines(path, encoding)
-    filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
-    head = list(islice(filled, 1))
-    if head and head[0][1].lstrip().startswith("["):
-        return enumerate(parse_json("\n".join([head[0][1], *lines]), path, head[0][0]), 1), f"{path}, entry"
-    return ((number, parse_json(line, path, number)) for number, line in chain(head, filled)), f"{path}, line"
+class Objects(Table):
+    """Records with named fields. A field that only some of them have is a column like any other."""
+
+    def __init__(
+        self, origin: str, unit: str, read: Callable[[], Iterable[Entry]], n_sampled: int | None, sparse: bool = False
+    ) -> None:
+        """`unit` is what the entries' numbers count. If it is `sparse`, a missing value is an empty cell."""
+        self.origin, self.unit, self._read, self.sparse = origin, unit, read, sparse
+        self.sample = list(islice(read(), n_sampled))
+        self._whole = n_sampled is None or len(self.sample) < n_sampled
+        orders = Counter(map(tuple, self.flat))  # The commonest order of fields counts, whichever record is first.
+        ranked = sorted(orders, key=lambda order: (-orders[order], order))
+        self.names = list(dict.fromkeys(name for order in ranked for name in order))
+        self.headed = "column 1" not in self.names
+
+    @cached_property
+    def flat(self) -> list[dict[str, Any]]:
+        return [self._fields(entry) for entry in self.sample]
+
+    def entries(self) -> Iterable[Entry]:
+        return self.sample if self._whole else self._read()
+
+    def place(self, number: int) -> str:
+        return f"{self.origin}, {self.unit} {number:,},"
+
+    def cells(self, name: str) -> list[str]:
+        return [_spelt(fields[name]) for fields in self.flat if fields.get(name) is not None]
+
+    def pick(
+        self, names: Sequence[str], optional: Collection[str] = (), lists: Collection[str] = ()
+    ) -> Iterator[Record]:
+        def cell(number: int, name: str, value: Any) -> str:
+            if value is None and (self.sparse or name in optional):
+                return ""
+            wanted = isinstance(value, str | int | float) or (isinstance(value, list) and name in lists)
+            if not wanted or _SURROGATE.search(text := _spelt(value)):
+                raise InputError(
+                    f'{self.place(number)} has no text under "{name}". Put one text there, or remove the entry.'
+                )
+            return composed(text)
+
+        known = set(self.names)
+        for entry in self.entries():
+            fields = self._fields(entry)
+            if not known.issuperset(fields):
+                late = ", ".join(map(repr, sorted(fields.keys() - known)))
+                notice_once(f"{self.place(entry[0])} is the first to have {late}. Not read.")
+                known.update(fields)
+            yield tuple([cell(entry[0], name, fields.get(name)) for name in names])
+
+    def _fields(self, entry: Entry) -> dict[str, Any]:
+        number, value = entry
+        if not isinstance(value, dict):
+            raise InputError(f'{self.place(number)} is not a JSON object. Write it as {{"en": "…", "ko": "…"}}.')
+        return flatten(value) if dict in map(type, value.values()) else value
 
 
-def parse_json(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise InputError(f"{path}, line {first_line:,}, is nested hundreds of levels deep. Flatten it.") from None
-    except ValueError as error:
-        raise InputError(
-            f"{path}, line {first_line + getattr(error, 'lineno', 1) - 1:,}, is not valid JSON. "
-            "Put one whole object on each line, or all of them in one array."
-        ) from None
+def open_objects(path: Path, form: str, encoding: str | None, n_sampled: int | None) -> Objects:
+    """`form` is one of json, parquet, tmx and wmt."""
+    if form == "parquet":
+        return Objects(shown(path), "row", partial(arrow.parquet_rows, path), n_sampled, sparse=True)
+    if form != "json":
+        read = markup.tmx_units if form == "tmx" else markup.wmt_segments
+        return Objects(shown(path), "segment", partial(read, path, encoding), n_sampled, sparse=True)
+    if objects.is_line_by_line(path, encoding):
+        return Objects(shown(path), "line", partial(objects.json_lines, path, encoding), n_sampled)
+    entries = objects.json_entries(path, encoding)
+    return Objects(shown(path), "line" if len(entries) == 1 else "entry", lambda: entries, None)
 
 
-def cells_at(rows: Iterable[Row], places: Sequence[int], width: int, path: Path) -> Iterator[tuple[str, ...]]:
-    for number, cells in rows:
-        if len(cells) <= max(places) or any(cell.strip() for cell in cells[width:]):
-            raise InputError(
-                f"{path}, line {number:,}, has {len(cells)} cells where other rows have {width}. "
-                "Look for a missing separator, or for one inside a sentence."
-            )
-        yield tuple(cells[place] for place in places)
-
-
-def announce_title(path: Path, header: Row) -> None:
-    notice_once(f"{path} has its header on line {header[0]}. The text above it is not read as data.")
-
-
-def folded(name: str) -> str:
-    """Names of columns match whatever their case."""
-    return name.strip().casefold()
-
-
-def read_rows(read: Callable[[], Iterator[str]], path: Path, usual: str, n_columns: int) -> Iterator[Row]:
-    """The rows that hold any text. `usual` is the separator that the file's name suggests."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    delimiter = _choose_delimiter(list(islice(read(), HEAD_ROWS)), usual, n_columns)
-    # Programs write tab-separated text with bare quote marks, and spreadsheets quote it as they do CSV.
-    if delimiter == "\t" and not _is_quoted(read()):
-        rows: Iterator[Row] = ((number, line.split("\t")) for number, line in enumerate(read(), start=1))
-    else:
-        rows = _csv_rows(read(), delimiter, path)
-    return ((number, cells) for number, cells in rows if any(cell.strip() for cell in cells))
-
-
-def _choose_delimiter(head: list[str], usual: str, n_columns: int) -> str:
-    """The one that cuts the most rows into one same number of cells. Sentences hold commas, but not evenly."""
-
-    def regularity(delimiter: str) -> float:
-        rows = csv.reader(_for_csv(head), delimiter=delimiter, quotechar=None if delimiter == "\t" else '"')
-        widths = [len(row) for row in rows if row]
-        return max(Counter(width for width in widths if width > 1).values(), default=0) / max(1, len(widths))
-
-    best = max("\t;," if usual == "," else "\t,;", key=regularity)
-    return usual if n_columns == 1 and regularity(best) < 0.9 else best
-
-
-def _is_quoted(lines: Iterator[str]) -> bool:
-    """Whether all of the tab-separated lines quote as CSV does, and for a reason that a program would have."""
-    needed, always, for_commas = False, True, True
-    for line in lines:
-        row = line
-        if row.count('"') % 2:
-            for following in islice(lines, _MOST_LINES_IN_A_CELL):
-                row += "\n" + following
-                if following.count('"') % 2:
-                    break
-        if '"' in row and not _QUOTED_TSV_ROW.fullmatch(row):
-            return False
-        quoted, bare = list[str](), row
-        if '"' in row:
-            quoted, bare = [cell[1:-1] for cell in re.findall(_QUOTED, row)], re.sub(_QUOTED, "", row)
-        if any("\t" in cell and "\n" in cell for cell in quoted):  # More likely two rows, each with one bare mark.
-            return False
-        needed = needed or any(re.search('["\t\n]', cell) for cell in quoted)
-        always = always and not bare.strip("\t0123456789")
-        for_commas = for_commas and "," not in bare and all("," in cell for cell in quoted)  # As Excel does.
-    return needed or always or for_commas
-
-
-def _csv_rows(lines: Iterator[str], delimiter: str, path: Path) -> Iterator[Row]:
-    reader = csv.reader(_for_csv(lines), delimiter=delimiter, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells]
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number:,}, is not valid CSV ({error}). "
-            "Put the cell in double quotes, and double the quote marks inside it."
-        ) from None
-
-
-def _for_csv(lines: Iterable[str]) -> Iterator[str]:
-    return (line.replace("\r", _HIDDEN_RETURN) + "\n" for line in lines)
+def _spelt(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list) else str(value)

@@ -1,0 +1,222 @@
+"""From a path as the user gives it to files and their bytes: folders, globs, archives and compression."""
+
+import glob
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from xopen import xopen
+
+from tercet.console import notice_once
+from tercet.errors import InputError
+from tercet.files import Watch, cached, file_digest, stamp
+
+READABLE = "Save it as text, CSV, TSV, JSON, Parquet or xlsx."
+FREE_BYTES, MAX_RATIO = 2**26, 100  # Beyond the first, a file may unpack to so many times its size. Text makes 3 to 10.
+MAX_MEMBERS = 10**6
+
+_BLOCK_BYTES = 2**20
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zstd?)$", re.IGNORECASE)
+_SIGNATURES = {
+    "parquet": rb"PAR1\x15",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "tar": rb".{257}ustar(\x00|  \x00)",
+}
+_FOREIGN = {
+    "a PDF document": rb"%PDF-\d",
+    "an RTF document": rb"\{\\rtf1",
+    "a file of an older Office (xls or doc) or of Hangul (hwp)": rb"\xd0\xcf\x11\xe0",
+    "a 7z archive": rb"7z\xbc\xaf",
+    "a RAR archive": rb"Rar!\x1a",
+    "compressed with LZ4": rb"\x04\x22\x4d\x18",
+    "an SQLite database": rb"SQLite format 3\x00",
+    "a Python pickle": rb"\x80[\x02-\x05]",
+    "a NumPy array": rb"\x93NUMPY",
+    "an HDF5 file": rb"\x89HDF",
+    "an Arrow file (data=datasets reads the folder of a saved dataset)": rb"ARROW1\x00|\xff\xff\xff\xff",
+    "an Avro file": rb"Obj\x01",
+    "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP",
+    "a sound file": rb"RIFF....WAVE|fLaC\x00|OggS\x00|ID3[\x02-\x04]",
+}
+_FOREIGN_ZIPS = {
+    "word/document.xml": "a Word document",
+    "ppt/presentation.xml": "a PowerPoint presentation",
+    "xl/workbook.bin": "a binary Excel workbook (xlsb)",
+    "META-INF/manifest.xml": "an OpenDocument file",
+    "META-INF/container.xml": "an EPUB book",
+}
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|citation|dataset_infos?|_success)(\..*)?", re.IGNORECASE)
+_SPLIT_NAME = re.compile(r"(?<![a-z])(train|dev|val|test)(?:ing|id|idation)?(?![a-z])")
+
+
+def plain_name(path: Path) -> Path:
+    """Its name without the suffix of its compression."""
+    return Path(_COMPRESSED.sub("", path.name))
+
+
+def is_hidden(file: Path, root: Path) -> bool:
+    return any(part.startswith((".", "__MACOSX", "~$")) for part in file.relative_to(root).parts)
+
+
+def located(path: Path) -> Path:
+    """An archive counts as a folder, also in the middle of a path, as in corpus.zip/train.csv."""
+    for outer in [path, *path.parents]:
+        if outer.is_file() and outer.suffix != ".npz" and container_of(outer) in ("zip", "tar"):
+            return _unpacked(outer) / path.relative_to(outer)
+    return path
+
+
+def files_at(path: Path) -> list[Path]:
+    """The file itself, those that match a glob, or those in a folder and below it, in the order of their names."""
+    if path.is_file():
+        return [path]
+    if not path.exists() and re.search(r"[*?[]", str(path)):
+        if not (matches := sorted(glob.glob(str(path), recursive=True))):  # noqa: PTH207, since it may be absolute.
+            raise InputError(f"No file matches {path}. Check the pattern.")
+        return list(dict.fromkeys(file for match in matches for file in files_at(located(Path(match)))))
+    if not path.is_dir():
+        fault = "is not a regular file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {fault}. Give the path of a file, a folder or an archive.")
+    found = [file for file in sorted(path.rglob("*")) if file.is_file() and not is_hidden(file, path)]
+    if paperwork := [file for file in found if _PAPERWORK.fullmatch(file.name)]:
+        notice_once(f"Not read in {shown(path)}: {', '.join(file.name for file in paperwork[:5])}.")
+    if not (found := [file for file in found if file not in paperwork]):
+        raise InputError(f"{shown(path)} holds no files to read. Give another path.")
+    named = [match[1] for file in found if (match := _SPLIT_NAME.search(str(file.relative_to(path)).lower()))]
+    if len(set(named)) > 1 and 2 * len(named) > len(found):
+        raise InputError(
+            f"{shown(path)} holds several splits ({', '.join(sorted(set(named)))}), which must not be mixed. "
+            f"Name each, as in data.train='{path.name}/*train*' data.test='{path.name}/*test*'."
+        )
+    return found
+
+
+def shown(path: Path) -> str:
+    """A member of an archive goes by the archive's name, and not by its place in the cache."""
+    return re.sub(r"^.*/unpacked/[0-9a-f]{24}/", "", str(path))
+
+
+def container_of(path: Path) -> str:
+    """One of parquet, xlsx, zip and tar, or nothing for text. Any other format is refused by its name."""
+    return _container_of(path, stamp(path))
+
+
+@lru_cache(maxsize=2**12)
+def _container_of(path: Path, _: object) -> str:
+    with _open(path) as file:
+        head = file.read(_BLOCK_BYTES)
+        # Parsing millions of short lines up to the limit would take minutes. Unpacking them takes a moment.
+        while b"\n" in head and file.packed.tell() * MAX_RATIO <= FREE_BYTES and file.read(_BLOCK_BYTES):
+            pass
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{shown(path)} is a Git LFS pointer, and not the file itself. Run: git lfs pull")
+    foreign = next((name for name, signature in _FOREIGN.items() if re.match(signature, head, re.DOTALL)), "")
+    container = next((name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), "")
+    if container == "zip":
+        with reported(path), zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+            require_ratio(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size)
+        foreign = next((name for member, name in _FOREIGN_ZIPS.items() if member in members), "")
+        container = "xlsx" if "xl/workbook.xml" in members else "zip"
+    if foreign:
+        raise InputError(f"{shown(path)} is {foreign}, which Tercet does not read as text or as a table. {READABLE}")
+    return container
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[Any]:
+    """The bytes of a text file, unpacked if it is compressed."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give a text file's path.")
+    if container := container_of(path):
+        raise InputError(f"{shown(path)} is a {container} file, where text is wanted. Give a text file.")
+    with _open(path) as file:
+        yield file
+
+
+def require_ratio(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > max(FREE_BYTES, MAX_RATIO * packed):
+        raise InputError(
+            f"{shown(path)} unpacks to over {FREE_BYTES:,} bytes and over {MAX_RATIO} times its size, which no "
+            "ordinary text does. If that is meant, unpack it yourself, or save it as JSONL or CSV."
+        )
+
+
+@contextmanager
+def reported(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Turn what a damaged file raises, and `faults`, into one message."""
+    try:
+        yield
+    except Exception as error:
+        usual = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, *faults)
+        # Which library unpacks gzip and zstd, and so the class of its errors, depends on the machine.
+        if not isinstance(error, usual) and not re.search("zstd|isal|zlib", type(error).__module__):
+            raise
+        raise InputError(f"{shown(path)} cannot be read ({error}). Check that it is whole and readable.") from None
+
+
+class _Bounded(io.RawIOBase):
+    """An unpacked stream that refuses to outgrow the packed one."""
+
+    def __init__(self, path: Path, packed: IO[bytes], unpacked: Any) -> None:
+        self.path, self.packed, self.unpacked, self.size = path, packed, unpacked, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self.unpacked.readinto(buffer)
+        self.size += count
+        require_ratio(self.path, self.size, self.packed.tell())
+        return count
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[_Bounded]:
+    # A stream without a name, so that its content says how it is packed: browsers unpack a .gz, and keep the name.
+    with (
+        reported(path),
+        path.open("rb") as file,
+        open(file.fileno(), "rb", closefd=False) as nameless,
+        xopen(nameless, "rb", threads=0) as unpacked,
+    ):
+        yield _Bounded(path, nameless, unpacked)
+
+
+def _unpacked(archive: Path) -> Path:
+    watch = Watch([archive])
+
+    def unpack(folder: Path) -> None:
+        (folder / archive.name).mkdir(parents=True)
+        for count, (name, content) in enumerate(_members(archive), start=1):
+            if count > MAX_MEMBERS:
+                raise InputError(f"{archive} holds over {MAX_MEMBERS:,} files. Unpack it yourself.")
+            inside = [part for part in PurePosixPath(name).parts if part.strip("/") and part != ".."]
+            target = folder.joinpath(archive.name, *inside)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                while block := content.read(_BLOCK_BYTES):
+                    require_ratio(archive, file.tell() + file.write(block), archive.stat().st_size)
+        watch.check()
+
+    key = [archive.name, file_digest(archive)]
+    with reported(archive, RuntimeError):  # As for a password, or a method of compression that Python lacks.
+        return cached("unpacked", key, unpack, code=("data/readers/sources.py",)) / archive.name
+
+
+def _members(archive: Path) -> Iterator[tuple[str, Any]]:
+    """Regular files alone: a link could lead anywhere."""
+    if container_of(archive) == "zip":
+        with zipfile.ZipFile(archive) as zipped:
+            yield from ((member.filename, zipped.open(member)) for member in zipped.infolist() if not member.is_dir())
+    else:
+        with _open(archive) as file, tarfile.open(fileobj=io.BufferedReader(file), mode="r|") as tarred:
+            yield from ((member.name, tarred.extractfile(member)) for member in tarred if member.isfile())
