@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tercet.config.schema import DataConfig
 from tercet.data.corpora.files import read_files
 from tercet.data.dataset import Dataset
-from tercet.data.media.listing import holds_images
+from tercet.data.media.listing import names_images
 from tercet.data.readers.conll import Tagged
 from tercet.data.readers.squad import Question
 from tercet.errors import InputError
@@ -136,9 +136,9 @@ def test_the_question_and_the_answer_are_found_among_other_columns(read, name, t
 
 
 def test_a_guess_at_the_columns_is_announced(read, capsys):
-    read("labelled", "a.csv", "tweet,is_retweet,stars\n" + "so good,0,5\nso bad,1,1\nso so,0,3\n" * 5)
+    read("labelled", "a.csv", "tweet,id,mood\n" + "so good,0,5\nso bad,1,1\nso so,2,3\n" * 5)
 
-    assert "'is_retweet' as the label (data.target). Not read: 'stars'." in capsys.readouterr().err
+    assert "'mood' as the label (data.target). Not read: 'id'. For example: 'so good' | '5'" in capsys.readouterr().err
 
 
 def test_numbers_before_the_words_of_a_conll_file_are_no_words(read):
@@ -167,6 +167,9 @@ def test_a_system_field_is_a_turn_and_a_conversation_with_an_empty_reply_is_coun
 def test_names_of_files_are_never_classified_as_texts(tmp_path):
     config, table = DataConfig(name="files", batch_tokens=1, length=8), tmp_path / "a.csv"
     (tmp_path / "cat.png").touch()
+
+    def holds_images(table, config):
+        return names_images(list(read_files([table], config, "labelled")), table)
 
     table.write_text("image,label\ncat,yes\n")
     assert holds_images(table, config)
@@ -199,7 +202,7 @@ def test_conversations_read_alike_from_messages_and_columns(read):
             "dialogues",
             "a.jsonl",
             '{"messages": [{"role": "tool", "content": "x"}]}',
-            "line 1, is not a list of messages",
+            "line 1, turn 1, is a tool's call or result",
         ),
         ("dialogues", "a.jsonl", '{"messages": [{"role": "user", "content": "x"}]}', "no message of the assistant's"),
         ("captions", "a.csv", "image,caption\nnone.png,a cat\n", "names 'none.png'"),

@@ -1,3 +1,5 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,8 @@ import tercet
 from harness import SMALL, Command, result
 from tercet.data.batching import Counts
 from tercet.data.examples import collate
+from tercet.data.layouts import LAYOUTS, UNLEARNT
+from tercet.data.store import TokenStore, write_store
 from tercet.decoding.sampling import Sampling
 from tercet.tasks import chat
 
@@ -19,7 +23,9 @@ def plan(plan_of, corpus):
 
 
 def examples(task, *turns):
-    listed = task.examples(SimpleNamespace(name="train", records=lambda: [turns]))
+    with TemporaryDirectory() as scratch:
+        write_store(folder := Path(scratch, "store"), [LAYOUTS["dialogues"].texts_of(turns)], task.tokenizer)
+        listed = task.examples(SimpleNamespace(name="train", records=lambda: [turns], store=TokenStore(folder)))
     return list(map(listed.get, range(len(listed))))
 
 
@@ -33,6 +39,38 @@ def test_user_tokens_carry_no_loss(plan):
 
     assert plan.task.tokenizer.decode(following[learning].tolist()) == "나는 우리는"
     assert following[learning].tolist().count(plan.task.tokenizer.end) == 2
+
+
+def test_a_reply_of_weight_zero_is_read_but_not_learnt(plan):
+    turns = ["User: I love you", "Assistant: 나는", "User: We see", "Assistant: 우리는"]
+    [masked], [plain] = examples(plan.task, turns[0], UNLEARNT + turns[1], *turns[2:]), examples(plan.task, *turns)
+
+    assert plan.task.tokenizer.decode(masked.targets.tolist()) == "우리는"
+    assert masked.tokens.tolist() == plain.tokens.tolist()
+
+
+@pytest.mark.parametrize("tokenizer", ["bpe", "unigram", "char", "wordpiece"])
+def test_training_takes_from_the_store_the_tokens_that_a_prompt_has(plan_of, corpus, tokenizer, monkeypatch):
+    plan = plan_of(*SMALL, *corpus["chat"], f"tokenizer={tokenizer}", "data.length=512")
+    task, split = plan.task, plan.splits["val"]
+    prompts = [task._prompt(record[:-1], 1) for record in split.records()]
+    for method in ("encode", "encode_rest"):
+        monkeypatch.setattr(task.tokenizer, method, None)
+    found = task.examples(split)
+
+    assert [found.get(at).tokens[: len(prompt)].tolist() for at, prompt in enumerate(prompts)] == prompts
+
+
+def test_a_reply_that_reaches_its_limit_is_reported(plan, monkeypatch, capsys):
+    monkeypatch.setattr(chat, "sample", lambda *_: iter([300] * 3))
+    for limit in (3, 4):
+        list(plan.task.reply(None, ["User: Hi"], Sampling(max_tokens=limit), report=True))
+
+    assert capsys.readouterr().err.split("\n") == [
+        "",
+        "The reply is cut at 3 tokens. To allow more, raise --max-tokens.",
+        "",
+    ]
 
 
 def test_text_that_looks_like_a_role_marker_stays_text(plan):

@@ -135,7 +135,7 @@ def test_words_that_a_pretrained_tokenizer_lacks_are_counted_and_make_no_repeats
 
 
 def test_tags_that_name_no_entity_are_refused(plan_of, tmp_path):
-    (tmp_path / "a.conll").write_text("Ann B-PER O\n\n" * 40)
+    (tmp_path / "a.conll").write_text("Ann O\n\n" * 40)
 
     with pytest.raises(InputError, match="Every tag of the training split is O"):
         plan_of("task=ner", "data=files", f"data.train={tmp_path}/a.conll")

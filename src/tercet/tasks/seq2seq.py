@@ -70,7 +70,7 @@ class Seq2Seq(TokenTask):
 
     @torch.inference_mode()
     def search(self, model: Transformer, contexts: Sequence[Array], limits: Sequence[int]) -> list[Output]:
-        """The best continuation of each context, within its default limit. A decoder alone needs contexts of one length."""
+        """The best continuation of each context, within its limit. A decoder alone needs contexts of one length."""
         tokenizer, (context, real) = self.tokenizer, (part.to(model.device) for part in pad(contexts))
         banned = [token for token in tokenizer.specials if token != tokenizer.end]
         stepper = CachedStepper(model, model.encode(context, real) if self.arch == "enc_dec" else None, banned)

@@ -90,7 +90,8 @@ def assemble(parts: Parts, rule: ColumnRule, content: list[str], origins: dict[s
         unlabelled = settle_labels(records, rule)
         parts = {split: [partial(iter, part) for part in own] for split, own in records.items()}
     watch.check()
-    splits, left = {split: joined(own) for split, own in parts.items()}, list[Reader]()
+    splits = {split: joined(own) for split, own in parts.items()}
+    left: Sequence[Reader] = ()
     if "train" in parts:
         drawn, left = hold_out(parts["train"], missing, rule.config.split_seed, rule.layout, origins["train"])
         splits |= drawn

@@ -227,7 +227,8 @@ class ColumnRule:
             )
         held = ", ".join(f"{_quoted(name)} ({content(name).kind})" for name in table.names[:10])
         raise InputError(
-            f"{table.origin} has no column that looks like the {role.title}: it has {held}. Name one with data.{role.key}."
+            f"{table.origin} has no column that looks like the {role.title}: it has {held}. "
+            f"Name one with data.{role.key}."
         )
 
     def _hold(self, table: Table) -> Chosen:

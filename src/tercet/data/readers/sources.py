@@ -24,6 +24,7 @@ FREE_BYTES, MAX_RATIO = 2**26, 100  # Beyond the first, a file may unpack to so 
 MAX_MEMBERS = 10**6
 
 _BLOCK_BYTES = 2**20
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zstd?)$", re.IGNORECASE)
 _SIGNATURES = {
     "parquet": rb"PAR1\x15",
@@ -156,9 +157,8 @@ def reported(path: Path, *faults: type[Exception]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        usual = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, *faults)
         # Which library unpacks gzip and zstd, and so the class of its errors, depends on the machine.
-        if not isinstance(error, usual) and not re.search("zstd|isal|zlib", type(error).__module__):
+        if not isinstance(error, _DAMAGE + faults) and not re.search("zstd|isal|zlib", type(error).__module__):
             raise
         raise InputError(f"{shown(path)} cannot be read ({error}). Check that it is whole and readable.") from None
 
