@@ -94,14 +94,14 @@ def score_entities(sentences: Sequence[Sequence[Sequence[Any]]]) -> dict[str, fl
 
 
 def score_answers(outcomes: Sequence[Sequence[Any]]) -> dict[str, float]:
-    """SQuAD's exact match and F1, from pairs of an answer and its references, of which the nearest counts."""
-    written = [" ".join(references) for _, references in outcomes]
-    usual = max(written, key=lambda text: bool(UNSPACED.search(text)))  # A year or a name does not show its language.
-    usual *= 2 * sum(bool(UNSPACED.search(text)) for text in written) > len(written)
-    normalised = [
-        (_words(answer, own + usual), [_words(reference, own + usual) for reference in references])
-        for (answer, references), own in zip(outcomes, written, strict=True)
-    ]
+    """SQuAD's exact match and F1, from an answer, its references, of which the nearest counts, and its question.
+
+    The question may be left out. It shows the language, which a year or a name does not.
+    """
+    normalised = []
+    for answer, references, *question in outcomes:
+        language = " ".join([*references, *question])
+        normalised.append((_words(answer, language), [_words(reference, language) for reference in references]))
     return {
         "exact_match": fmean(answer in references for answer, references in normalised),
         "f1": fmean(max(_f1(answer, one) for one in references) for answer, references in normalised),

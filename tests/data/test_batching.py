@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tercet.data import batching
 from tercet.data.batching import Batches, held_out_batches, micro_batch
 from tercet.data.examples import Example, Examples
+from tercet.errors import InputError
 
 sizes = st.lists(st.integers(0, 40), min_size=1, max_size=80).filter(any)
 
@@ -67,3 +68,19 @@ def test_held_out_batches_hold_each_example_once_within_the_padded_budget(sizes,
 
     assert sorted(n for batch in batches for n in batch) == [index for index, size in enumerate(sizes) if size]
     assert all(len(batch) == 1 or len(batch) * max(sizes[n] for n in batch) <= budget for batch in batches)
+
+
+@pytest.mark.parametrize("task", ["lm", "chat"])
+def test_weights_give_each_training_file_its_share_of_the_batches(plan_of, tmp_path, task):
+    for letter, count in {"x": 300, "z": 30}.items():
+        (tmp_path / f"{letter}.csv").write_text("q,a\n" + f"{letter} {letter},{letter}\n" * count)
+    overrides = [f"task={task}", "data=files", f"data.train=[{tmp_path}/x.csv,{tmp_path}/z.csv]", "tokenizer=char"]
+    overrides += ["data.length=32", "data.batch_tokens=64"]
+    plan = plan_of(*overrides, "data.weights=[1,3]")
+    batches = [plan.batches.at(step) for step in range(40)]
+    texts = [plan.task.tokenizer.decode([int(token) for one in batch for token in one.tokens]) for batch in batches]
+
+    assert [sum(letter in text for text in texts) for letter in "xz"] == [10, 30]
+    assert plan.identity() != plan_of(*overrides, "data.weights=[1,2]").identity()
+    with pytest.raises(InputError, match="has 3 numbers, and data.train lists 2"):
+        plan_of(*overrides, "data.weights=[1,2,3]")

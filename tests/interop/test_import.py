@@ -213,3 +213,21 @@ def test_the_published_models_answer_as_in_transformers(pretrained):
         tercet.load("openai-community/gpt2").generate("The man went to", temperature=0, max_tokens=12)
         == theirs["generated_text"]
     )
+
+
+def test_the_tokenizers_settings_beat_its_file_as_in_transformers(saved):
+    folder, _, _ = saved("BertForMaskedLM")
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"do_lower_case": False}))
+    theirs = transformers.AutoTokenizer.from_pretrained(folder).encode("The man", add_special_tokens=False)
+
+    assert tercet.load(folder).tokenizer.encode("The man") == theirs == [1, *theirs[1:]]
+
+
+def test_a_stored_output_matrix_that_differs_from_a_tied_embedding_is_read_as_in_transformers(saved):
+    folder, _, _ = saved("GPT2LMHeadModel", tie_word_embeddings=False)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+    assert_close(tercet.load(folder).module.token_head.table.weight, theirs.lm_head.weight)

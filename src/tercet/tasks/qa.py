@@ -73,7 +73,9 @@ class Answering(Downstream):
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         questions = list(map(Question.of, split.records()[part]))
         found = self.predict(model, [(one.text, one.passage) for one in questions])
-        outcomes = gather((one["answer"], question.references) for one, question in zip(found, questions, strict=True))
+        outcomes = gather(
+            (one["answer"], question.references, question.text) for one, question in zip(found, questions, strict=True)
+        )
         each = [score_answers([outcome]) for outcome in outcomes]
         return score_means({name: [own[name] for own in each] for name in each[0]})
 

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from tercet.console import notice_once
 from tercet.data.labels import as_list
@@ -70,17 +70,14 @@ def entities_of(tags: Sequence[str]) -> list[Entity]:
 def open_tagged(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
     rule.roles = (_WORDS, _TAGS)
     opened = [_open(source, rule) for source in sources]
-    rule.choose([one for one in opened if isinstance(one, Table)])
+    rule.choose([one for one in opened if isinstance(one, Table) and not _has_spans(one)])
     files = [one for one in opened if isinstance(one, ConllFile) and one.words]
     if files and not rule.columns:
         width = Counter(sorted(file.width for file in files)).most_common(1)[0][0]
         column = _choose_tags([file for file in files if file.width == width])
         names = tuple(f"column {number + 1}" for number in range(width))
         rule.columns = Columns(names, {"source": names[0], "target": names[column]}, headed=False)
-    return [
-        partial(_records, _listed(one, rule.read(one)[1]) if isinstance(one, Table) else one.read(rule))
-        for one in opened
-    ]
+    return [_reader(one, rule) for one in opened]
 
 
 @cache
@@ -111,8 +108,9 @@ class ConllFile:
         """Those of a column, counted from the end, since a word may hold a space. None for what is no tag."""
         cells = [fields[column] if len(fields) > -column else "" for fields in self.words]
         tags = list(map(_as_tag, cells))
-        if tags.count(OUTSIDE) > len(tags) / 2 and set(tags) == {OUTSIDE, None}:  # A bare class goes on, as I- does.
-            return [tag or (f"I-{cell}" if cell else None) for tag, cell in zip(tags, cells, strict=True)]
+        if tags.count(OUTSIDE) > len(tags) / 5 and set(tags) == {OUTSIDE, None}:  # A bare class goes on, as I- does.
+            classes = {cell for cell, count in Counter(cells).items() if cell and (cell.isupper() or count > 1)}
+            return [tag or (f"I-{cell}" if cell in classes else None) for tag, cell in zip(tags, cells, strict=True)]
         if OUTSIDE not in tags and any(tags):
             return [OUTSIDE if cell == "-" else tag for tag, cell in zip(tags, cells, strict=True)]
         return tags
@@ -184,6 +182,45 @@ def _open(source: Source, rule: ColumnRule) -> Table | ConllFile:
         if not re.search(r"(?i)\b(tokens|words)\b.*(tags|labels)\b", first) or first.startswith("#"):
             return ConllFile(source, rule.config.encoding)
     return rule.open(source)
+
+
+def _reader(source: Table | ConllFile, rule: ColumnRule) -> Reader:
+    if isinstance(source, ConllFile):
+        return partial(_records, source.read(rule))
+    if names := _has_spans(source):
+        rows = list(source.pick(names, optional=names[1:], lists=names[1:]))
+        unread = [name for name in source.names if name not in names]
+        rule.announce(source.origin, [f"{names[0]!r} as the text", f"{names[1]!r} as its entities"], rows[0], unread)
+        return lambda: (_spanned(*row, f"{source.origin}, sentence {at:,},") for at, row in enumerate(rows, start=1))
+    return partial(_records, _listed(source, rule.read(source)[1]))
+
+
+def _has_spans(table: Table) -> list[str]:
+    """The columns of a text and of its entities by their offsets, as doccano and Prodigy export them, if it has both."""
+    texts = [name for name in ("text", "data") if name in table.names]
+    named = (name for name in ("label", "labels", "entities", "spans") if name in table.names)
+    spans = [name for name in named if any(cell.startswith(("[[", "[{")) for cell in table.cells(name))]
+    return [texts[0], spans[0]] if texts and spans else []
+
+
+def _spanned(text: str, spans: str, place: str) -> Record:
+    def entity(span: Any) -> Entity:
+        if isinstance(span, dict):
+            span = [span.get(key, span.get(f"{key}_offset")) for key in Entity._fields]
+        start, end, label = span
+        if not (0 <= start < end <= len(text) and isinstance(label, str)):
+            raise ValueError
+        return Entity(end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()), label)
+
+    try:
+        entities = sorted(map(entity, json.loads(spans or "[]")))
+    except (ValueError, TypeError):
+        raise InputError(
+            f'{place} has the entities {spans[:60]}. Write each as [start, end, "PER"], within the text.'
+        ) from None
+    if any(first.end > second.start for first, second in pairwise(entities)):
+        raise InputError(f"{place} has entities that overlap, and a word takes one tag. Keep the outer ones.")
+    return Tagged(text, entities, by_character=True).record()  # They may end anywhere in a word.
 
 
 def _tag_columns(files: list[ConllFile]) -> dict[int, int]:

@@ -152,9 +152,11 @@ def _label_first(path: Path, rule: ColumnRule) -> list[Record]:
         rule.changed("fastText")
     rows: list[Record] = []
     for (number, line), labels in zip(lines, marked, strict=True):
-        if labels:
-            rows.append((_FASTTEXT.sub("", line), json.dumps(labels, ensure_ascii=False) if several else labels[0]))
-        elif len(parts := line.split(maxsplit=1)) == 2 and not several:
+        if labels or several:
+            rows.append(
+                (_FASTTEXT.sub("", line).strip(), json.dumps(labels, ensure_ascii=False) if several else labels[0])
+            )
+        elif len(parts := line.split(maxsplit=1)) == 2:
             rows.append((parts[1], parts[0]))
         else:
             raise InputError(
