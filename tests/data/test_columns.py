@@ -163,7 +163,7 @@ def test_aligned_files_go_together_by_stem_and_keep_the_direction_of_training(tm
         ("labelled", "text=en label=mood shop", True),
         ("labelled", "remark=en mood", True),
         ("dialogues", "q=en a=ko stars", True),
-        ("passages", "text=en page", True),
+        ("passages", "text=en id=row", True),
         ("passages", "page text=en", False),
         ("pairs", "target=ko source=en", False),
         ("pairs", "English~words=en Korean~words=ko", False),

@@ -218,6 +218,7 @@ TAGGED = {
     "suffixes.tsv": "1\tAnn\tPER_B\n2\tLee\tPER_I\n3\tJr\tPER_I\n4\tsleeps\t-\n",
     "after.iob2": "# id = 1\n1\tAnn\tB-PER\t-\n2\tLee\tI-PER\t-\n3\tJr\tI-PER\t-\n4\tsleeps\tO\t-\n",
     "nested.tsv": "Ann\tB-PER\tO\nLee\tI-PER\tB-LOC\nJr\tI-PER\tO\nsleeps\tO\tO\n",
+    "quoted.tsv": "".join(f'"{n}"\t"{WORDS[n]}"\t"{TAGS[n]}"\n' for n in range(4)),
     "chunks.txt": "Ann B-NP B-PER\nLee I-NP I-PER\nJr I-NP I-PER\nsleeps B-VP O\n",
     "tokens.jsonl": jsonl({"ner_tags": TAGS, "pos_tags": TAGS[::-1], "tokens": WORDS}),
     "spans.jsonl": jsonl({"text": " ".join(WORDS), "label": [[0, 10, "PER"]]}) * 2,
@@ -232,7 +233,9 @@ def test_tagged_files_read_alike(read, name, capsys):
     assert ("holds tags too. To read it, pass data.target=3" in capsys.readouterr().err) == (name == "nested.tsv")
 
 
-@pytest.mark.parametrize("line", ["{1};{0}", "{0};{1}", "{1},{0}", "{1} __label__{0}", "__label__{0} {1}"])
+@pytest.mark.parametrize(
+    "line", ["{1};{0}", '"{1}";{0};', "{0};{1}", "{1},{0}", "{1} __label__{0}", "__label__{0} {1}"]
+)
 def test_labelled_lines_read_alike(read, line):
     records = [("pos", "a fine day; or so"), ("neg", "the rain, again"), ("pos", "a good book")] * 2
 

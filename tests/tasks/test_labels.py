@@ -50,7 +50,7 @@ def test_the_labels_decide_the_problem(labels, problem):
 
 
 def test_a_decimal_comma_is_unclear_until_the_user_says(plan_of, files):
-    with pytest.raises(InputError, match="task.problem=regression or task.problem=multi_label"):
+    with pytest.raises(InputError, match=r"task\.problem=regression or task\.problem=multi_label"):
         plan_of(*files(train=["3,5", "4,0"]))
     plan = plan_of(*files(train=["3,5", "4,0"]), "task.problem=regression")
 

@@ -31,7 +31,7 @@ Chosen = dict[str, str]
 _SAMPLED_ROWS = 10_000  # Of a streamed split. Of any other, all rows count.
 _CLEARLY_LONGER = 3
 _SETTINGS = ("source", "target", "pair")
-TEXT_KINDS: tuple[set[Kind], ...] = ({"text"}, {"text", "category", "constant", "number"})
+TEXT_KINDS: tuple[set[Kind], ...] = ({"text"}, {"text", "category"}, {"text", "category", "constant", "number"})
 
 
 @dataclass(frozen=True)
@@ -199,12 +199,13 @@ class ColumnRule:
         role, free = waiting[0], [name for name in table.names if name not in taken.values()]
         filled = [name for name in table.names if content(name).kind != "empty"]
         needed, no_choice = sum(other.kinds == role.kinds for other in waiting), len(filled) == len(self._required)
-        prose = any(content(name).kind == "text" and content(name).words >= 3 for name in table.names)
+        wordy = [content(name).words for name in table.names if content(name).kind == "text"]
+        prose = max(wordy, default=0) >= 3
         for rank, kinds in enumerate(role.kinds):
             found = [name for name in free if content(name).kind in kinds]
             if len(found) < needed or (rank and role.kinds is TEXT_KINDS and prose and not no_choice):
                 continue
-            if len(found) == needed or (role.among_several == "first" and not rank):
+            if len(found) == needed or (role.among_several == "first" and (not rank or not wordy)):
                 return found[0]
             longest, second, *_ = sorted(found, key=lambda name: (-content(name).letters, name))
             clear = len(found) == len(free) == len(waiting) or (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tercet.console import notice_once
-from tercet.data.labels import as_list
+from tercet.data.labels import as_list, as_score
 from tercet.data.layouts import Reader, Record
 from tercet.data.readers.columns import ColumnRule, Columns, Role, Source
 from tercet.data.readers.lines import read_head, read_lines
@@ -99,6 +99,9 @@ class ConllFile:
             (line, [cell.strip() for cell in line.rstrip().split("\t" if "\t" in line.rstrip() else None)])
             for line in chain(read_lines(path, encoding), [""])
         ]
+        if all(len(cell) > 1 and cell[0] == cell[-1] == '"' for _, fields in self.lines for cell in fields):
+            unquoted = ((line, [cell[1:-1].replace('""', '"') for cell in fields]) for line, fields in self.lines)
+            self.lines = [(line, fields if any(fields) else []) for line, fields in unquoted]
         filled = [(line, fields) for line, fields in self.lines if fields and fields[0] != "-DOCSTART-"]
         self.words = [fields for line, fields in filled if not line.startswith("#")] or [own for _, own in filled]
         widths = Counter(map(len, self.words))
@@ -108,7 +111,7 @@ class ConllFile:
         """Those of a column, counted from the end, since a word may hold a space. None for what is no tag."""
         cells = [fields[column] if len(fields) > -column else "" for fields in self.words]
         tags = list(map(_as_tag, cells))
-        if tags.count(OUTSIDE) > len(tags) / 5 and set(tags) == {OUTSIDE, None}:  # A bare class goes on, as I- does.
+        if tags.count(OUTSIDE) >= len(tags) / 5 and set(tags) == {OUTSIDE, None}:  # A bare class goes on, as I- does.
             classes = {cell for cell, count in Counter(cells).items() if cell and (cell.isupper() or count > 1)}
             return [tag or (f"I-{cell}" if cell in classes else None) for tag, cell in zip(tags, cells, strict=True)]
         if OUTSIDE not in tags and any(tags):
@@ -133,9 +136,10 @@ class ConllFile:
             rule.changed(column)
         rows = list(self._sentences(column))
         # A word may follow its number in the sentence.
-        numbered = column % self.width > 1 and all(
-            own[0] == str(at) for words in rows for at, (own, _) in enumerate(words, start=1)
-        )
+        firsts = [(own[0], str(at)) for words in rows for at, (own, _) in enumerate(words, start=1)]
+        numbered = column % self.width > 1 and all(as_score(first) is not None for first, _ in firsts)
+        if numbered and any(first != place for first, place in firsts):
+            rule.changed("numbered")
         # Among characters, a space has a line too.
         sentences = [[(fields[numbered] or " ", tag) for fields, tag in words] for words in rows]
         read = [int(numbered), column % self.width]
@@ -196,7 +200,7 @@ def _reader(source: Table | ConllFile, rule: ColumnRule) -> Reader:
 
 
 def _has_spans(table: Table) -> list[str]:
-    """The columns of a text and of its entities by their offsets, as doccano and Prodigy export them, if it has both."""
+    """The columns of a text and of its entities by their offsets, if it has both, as doccano exports them."""
     texts = [name for name in ("text", "data") if name in table.names]
     named = (name for name in ("label", "labels", "entities", "spans") if name in table.names)
     spans = [name for name in named if any(cell.startswith(("[[", "[{")) for cell in table.cells(name))]

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from tercet.console import notice_once
@@ -42,7 +42,7 @@ _TEXT = Role(
         "sentence|review|document|content|utterance|comment(_text|s)?|tweet|body|message|문장|리뷰|내용",
         "file(_?name)?|path",
     ),
-    ({"text", "file"}, TEXT_KINDS[1]),
+    ({"text", "file"}, TEXT_KINDS[-1]),
     "longest",
 )
 _LABEL = Role(
@@ -106,25 +106,31 @@ def _open(source: Source, rule: ColumnRule) -> Source:
         return source if not head or len(_FASTTEXT.findall(head[0])) > 1 else rule.open(source)
     if _FASTTEXT.search(head[0]):
         return source
-    for separator in ";|,":
-        for split in (str.rpartition, str.partition):
-            cells = [split(line, separator) for line in head]
-            labels = [own[2 if split is str.rpartition else 0] for own in cells]
-            # In a sentence, a space follows a comma. "1 fine , really" is no text with the label "really".
-            bare = all(len(label.split()) == 1 and (separator != "," or label == label.strip()) for label in labels)
-            if bare and all(own[1] for own in cells) and len(set(labels)) <= max(2, len(head) / 2):
-                rule.changed(separator)
-                is_csv = all(line.count(separator) > 1 for line in head) or '"' in (head[-1][0], head[-1][-1])
-                if is_csv and regularity(head, separator) > 0.98:
-                    return rule.open(source)
-                return rule.grid(source, partial(_split_once, source, rule, separator, split is str.rpartition))
+    for separator, last in product(";|,", (True, False)):
+        cells = [_split(line.strip().rstrip(separator), separator, last) for line in head]
+        labels = [own[last] for own in cells if len(own) == 2]
+        # In a sentence, a space follows a comma. "1 fine , really" is no text with the label "really".
+        bare = [label for label in labels if len(label.split()) == 1 and (separator != "," or label == label.strip())]
+        if len(bare) >= 0.8 * len(head) and len(set(bare)) <= max(2, len(head) / 2):
+            rule.changed(separator)
+            quoted = any('"' in own[not last][:1] and own[not last].endswith('"') for own in cells if len(own) == 2)
+            if quoted or all(line.count(separator) > 1 for line in head):
+                return rule.open(source)
+            return rule.grid(source, partial(_split_once, source, rule, separator, last))
+    if len(head) > 4 and regularity(head, ";") >= 0.9:  # A table with further columns.
+        rule.changed(";")
+        return rule.open(source)
     return source
 
 
-def _split_once(path: Path, rule: ColumnRule, separator: str, last: bool) -> Iterator[Row]:
+def _split(line: str, separator: str, last: bool) -> list[str]:
     """The text may hold the separator too."""
+    return line.rsplit(separator, 1) if last else line.split(separator, 1)
+
+
+def _split_once(path: Path, rule: ColumnRule, separator: str, last: bool) -> Iterator[Row]:
     lines = enumerate(read_lines(path, rule.config.encoding), start=1)
-    return ((number, (line.rsplit if last else line.split)(separator, 1)) for number, line in lines if line.strip())
+    return ((number, _split(line, separator, last)) for number, line in lines if line.replace(separator, "").strip())
 
 
 def _rows(rule: ColumnRule, source: Source) -> tuple[str, Reader]:

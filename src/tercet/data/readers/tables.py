@@ -16,7 +16,7 @@ from tercet.data.layouts import Record
 from tercet.data.readers.formats import arrow, markup, objects
 from tercet.data.readers.formats.delimited import Row
 from tercet.data.readers.formats.objects import Entry
-from tercet.data.readers.headers import folded
+from tercet.data.readers.headers import NUMBER, folded
 from tercet.data.readers.lines import read_head
 from tercet.data.readers.sources import container_of, plain_name, shown
 from tercet.errors import InputError
@@ -25,6 +25,7 @@ from tercet.text.tokenizer import composed
 HEADER_SAMPLE = 2000
 
 _SUFFIXES = {".csv": "cells", ".tsv": "cells", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+_TOTALS = ("total", "sum", "grand total", "합계", "총계")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -87,6 +88,9 @@ class Grid(Table):
         if self.repeats_header:  # As in files that were joined.
             notice_once(f"{origin} repeats its header further down. Those lines are not read as data.")
             self.sample = [row for row in self.sample if row[1] != self._titles]
+        last = [folded(cell) for cell in rows[-1][1] if cell.strip()] if rows and self._whole else []
+        if len(last) > 1 and last[0] in _TOTALS and all(map(NUMBER.fullmatch, last[1:])):
+            notice_once(f"Warning: the last row of {origin} looks like a total, and is read as data. Remove it if so.")
         # R leaves the column of the rows' names out of the header.
         lacking = self.headed and all(len(cells) == len(self._titles) + 1 and cells[-1] for _, cells in self.sample)
         self.names = []
