@@ -14,6 +14,7 @@ from tercet.data.batching import micro_batch
 from tercet.data.labels import problem_of
 from tercet.errors import InputError
 from tercet.inference.model import Model
+from tercet.interop.exporting import stock_config
 from tercet.metrics import score_correlation, score_label_sets
 from tercet.models.evaluation import Evaluation
 
@@ -81,6 +82,17 @@ def test_scores_and_several_labels_are_learnt_under_a_hash_of_their_own(plan_of,
     identity = plan.identity()
     object.__setattr__(plan.task, "problem", None)
     assert plan.identity() != identity
+
+
+@pytest.mark.parametrize(
+    ("labels", "problem", "n_outputs"),
+    [(["2.5", "0.5"], "regression", 1), (["a,b", "a", "b"], "multi_label_classification", 2)],
+)
+def test_an_exported_model_says_which_problem_it_learnt(plan_of, files, labels, problem, n_outputs):
+    plan = plan_of("recipe=bert", *files(train=labels))
+    config = stock_config(Model(plan.spec, plan.task, plan.meta_model))
+
+    assert (config["problem_type"], len(config["id2label"])) == (problem, n_outputs)
 
 
 @given(st.lists(st.tuples(*[st.sets(st.sampled_from("ab"))] * 2)))

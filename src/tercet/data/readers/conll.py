@@ -102,6 +102,9 @@ class ConllFile:
         if all(len(cell) > 1 and cell[0] == cell[-1] == '"' for _, fields in self.lines for cell in fields):
             unquoted = ((line, [cell[1:-1].replace('""', '"') for cell in fields]) for line, fields in self.lines)
             self.lines = [(line, fields if any(fields) else []) for line, fields in unquoted]
+        if re.fullmatch(r"(id\s+)?(word|token|form)s?\s(.*\s)?(tag|label|ner)s?\s*", self.lines[0][0], re.IGNORECASE):
+            notice_once(f"{self.origin} has a header on line 1, which is not read as data.")
+            self.lines[0] = "", []
         filled = [(line, fields) for line, fields in self.lines if fields and fields[0] != "-DOCSTART-"]
         self.words = [fields for line, fields in filled if not line.startswith("#")] or [own for _, own in filled]
         widths = Counter(map(len, self.words))
@@ -171,8 +174,6 @@ class ConllFile:
                 sentence.append((fields, cell))
             elif (tag := spelt.get(cell)) and (len(fields) == self.width or not line.startswith("#")):
                 sentence.append((fields, tag))
-            elif number == 1 and re.match(r"(id\s+)?(word|token|form)s?\s", line, re.IGNORECASE):
-                notice_once(f"{self.origin} has a header on line 1, which is not read as data.")
             elif not line.startswith("#"):  # A comment. With a tag, it would be a word such as #hashtag.
                 raise InputError(
                     f"{self.origin}, line {number:,}, is not a word and its tag: {line[:40]!r}. "
