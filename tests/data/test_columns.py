@@ -164,6 +164,7 @@ def test_aligned_files_go_together_by_stem_and_keep_the_direction_of_training(tm
         ("labelled", "remark=en mood", True),
         ("dialogues", "q=en a=ko stars", True),
         ("passages", "text=en id=row", True),
+        ("passages", "question=en =row", True),
         ("passages", "page text=en", False),
         ("pairs", "target=ko source=en", False),
         ("pairs", "English~words=en Korean~words=ko", False),

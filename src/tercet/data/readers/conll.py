@@ -15,8 +15,9 @@ from tercet.data.layouts import Reader, Record
 from tercet.data.readers.columns import ColumnRule, Columns, Role, Source
 from tercet.data.readers.lines import read_head, read_lines
 from tercet.data.readers.sources import shown
-from tercet.data.readers.tables import Table
+from tercet.data.readers.tables import Objects, Table
 from tercet.errors import InputError
+from tercet.text.tokenizer import composed
 
 OUTSIDE = "O"
 
@@ -192,11 +193,12 @@ def _open(source: Source, rule: ColumnRule) -> Table | ConllFile:
 def _reader(source: Table | ConllFile, rule: ColumnRule) -> Reader:
     if isinstance(source, ConllFile):
         return partial(_records, source.read(rule))
-    if names := _has_spans(source):
-        rows = list(source.pick(names, optional=names[1:], lists=names[1:]))
+    if isinstance(source, Objects) and (names := _has_spans(source)):
+        rows = [(str(fields.get(names[0]) or ""), json.dumps(fields.get(names[1]) or [])) for fields in source.flat]
         unread = [name for name in source.names if name not in names]
         rule.announce(source.origin, [f"{names[0]!r} as the text", f"{names[1]!r} as its entities"], rows[0], unread)
-        return lambda: (_spanned(*row, f"{source.origin}, sentence {at:,},") for at, row in enumerate(rows, start=1))
+        places = [source.place(number) for number, _ in source.sample]
+        return lambda: (_spanned(text, spans, place) for (text, spans), place in zip(rows, places, strict=True))
     return partial(_records, _listed(source, rule.read(source)[1]))
 
 
@@ -205,7 +207,7 @@ def _has_spans(table: Table) -> list[str]:
     texts = [name for name in ("text", "data") if name in table.names]
     named = (name for name in ("label", "labels", "entities", "spans") if name in table.names)
     spans = [name for name in named if any(cell.startswith(("[[", "[{")) for cell in table.cells(name))]
-    return [texts[0], spans[0]] if texts and spans else []
+    return [texts[0], spans[0]] if texts and spans and isinstance(table, Objects) else []
 
 
 def _spanned(text: str, spans: str, place: str) -> Record:
@@ -215,17 +217,18 @@ def _spanned(text: str, spans: str, place: str) -> Record:
         start, end, label = span
         if not (0 <= start < end <= len(text) and isinstance(label, str)):
             raise ValueError
-        return Entity(end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()), label)
+        start, end = end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
+        return Entity(len(composed(text[:start])), len(composed(text[:end])), label)
 
     try:
-        entities = sorted(map(entity, json.loads(spans or "[]")))
+        entities = sorted(map(entity, json.loads(spans)))
     except (ValueError, TypeError):
         raise InputError(
             f'{place} has the entities {spans[:60]}. Write each as [start, end, "PER"], within the text.'
         ) from None
     if any(first.end > second.start for first, second in pairwise(entities)):
         raise InputError(f"{place} has entities that overlap, and a word takes one tag. Keep the outer ones.")
-    return Tagged(text, entities, by_character=True).record()  # They may end anywhere in a word.
+    return Tagged(composed(text), entities, by_character=True).record()  # They may end anywhere in a word.
 
 
 def _tag_columns(files: list[ConllFile]) -> dict[int, int]:

@@ -80,9 +80,9 @@ def find_header(
         below = [Counter(folded(row[at]) for row in rows[index + 1 :] if at < len(row)) for at in range(len(cells))]
         strangers = [(name, own) for name, own in zip(map(folded, cells), below, strict=True) if name not in own]
         filled = max(len(list(filter(str.strip, row))) for row in rows[index:])
-        if len(names) < n_columns or (len(names) == 1 < filled and len(rows[-1]) > 1 and cells[0].strip()):
-            continue  # A title.
         known = [name for name in names if _HEADER_WORD.fullmatch(name) or re.fullmatch(usual, last_name(name))]
+        if len(names) < n_columns or (len(names) == 1 < filled and cells[0].strip() and not known):
+            continue  # A title.
         if len(known) >= min(2, len(names)) and (strangers or len(names) > 1):
             return index
         if any(len(list(filter(str.strip, row))) >= len(names) for row in rows[:index]):
