@@ -228,7 +228,7 @@ def test_a_head_is_kept_only_where_its_outputs_mean_the_same(plan_of, trained, c
 
     def keeps_head(*overrides):
         plan = plan_of(*overrides)
-        return "label_head.output.weight" in plan.start.weights_for(plan.spec, plan.meta_model)
+        return "label_head.output.weight" in plan.init.weights_for(plan.spec, plan.meta_model)
 
     assert keeps_head(*corpus["classification"], f"init={start}")
     assert not keeps_head(

@@ -88,7 +88,7 @@ class Seq2Seq(TokenTask):
         if any(cuts):
             table = f" The model's table of {model.max_length:,} positions limits it too." if model.max_length else ""
             notice(
-                f"Warning: {sum(cuts):,} of {len(cuts):,} outputs reach the limit on their length, and are cut there. "
+                f"{sum(cuts):,} of {len(cuts):,} outputs reach the limit on their length, and are cut there. "
                 f"To move it, set task.max_output (in `tercet translate`, --max-output).{table}"
             )
 

@@ -31,7 +31,9 @@ _TEXT = Role(
 
 
 def holds_images(folder: Path) -> bool:
-    return any(file.suffix.lower() in IMAGES and not is_hidden(file, folder) for file in folder.rglob("*"))
+    """Or nothing at all, which their reader has the better words for."""
+    suffixes = {file.suffix.lower() for file in folder.rglob("*") if file.is_file() and not is_hidden(file, folder)}
+    return not suffixes or not suffixes.isdisjoint(IMAGES)
 
 
 def names_images(records: Sequence[Record], table: Path) -> bool:

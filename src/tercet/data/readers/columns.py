@@ -241,8 +241,9 @@ class ColumnRule:
                 return held
             if len(table.names) == len(trained.names):
                 placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
-                texts = {name for name in table.names if content(name).kind == "text"}
-                if asked or not texts or texts & {placed.get("source"), placed.get("target")} - self._labels(placed):
+                kinds = {content(name).kind for name in table.names}
+                likely = [role for role in self._required if role.title != "label" and kinds & role.kinds[0]]
+                if asked or all(content(placed[role.key]).kind in role.kinds[0] for role in likely):
                     return placed
             return self._choose([table])
         if held := self._by_name(table):
@@ -253,9 +254,6 @@ class ColumnRule:
             f"{table.origin} lacks a column that training reads ({', '.join(trained.chosen.values())}): it has "
             f"{_listed(table)}. Give its columns the same names or, to evaluate, set data.source and data.target."
         )
-
-    def _labels(self, chosen: Chosen) -> set[str | None]:
-        return {chosen.get(role.key) for role in self.roles if role.title == "label"}
 
     def _by_name(self, table: Table) -> Chosen | None:
         assert self.columns
