@@ -104,7 +104,7 @@ def test_the_hash_covers_what_changes_a_result_and_no_more(override, same):
     ("overrides", "message"),
     [
         ("model.n_head=2", "There is no setting model.n_head in this config. Did you mean model.n_heads?"),
-        ("lr=2", "Did you mean optim.lr?"),
+        ("lr=2", "Did you mean optim.lr or tune.lr?"),
         ("+model.colour=red", "There is no setting model.colour"),
         ("+task.colour=red", "There is no setting task.colour"),
         ("pe=sinusoid", "There is no pe=sinusoid. Choose one of alibi, learned, none, rope, sinusoidal."),

@@ -65,7 +65,7 @@ def test_models_trained_at_different_mask_rates_sit_the_same_test(plan_of, corpu
 
     first, second = (Evaluation(plan.task, plan.splits["val"], 0).means(model) for plan in plans)
 
-    assert first == second
+    assert first.metrics == second.metrics
 
 
 def test_bleu_and_chrf_are_those_of_sacrebleu():

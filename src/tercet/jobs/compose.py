@@ -195,7 +195,7 @@ def _no_such_setting(key: str) -> str:
     del values["hydra"]
     known = [*flatten(values), *(path.name for path in bundled("conf").iterdir() if path.is_dir()), "sweep"]
     near = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1, 0.75)
-    guess = f" Did you mean {near[0]}?" if near and near[0] != key else ""
+    guess = f" Did you mean {' or '.join(sorted(near))}?" if near and near[0] != key else ""
     return f"There is no setting {key} in this config.{guess} `--cfg job` lists the settings."
 
 
