@@ -273,3 +273,11 @@ def test_datasets_serves_every_text_task(tmp_path):
         ("Who?", "By Ann"),
         ("User: Hi", "Assistant: Yo"),
     ]
+
+
+@pytest.mark.parametrize(("name", "pack"), [("many.zip", zipped), ("many.tgz", tarred)])
+def test_an_archive_of_too_many_files_is_refused(read, monkeypatch, name, pack):
+    monkeypatch.setattr(sources, "MAX_MEMBERS", 2)
+
+    with pytest.raises(InputError, match=f"{name} holds over 2 files"):
+        read({name: pack(a=TSV, b=TSV, c=TSV)})

@@ -123,7 +123,7 @@ def _container_of(path: Path, _: object) -> str:
     container = next((name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), "")
     if container == "zip":
         with reported(path), zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
+            _require_few(path, len(members := archive.namelist()))
             require_ratio(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size)
         foreign = next((name for member, name in _FOREIGN_ZIPS.items() if member in members), "")
         container = "xlsx" if "xl/workbook.xml" in members else "zip"
@@ -149,6 +149,11 @@ def require_ratio(path: Path, unpacked: int, packed: int) -> None:
             f"{shown(path)} unpacks to over {FREE_BYTES:,} bytes and over {MAX_RATIO} times its size, which no "
             "ordinary text does. If that is meant, unpack it yourself, or save it as JSONL or CSV."
         )
+
+
+def _require_few(archive: Path, n_members: int) -> None:
+    if n_members > MAX_MEMBERS:
+        raise InputError(f"{shown(archive)} holds over {MAX_MEMBERS:,} files. Unpack it yourself.")
 
 
 @contextmanager
@@ -197,8 +202,7 @@ def _unpacked(archive: Path) -> Path:
     def unpack(folder: Path) -> None:
         (folder / archive.name).mkdir(parents=True)
         for count, (name, content) in enumerate(_members(archive), start=1):
-            if count > MAX_MEMBERS:
-                raise InputError(f"{archive} holds over {MAX_MEMBERS:,} files. Unpack it yourself.")
+            _require_few(archive, count)  # A tar file has no index to count beforehand.
             inside = [part for part in PurePosixPath(name).parts if part.strip("/") and part != ".."]
             target = folder.joinpath(archive.name, *inside)
             target.parent.mkdir(parents=True, exist_ok=True)
