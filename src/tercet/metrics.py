@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from tercet.text.tokenizer import composed
 
@@ -16,6 +16,8 @@ UNSPACED = re.compile("[가-힣ぁ-ヿ一-鿿\u0e00-\u0fff\u1000-\u109f\u1780-\u
 _HANGUL = re.compile("[가-힣]")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _KORQUAD_MARKS = re.compile("['\"《》<>〈〉()‘’]")
+
+Benchmark = Literal["SQuAD", "KorQuAD", "MLQA"]
 
 
 @dataclass
@@ -98,30 +100,39 @@ def score_answers(outcomes: Sequence[Sequence[Any]]) -> dict[str, float]:
 
     The question may be left out. It shows the language, which a year or a name does not.
     """
-    normalised = []
+    exact, f1 = [], []
     for answer, references, *question in outcomes:
-        language = " ".join([*references, *question])
-        normalised.append((_words(answer, language), [_words(reference, language) for reference in references]))
-    return {
-        "exact_match": fmean(answer in references for answer, references in normalised),
-        "f1": fmean(max(_f1(answer, one) for one in references) for answer, references in normalised),
-    }
+        benchmark = _benchmark_of(" ".join([*references, *question]))
+        found, wanted = _words(answer, benchmark), [_words(reference, benchmark) for reference in references]
+        exact.append(found in wanted)
+        f1.append(max(_f1(_units(found, benchmark), _units(one, benchmark)) for one in wanted))
+    return {"exact_match": fmean(exact), "f1": fmean(f1)}
 
 
-def _words(text: str, language: str) -> list[str]:
-    """As the benchmark's script has them: KorQuAD's, MLQA's for scripts without spaces, or else SQuAD's."""
+def _benchmark_of(text: str) -> Benchmark:
+    """The one whose script suits the text's language. A few quoted characters do not change that."""
+    if len(UNSPACED.findall(text)) < max(1, len(re.findall("[A-Za-z]+", text))):
+        return "SQuAD"
+    return "KorQuAD" if _HANGUL.search(text) else "MLQA"
+
+
+def _words(text: str, benchmark: Benchmark) -> list[str]:
     text = composed(text).lower()
-    if _HANGUL.search(language):
+    if benchmark == "KorQuAD":
         return _KORQUAD_MARKS.sub(" ", text).translate(_NO_PUNCTUATION).split()
-    if UNSPACED.search(language):
+    if benchmark == "MLQA":
         return "".join(one for one in text.translate(_NO_PUNCTUATION) if unicodedata.category(one)[0] != "P").split()
     return re.sub(r"\b(a|an|the)\b", " ", text.translate(_NO_PUNCTUATION)).split()
 
 
+def _units(words: list[str], benchmark: Benchmark) -> list[str]:
+    """What F1 counts: KorQuAD every character, MLQA those of scripts without spaces, and otherwise words."""
+    if benchmark == "KorQuAD":
+        return list("".join(words))
+    return UNSPACED.sub(r" \g<0> ", " ".join(words)).split() if benchmark == "MLQA" else words
+
+
 def _f1(answer: list[str], reference: list[str]) -> float:
-    """A Korean word carries its particles, so there it counts characters, as KorQuAD does."""
     if not answer or not reference:
         return float(answer == reference)
-    if UNSPACED.search("".join(reference)):
-        answer, reference = list("".join(answer)), list("".join(reference))
     return 2 * (Counter(answer) & Counter(reference)).total() / (len(answer) + len(reference))

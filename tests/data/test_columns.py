@@ -176,3 +176,37 @@ def test_the_hash_is_that_of_the_first_release_where_the_reading_is(tmp_path, la
     content = [f"{split}/True/{file_digest(path)}" for split in ("train", "val", "test")]
 
     assert (dataset(layout, path).digest == digest([content, ["files", layout, None, None, 0, None]])) == kept
+
+
+@pytest.mark.parametrize(
+    ("columns", "scored"), [("text=en rating=stars", False), ("text=en y=mood rating=stars", True)]
+)
+def test_a_test_splits_labels_may_be_renamed_but_no_unread_column_stands_in(tmp_path, columns, scored):
+    train, test = table(tmp_path / "a.csv", "text=en label=mood rating=stars"), table(tmp_path / "b.csv", columns)
+
+    found = dataset("labelled", train, test=(str(test),))
+
+    assert found.records("test") == MOODS if scored else found.corpus.unlabelled == [(text,) for text in EN]
+
+
+def test_a_split_may_have_a_folder_for_only_one_of_the_labels(tmp_path):
+    for name in ("a/glad/1.txt", "a/sad/1.txt", "b/sad/1.txt"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(EN[0])
+
+    assert dataset("labelled", tmp_path / "a", test=(str(tmp_path / "b"),)).records("test") == [("sad", EN[0])]
+
+
+@pytest.mark.parametrize(("first", "last"), [(["0", "1"], " ;)"), (["-", "A"], "")])
+def test_lines_that_begin_with_their_label_keep_it_and_their_whole_text(tmp_path, first, last):
+    records = [(first[n > 0], text + last) for n, text in enumerate(EN)]
+    (path := tmp_path / "a.txt").write_text("".join(f"{label} {text}\n" for label, text in records))
+
+    assert dataset("labelled", path).records("train") == records
+
+
+def test_two_files_are_sides_if_only_one_of_them_has_tabs(tmp_path):
+    (tmp_path / "a.en").write_text("".join(f"{text}\t{text}\n" for text in EN))
+    (tmp_path / "a.ko").write_text("\n".join(KO))
+
+    assert dataset("pairs", tmp_path / "a.en", tmp_path / "a.ko").records("train")[1] == (f"{EN[1]}\t{EN[1]}", KO[1])

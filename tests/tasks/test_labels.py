@@ -144,3 +144,23 @@ def test_a_test_split_without_labels_is_predicted_and_not_scored(files, tmp_path
     assert {line["label"] for line in lines} <= {"0", "1"}
     with pytest.raises(InputError, match="has no labels"):
         tercet.load(run).evaluate(data={"name": "files", "test": str(tmp_path / "bare.csv")})
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["0,5", "1,5", "1"], "could be a score or a list"),
+        (["1.5", "2.5", "N/A"], "'N/A' is not"),
+        (["[1, 0]", "[0, 1]"], "a value for each class"),
+        (["[0.1, 0.9, 0.0]", "[1.0, 0.0, 0.0]"], "a value for each class"),
+    ],
+)
+def test_labels_that_would_be_misread_as_classes_are_refused(plan_of, files, labels, message):
+    with pytest.raises(InputError, match=message):
+        plan_of(*files(train=labels))
+
+
+def test_among_several_labels_an_empty_cell_is_none(plan_of, files):
+    plan = plan_of(*files(train=["a|b", "", "a"], val=["b", "", "a|b"]), "task.problem=multi_label")
+
+    assert {tuple(one.targets[0]) for one in plan.batches.at(0)} == {(1, 1), (0, 0), (1, 0)}

@@ -64,3 +64,15 @@ def test_a_test_pair_longer_than_a_learned_table_is_refused_before_training(plan
 
     with pytest.raises(InputError, match=r"Example 1 of the test split .*model\.max_length"):
         plan_of(*SMALL, *corpus["translation"], *learned)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "f1"),
+    [
+        (("1998年", ["1989年"], "何时"), 0.5),
+        (("1998", ["1989"], "언제?"), 1.0),
+        (("the capital", ["capital"], "What does 京 mean?"), 1.0),
+    ],
+)
+def test_f1_counts_the_units_that_the_benchmark_of_the_language_counts(outcome, f1):
+    assert score_answers([outcome])["f1"] == f1

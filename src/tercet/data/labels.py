@@ -50,24 +50,43 @@ def as_score(cell: str) -> float | None:
 
 def problem_of(labels: Collection[str]) -> Problem:
     """From the different labels of the training split."""
-    scores = [as_score(label) for label in labels]
-    if None not in scores and any("," in label for label in labels):
-        commas = [label for label in labels if "," in label]
-        # Lists of classes are written in rising order, and without leading zeros.
-        if odd := [label for label in commas if re.search(r",0|-", label) or not _rises(label)]:
+    words = [label for label in labels if as_score(label) is None]
+    fractions, commas = [one for one in labels if (as_score(one) or 0) % 1], [one for one in labels if "," in one]
+    if not words and commas:
+        # Lists of classes are written in rising order and without leading zeros, and do not all end in 5.
+        odd = [label for label in commas if re.search(r",0|-", label) or not _rises(label)]
+        if odd or all(label.endswith(",5") for label in commas) or not _are_combined(labels):
             raise InputError(
-                f"A label such as {min(odd)!r} could be a score or a list of classes. "
+                f"A label such as {min(odd or commas)!r} could be a score or a list of classes. "
                 "Pass task.problem=regression or task.problem=multi_label."
             )
-    elif None not in scores:
-        return "regression" if any(score % 1 for score in scores if score) else "single_label"
-    if all(as_list(label) is not None for label in labels):
-        return "multi_label"
+    elif not words:
+        return "regression" if fractions else "single_label"
+    elif fractions and not commas and 2 * len(words) < len(labels):
+        raise InputError(
+            f"Most labels are scores, such as {min(fractions)}, but {min(words)[:40]!r} is not. Mend or remove its "
+            "examples or, if each label is one class, pass task.problem=single_label."
+        )
+    return "multi_label" if all(as_list(one) is not None for one in labels) or _are_combined(labels) else "single_label"
+
+
+def require_classes(cells: Collection[str]) -> None:
+    """Refuse the lists that `as_labels` would take for classes, though they hold a value for each class."""
+    lists = [list(map(label_key, as_list(cell) or ())) for cell in cells]
+    marks = all(len(own) == 2 and set(own) <= {"0", "1"} for own in lists)
+    if marks or any(re.fullmatch(r"0\.\d+", item) for own in lists for item in own):
+        raise InputError(
+            f"Labels such as {max(cells)[:40]} seem to hold a value for each class. "
+            'List the classes that apply instead, as in ["joy", "fear"].'
+        )
+
+
+def _are_combined(labels: Collection[str]) -> bool:
     several = [parts for label in labels if len(parts := as_labels(label)) > 1]
     # "Arts, Crafts" is one class, unless its parts also stand alone or are combined otherwise.
     uses = Counter(part for label in labels for part in set(as_labels(label)))
     combined = sum(all(uses[part] > 1 for part in parts) for parts in several)
-    return "multi_label" if 2 * combined >= len(several) > 0 else "single_label"
+    return 2 * combined >= len(several) > 0
 
 
 def lookalikes(labels: Iterable[str]) -> list[list[str]]:

@@ -15,7 +15,7 @@ from tercet.bounds import Count
 from tercet.console import notice_once
 from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples
-from tercet.data.labels import Problem, as_labels, as_score, label_key, lookalikes, problem_of
+from tercet.data.labels import Problem, as_labels, as_score, label_key, lookalikes, problem_of, require_classes
 from tercet.data.layouts import Layout, Record
 from tercet.data.media.images import ImageSize, image_settings
 from tercet.data.store import Array
@@ -252,7 +252,9 @@ class Classification(Downstream):
 
 def _label_settings(cells: dict[str, Counter[str]], asked: Problem | None, inherited: Settings) -> Settings:
     """From how often each split has each cell of labels."""
-    problem = asked or problem_of(cells["train"])
+    problem = asked or problem_of(cells["train"].keys() - {""})
+    if problem != "multi_label" and (n_empty := sum(own[""] for own in cells.values())):
+        raise InputError(f"{n_empty:,} examples have no label. Label or remove them, or pass task.problem=multi_label.")
     if not asked and problem != "single_label":
         example = max(cells["train"], key=lambda cell: (len(cell), cell))[:40]
         meaning = "scores" if problem == "regression" else "several labels each"
@@ -262,6 +264,8 @@ def _label_settings(cells: dict[str, Counter[str]], asked: Problem | None, inher
         )
     if problem == "regression":
         return {"labels": [], "problem": problem}
+    if problem == "multi_label":
+        require_classes(cells["train"].keys() - {""})
     classes, found = _PROBLEMS[problem].classes, Counter[str]()
     for cell, count in sum(cells.values(), Counter[str]()).items():
         found.update(dict.fromkeys(classes(cell), count))

@@ -16,6 +16,7 @@ from tercet.data.readers.chats import open_dialogues
 from tercet.data.readers.columns import ColumnRule, Columns, Source
 from tercet.data.readers.conll import open_tagged
 from tercet.data.readers.labelled import open_label_folders, open_labelled, settle_labels
+from tercet.data.readers.lines import read_lines
 from tercet.data.readers.pairs import open_pairs
 from tercet.data.readers.sources import files_at, located
 from tercet.data.readers.squad import open_questions
@@ -58,9 +59,11 @@ def corpus_of(
     listed = [(split, file) for split, own in files.items() for file in chain(*own)]
     watch = Watch(file for _, file in listed)
     content = [f"{split}/{bool(named_format(file))}/{file_digest(file)}" for split, file in listed]
+    fewest = 2  # Once training has had a folder for each label, another split may have a single one.
     for split, own in files.items():
         rule.split, folders = split, list(zip(paths[split], own, strict=True))
-        if layout == "labelled" and all(_has_a_folder_for_each_label(*folder) for folder in folders):
+        if layout == "labelled" and all(_count_label_folders(*folder, config) >= fewest for folder in folders):
+            fewest = 1
             parts[split] = [open_label_folders(*folder, rule) for folder in folders]
         else:
             parts[split] = open_parts(own, rule)
@@ -112,10 +115,11 @@ def read_files(paths: list[Path], config: DataConfig, layout: Layout) -> Iterabl
     return joined(open_parts([paths], ColumnRule(config, layout)))()
 
 
-def _has_a_folder_for_each_label(root: Path, files: list[Path]) -> bool:
+def _count_label_folders(root: Path, files: list[Path], config: DataConfig) -> int:
     if not root.is_dir() or any(file.parent == root or file.suffix not in ("", ".txt") for file in files):
-        return False
-    return len({file.relative_to(root).parts[0] for file in files}) > 1
+        return 0
+    shards = "__label__" in next(read_lines(files[0], config.encoding), "")
+    return 0 if shards else len({file.relative_to(root).parts[0] for file in files})
 
 
 def _media_corpus(paths: dict[str, list[Path]], rule: ColumnRule, origins: dict[str, str], env: str) -> Corpus:

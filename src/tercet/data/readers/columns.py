@@ -263,8 +263,13 @@ class ColumnRule:
             held |= {key: found for key, name in names.items() if (found := _find(table.names, name))}
         if self.columns.names == tuple(table.names):
             return self.columns.chosen
-        usual = self._by_usual_names(table, held, _contents([table]))
-        held |= {key: name for key, name in usual.items() if key not in self._asked}
+        content, new = _contents([table]), [name for name in table.names if not _find(self.columns.names, name)]
+        usual = self._by_usual_names(table, held, content)
+        held |= {key: name for key, name in usual.items() if key not in self._asked and name in new}
+        # Under another name, the labels of a test split must not pass for missing.
+        renamed = len(new) == 1 and len(table.names) == len(self.columns.names) and new[0] not in held.values()
+        if renamed and content(new[0]).kind in ("category", "number") and self.layout.startswith("labelled"):
+            held.setdefault("target", new[0])
         return held if all(role.key in held or self._may_lack(role) for role in self.roles) else None
 
 

@@ -3,13 +3,13 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
 
 from tercet.console import notice_once
-from tercet.data.labels import label_key
+from tercet.data.labels import as_labels, label_key
 from tercet.data.layouts import Reader, Record
 from tercet.data.readers.columns import TEXT_KINDS, ColumnRule, Role, Source
 from tercet.data.readers.formats.arrow import NO_CLASS
@@ -85,7 +85,7 @@ def settle_labels(splits: dict[str, list[list[Record]]], rule: ColumnRule) -> li
         unlabelled = [record[1:] for part in splits.pop("test") for record in part]
         rule.changed("unlabelled")
         del found["test"]
-    elif "" in hidden:
+    elif "" in hidden and not _may_be_empty(hidden | taught):
         records = enumerate((record for part in splits["test"] for record in part), start=1)
         raise _no_label("The test split", *next((number, record[1]) for number, record in records if not record[0]))
     spellings = Counter(map(label_key, set().union(*found.values())))
@@ -104,7 +104,8 @@ def _open(source: Source, rule: ColumnRule) -> Source:
     head = list(islice(filter(str.strip, read_lines(source, rule.config.encoding)), HEADER_SAMPLE))
     if not head or "\t" in head[0].strip():
         return source if not head or len(_FASTTEXT.findall(head[0])) > 1 else rule.open(source)
-    if _FASTTEXT.search(head[0]):
+    openers = {line.split()[0] for line in head}
+    if _FASTTEXT.search(head[0]) or (all(map(str.isdecimal, openers)) and 1 < len(openers) <= len(head) / 2):
         return source
     for separator, last in product(";|,", (True, False)):
         cells = [_split(line.strip().rstrip(separator), separator, last) for line in head]
@@ -178,17 +179,22 @@ def _read(source: tuple[str, Reader], rule: ColumnRule, split: str) -> list[Reco
     labels = Counter(record[0] for record in records)
     if split == "test" and len(labels) == 1 and min(labels).lower() in _PLACEHOLDERS:
         return records  # Each gets its prediction, so that the rows stay in line.
-    if "" in labels and split != "test":
+    if "" in labels and split != "test" and not _may_be_empty(labels):
         raise _no_label(origin, *next((number, own[1]) for number, own in enumerate(records, start=1) if not own[0]))
     kept = [record for record in records if record[1] or any(record[2:])]
     if n_empty := len(records) - len(kept):
         notice_once(f"{n_empty:,} examples of {origin} have an empty text, and are left out.")
-    if 0 < labels[NO_CLASS] < len(records) / 10 and "+" not in labels:  # Those on which annotators did not agree.
+    if labels[NO_CLASS] and "entailment" in labels:  # SNLI's and MultiNLI's mark where annotators did not agree.
         notice_once(f"{labels[NO_CLASS]:,} examples of {origin} have {NO_CLASS} for a label, and are left out.")
         kept = [record for record in kept if record[0] != NO_CLASS]
     if len(kept) < len(records):
         rule.changed(len(kept))
     return kept
+
+
+def _may_be_empty(labels: Iterable[str]) -> bool:
+    """Where an example may have several labels, it may have none."""
+    return any(len(as_labels(label)) > 1 for label in labels)
 
 
 def _no_label(origin: str, number: int, text: str) -> InputError:

@@ -49,6 +49,9 @@ def open_pairs(sources: Sequence[Source], rule: ColumnRule) -> list[Reader | Non
     """Of two aligned files, the source's has the reader."""
     rule.roles = (_SOURCE, _TARGET)
     opened = [_open(source, rule, alone=len(sources) == 1) for source in sources]
+    texts = [one for one in sources if isinstance(one, Path) and rule.format_of(one) == "text"]
+    if len(texts) == len(sources) == 2 and sum(isinstance(one, Side) for one in opened) == 1:  # One side has tabs.
+        opened = [Side(path, partial(read_lines, path, rule.config.encoding)) for path in texts]
     tables, sides = [one for one in opened if isinstance(one, Table)], [one for one in opened if isinstance(one, Side)]
     if len(sources) == 2 and all(isinstance(path, Path) and named_format(path) for path in sources) != bool(tables):
         rule.changed("tables", len(tables))
