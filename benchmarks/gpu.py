@@ -62,7 +62,8 @@ def random_plan(overrides: list[str], folder: Path) -> Plan:
 def peer_steps(plan: Plan, device: torch.device, precision: str) -> Callable[[range], float]:
     """A function from steps to the seconds that `transformers` takes over their batches, tuned as Tercet is."""
     peer, config = untrained(plan), plan.config
-    peer.resize_token_embeddings(peer.config.vocab_size, pad_to_multiple_of=64, mean_resizing=False)
+    # Padded here, since Marian's bias ignores `pad_to_multiple_of`.
+    peer.resize_token_embeddings(peer.config.vocab_size + -peer.config.vocab_size % 64, mean_resizing=False)
     optimiser = torch.optim.AdamW(peer.to(device).parameters(), lr=1e-5, fused=True)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "16-mixed")
     dtype = torch.float16 if scaler.is_enabled() else torch.bfloat16

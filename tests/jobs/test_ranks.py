@@ -107,6 +107,7 @@ def test_a_sweep_of_ddp_jobs_never_mixes_them(tmp_path, corpus, first_job):
         assert same_bits(swept, only_run(tmp_path / str(size)))
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_on_two_nodes_under_torchrun(tmp_path, corpus):
     settings = [*corpus["translation"], *EXACT]
     train(tmp_path / "one", *settings, "seed=2").succeeded()

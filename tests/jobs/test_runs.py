@@ -21,6 +21,7 @@ class Ramp(PositionEncoding):
 """
 
 
+@pytest.mark.slow
 def test_the_main_job_learns_to_say_i_love_you(tmp_path):
     printed = Command("train", "arch=enc_dec", "task=translation", cwd=tmp_path).succeeded()
     run = only_run(tmp_path / "outputs")

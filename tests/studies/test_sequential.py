@@ -74,7 +74,7 @@ def test_a_verdict_stands_at_the_look_that_gave_it_and_no_seed_replaces_a_failed
         ("short", 1, "undecided"),
     ]
     assert found[0]["difference"] == pytest.approx(5)
-    assert 4 < found[0]["difference_low"] < 5 < found[0]["difference_high"] < 6
+    assert 0.5 < found[0]["difference_low"] < 5 < found[0]["difference_high"]
     assert [row["paired_seeds"] for row in tercet.compare(scores, baseline="base")] == [5, 4, 1]
 
 

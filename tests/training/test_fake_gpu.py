@@ -99,9 +99,10 @@ def test_a_task_keeps_to_its_device_and_never_waits_for_it_in_a_step(tmp_path, c
 @pytest.mark.parametrize(
     ("task", "command"), [("mlm_nsp", "predict A B"), ("mlm_nsp", "fill-mask [MASK]"), ("translation", "embed Hello")]
 )
-def test_the_commands_that_training_does_not_reach_keep_to_the_device(tmp_path, trained, log, task, command):
+def test_the_commands_that_training_does_not_reach_keep_to_the_device(tmp_path, corpus, log, task, command):
+    train(tmp_path, *corpus[task], "trainer.max_steps=1").succeeded()
     verb, *texts = command.split()
-    Command(verb, trained(task), *texts, cwd=tmp_path, **on("A100", log)).succeeded()
+    Command(verb, only_run(tmp_path), *texts, cwd=tmp_path, **on("A100", log)).succeeded()
 
     assert events(log, "product")
 

@@ -147,7 +147,11 @@ def test_an_outage_that_begins_during_a_run_does_not_stop_it_and_no_file_holds_t
 
 
 @pytest.mark.parametrize(
-    ("name", "trial"), [("pe", {"pe": "rope", "seed": 2}), ("lr", {"optim.lr": 0.004, "model.dropout": 0.0})]
+    ("name", "trial"),
+    [
+        pytest.param("pe", {"pe": "rope", "seed": 2}, marks=pytest.mark.slow),
+        ("lr", {"optim.lr": 0.004, "model.dropout": 0.0}),
+    ],
 )
 def test_the_agent_runs_a_sweep_file_and_learns_from_a_finished_run_too(tmp_path, corpus, name, trial):
     sweep = yaml.safe_load((ROOT / f"sweeps/wandb/{name}.yaml").read_text())

@@ -178,6 +178,8 @@ def _next_step(report: Report, table: Table, row: Row) -> str:
     plan, baseline = report.plan, table.rows[0]
     if row not in table.open_rows or table.metric != report.metric or "/" not in table.metric or not baseline.score:
         return ""
+    if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
+        return " To narrow it, pretrain more seeds and repeat this sweep."
     margin = (
         table.margin
         or _USUAL_MARGINS.get(quantity(table.metric))
