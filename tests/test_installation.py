@@ -53,6 +53,7 @@ def test_the_lowest_declared_versions_train_report_and_import(tmp_path, corpus):
     with WandbServer() as server:
         run(tercet, "report", "outputs/norm", "--wandb", cwd=tmp_path, env=os.environ | server.environment(tmp_path))
     run(python, "-c", "import pooch, huggingface_hub.utils as hub\nwith hub.disable_progress_bars(): pass")
+    run(python, "-c", "import openpyxl, pyarrow.parquet, regex")
 
     assert run(python, "-c", "import torch; print(torch.__version__)").startswith("2.11.")
     assert [result(one)["status"] for one in runs(tmp_path / "outputs")] == ["finished"] * 5
