@@ -47,6 +47,8 @@ class Study:
         self.plan = StudyPlan.read(self.folder)
         self.jobs, self.same_runs = _without_twins(sweep.jobs)
         self._check()
+        if self.decide.margin:
+            self.jobs = self._first_round()
         if self.config.match:
             self._derive(call(_match, self.config.match, self.baseline, _configs(self.variants)))
 
@@ -97,14 +99,14 @@ class Study:
             "optim.lr" in self.config.varied or not all(job.config.optim.lr for job in self.jobs)
         ):
             raise InputError("tune.lr searches around one optim.lr. Give it a single number, and do not sweep it.")
-        if self.decide.margin:  # It starts with three seeds, or with those that the sweep lists.
-            given = len({job.config.seed for job in self.jobs})
-            if given > self.decide.max_seeds:
-                raise InputError(
-                    f"The sweep has {given} seeds, over decide.max_seeds={self.decide.max_seeds}. Raise it."
-                )
-            more = self._seeds()[given:FIRST_LOOK]
-            self.jobs += [self.sweep.changed(job, seed) for seed in more for job in self.variants.values()]
+
+    def _first_round(self) -> list[Job]:
+        """A sequential study starts with three seeds, or with those that the sweep lists."""
+        given = len({job.config.seed for job in self.jobs})
+        if given > self.decide.max_seeds:
+            raise InputError(f"The sweep has {given} seeds, over decide.max_seeds={self.decide.max_seeds}. Raise it.")
+        more = self._seeds()[given:FIRST_LOOK]
+        return self.jobs + [self.sweep.changed(job, seed) for seed in more for job in self.variants.values()]
 
     def _seeds(self) -> list[int]:
         given = sorted({job.config.seed for job in self.jobs})

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Job:
     def variant(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.choices.items())
 
-    @property
+    @cached_property
     def settings(self) -> str:
         """Equal for two jobs just if they are one run under two names."""
         return digest(plain(replace(self.config, varied={}, row=None)))

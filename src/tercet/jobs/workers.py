@@ -96,9 +96,9 @@ def poll_all(workers: Sequence[Worker]) -> None:
         worker.poll()
 
 
-def call(function: Callable[..., T], *arguments: Any, env: Mapping[str, str] | None = None) -> T:
+def call(function: Callable[..., T], *arguments: Any) -> T:
     """Run `function(send, *arguments)` in a worker, and return its result."""
-    worker = Worker(function, arguments, env or {})
+    worker = Worker(function, arguments, {})
     try:
         while worker.running:
             poll_all([worker])

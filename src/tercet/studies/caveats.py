@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tercet.studies.plan import StudyPlan
 from tercet.studies.runs import StudyRun, badness, length_of, quantity
-from tercet.studies.variants import PRESETS, Variant, factors, matches, varying_keys
+from tercet.studies.variants import PRESETS, RATE, Variant, factors, matches, rate_families, varying_keys
 
 BUDGET_TOLERANCE = 0.02
 """Batches hold whole examples, so that equal budgets come out a little unequal."""
@@ -64,7 +64,7 @@ def find_notes(variants: Sequence[Variant], plan: StudyPlan) -> list[str]:
         notes.append(f"Some losses measure another thing. They are named {_some(apart)} here, and have no curves.")
     if unnamed := _unnamed_differences([variant for variant in variants if variant.counted]):
         notes.append(f"The variants also differ in {_some(unnamed)}.")
-    if "optim.lr" in factors(variants) and _has_several_rates(variants):
+    if RATE in factors(variants) and len(rate_families(variants)) < len(variants):
         notes.append("The study tried several learning rates. To show each variant at its best one, pass --best-lr.")
     for name, tried in plan.rates.items():
         scored = [(badness(plan.rate_metric or "loss", score), rate) for rate, score in tried if score is not None]
@@ -125,11 +125,6 @@ def _unequal_code(variants: Sequence[Variant]) -> Iterator[str]:
 def _equal_in_flops(variants: Sequence[Variant], plan: StudyPlan) -> bool:
     budgets = {variant.settings.get("trainer.max_flops", "null") for variant in variants}
     return plan.match == "flops" or (len(budgets) == 1 and budgets != {"null"})
-
-
-def _has_several_rates(variants: Sequence[Variant]) -> bool:
-    others = {tuple(choice for choice in variant.choices.items() if choice[0] != "optim.lr") for variant in variants}
-    return len(others) < len(variants)
 
 
 def _unequal_arithmetic(variants: Sequence[Variant]) -> Iterator[str]:

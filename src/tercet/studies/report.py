@@ -243,10 +243,9 @@ def build_report(
     ]
     featured = leading(variants, metric, MOST_FEATURED)
     curves, faults = read_curves(featured)
-    if unused := sum(run.finished for run in runs) - sum(run.finished for one in variants for run in one.runs):
-        notes += [
-            f"{unused:,} finished runs are not counted: their seeds follow a verdict, or are not in the plan."
-        ] * stopping
+    unused = sum(run.finished for run in runs) - sum(run.finished for one in variants for run in one.runs)
+    if stopping and unused:
+        notes.append(f"{unused:,} finished runs are not counted: their seeds follow a verdict, or are not in the plan.")
     fairness = dict.fromkeys(warning for own in groups.values() for warning in find_warnings(own, metrics, plan))
     return Report(
         directory=directory,

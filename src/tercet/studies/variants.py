@@ -197,6 +197,14 @@ def _contents(runs: Sequence[StudyRun], settings: Sequence[Settings], kind: str)
     return [{key or f"{kind}.content": label or path} for label, path in zip(labels, paths, strict=True)]
 
 
+def rate_families(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """The variants in groups that differ only in their learning rate."""
+    families: dict[tuple[tuple[str, str], ...], list[Variant]] = defaultdict(list)
+    for variant in variants:
+        families[tuple(choice for choice in variant.choices.items() if choice[0] != RATE)].append(variant)
+    return list(families.values())
+
+
 def at_best_rates(variants: Sequence[Variant], metric: str) -> tuple[list[Variant], list[str]]:
     """Keep one rate of each variant, chosen on validation. Also return what a reader should know of the choice."""
     if RATE not in factors(variants):
@@ -208,15 +216,11 @@ def at_best_rates(variants: Sequence[Variant], metric: str) -> tuple[list[Varian
     if not any(variant.scores(criterion) for variant in variants):
         criterion = "val/loss"
 
-    families: dict[tuple[tuple[str, str], ...], list[Variant]] = defaultdict(list)
-    for variant in variants:
-        families[tuple(choice for choice in variant.choices.items() if choice[0] != RATE)].append(variant)
-
     notes = [f"Each variant is shown at the learning rate with its best mean {criterion}."]
     if metric.startswith("val/"):
         notes.append("The rates were chosen on the split that is reported, which flatters every score a little.")
     kept = []
-    for family in families.values():
+    for family in rate_families(variants):
         kept.append(best := _best(family, criterion))
         if best.counted and best in (family[0], family[-1]):
             notes.append(f"{best.name} is at the edge of the rates tried, so a better one may lie beyond.")

@@ -37,7 +37,7 @@ class StepCallback(Callback):
     """Acts once for each optimiser step, whereas Lightning calls its hook for each micro-batch."""
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
-        if (index + 1) % trainer.accumulate_grad_batches == 0:
+        if _ends_step(trainer, index):
             self.on_step_end(trainer, module)
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
@@ -51,7 +51,7 @@ class WholeSteps(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self.asked |= trainer.should_stop
-        trainer.should_stop = self.asked and (index + 1) % trainer.accumulate_grad_batches == 0
+        trainer.should_stop = self.asked and _ends_step(trainer, index)
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Meter(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         nats = outputs["nats"] if outputs["nats"].is_mps else outputs["nats"].double()  # Apple's GPUs have no fp64.
         self._nats = nats if self._nats is None else self._nats + nats
-        if (index + 1) % trainer.accumulate_grad_batches == 0:
+        if _ends_step(trainer, index):
             self.run.tokens += batch.whole.tokens
             self.row.tokens += batch.whole.tokens
             self.row.targets += batch.whole.targets
@@ -249,6 +249,11 @@ class Checkpointing(StepCallback):
             if module.world.leads:
                 run = self.meter.run
                 self.folder.update_result(steps=trainer.global_step, train_tokens=run.tokens, train_seconds=run.seconds)
+
+
+def _ends_step(trainer: Trainer, index: int) -> bool:
+    """Whether this micro-batch is the last of its optimiser step."""
+    return (index + 1) % trainer.accumulate_grad_batches == 0
 
 
 def _is_due(trainer: Trainer, every: int, ahead: int = 0) -> bool:

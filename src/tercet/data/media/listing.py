@@ -11,7 +11,7 @@ from tercet.console import notice_once
 from tercet.data.layouts import Reader, Record
 from tercet.data.readers.columns import ColumnRule, Role
 from tercet.data.readers.labelled import open_labelled
-from tercet.data.readers.sources import files_at, is_hidden
+from tercet.data.readers.sources import files_at, is_hidden, visible_files
 from tercet.data.readers.tables import named_format
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
@@ -32,7 +32,7 @@ _TEXT = Role(
 
 def holds_images(folder: Path) -> bool:
     """Or nothing at all, which their reader has the better words for."""
-    suffixes = {file.suffix.lower() for file in folder.rglob("*") if file.is_file() and not is_hidden(file, folder)}
+    suffixes = {file.suffix.lower() for file in visible_files(folder)}
     return not suffixes or not suffixes.isdisjoint(IMAGES)
 
 
@@ -62,7 +62,7 @@ def open_labelled_images(paths: Sequence[Path], rule: ColumnRule) -> list[Reader
 def _images_by_folder(path: Path) -> Iterator[Record]:
     if splits := [name for name in ("train", "val", "valid", "test") if any((path / name).glob("*/"))]:
         raise InputError(f"{path} holds splits, not labels. Name each, as in data.train={path / splits[0]}.")
-    files = [file for file in sorted(path.rglob("*")) if file.is_file() and not is_hidden(file, path)]
+    files = visible_files(path)
     images = [file for file in files if file.suffix.lower() in IMAGES and file.parent != path]
     if not images:
         raise InputError(

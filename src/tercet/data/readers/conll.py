@@ -217,7 +217,7 @@ def _spanned(text: str, spans: str, place: str) -> Record:
         start, end, label = span
         if not (0 <= start < end <= len(text) and isinstance(label, str)):
             raise ValueError
-        start, end = end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
+        start, end = _without_spaces(text, start, end)
         return Entity(len(composed(text[:start])), len(composed(text[:end])), label)
 
     try:
@@ -273,8 +273,10 @@ def _records(sentences: list[Sentence]) -> Iterator[Record]:
         text, starts = gap.join(words), list(accumulate((len(word + gap) for word in words), initial=0))
         spans = [(starts[first], starts[stop] - len(gap), label) for first, stop, label in entities_of(tags)]
         entities = [
-            Entity(end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()), label)
-            for start, end, label in spans
-            if text[start:end].strip()
+            Entity(*_without_spaces(text, start, end), label) for start, end, label in spans if text[start:end].strip()
         ]
         yield Tagged(text, entities, by_character).record()
+
+
+def _without_spaces(text: str, start: int, end: int) -> tuple[int, int]:
+    return end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())

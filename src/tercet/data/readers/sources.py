@@ -67,6 +67,11 @@ def is_hidden(file: Path, root: Path) -> bool:
     return any(part.startswith((".", "__MACOSX", "~$")) for part in file.relative_to(root).parts)
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """Those in it and below it, in the order of their names."""
+    return [file for file in sorted(folder.rglob("*")) if file.is_file() and not is_hidden(file, folder)]
+
+
 def located(path: Path) -> Path:
     """An archive counts as a folder, also in the middle of a path, as in corpus.zip/train.csv."""
     for outer in [path, *path.parents]:
@@ -86,7 +91,7 @@ def files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         fault = "is not a regular file" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}. Give the path of a file, a folder or an archive.")
-    found = [file for file in sorted(path.rglob("*")) if file.is_file() and not is_hidden(file, path)]
+    found = visible_files(path)
     if paperwork := [file for file in found if _PAPERWORK.fullmatch(file.name)]:
         notice_once(f"Not read in {shown(path)}: {', '.join(file.name for file in paperwork[:5])}.")
     if not (found := [file for file in found if file not in paperwork]):
