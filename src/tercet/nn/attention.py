@@ -13,6 +13,8 @@ from tercet.nn.cache import Cache, KeysValues
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import Dropout, FusedLinear, LayerNorm, Linear, ResidualLinear, widened
 
+_FEW_KEYS = 32
+
 
 class Mask(NamedTuple):
     """At most one of the two is set. The fastest kernels take the causal flag, or no mask at all."""
@@ -50,13 +52,18 @@ class Memory:
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Mask) -> Tensor:
     """The written-out softmax(QKᵀ/√d_k), (B, H, T, S), which the fused kernel never holds."""
-    scores = (queries / math.sqrt(queries.size(-1))) @ keys.mT
+    scores = (keys @ (queries / math.sqrt(queries.size(-1))).mT).mT
     if mask.causal:
         scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
     if mask.bias is None:
-        return scores.softmax(dim=-1)
+        return _softmax(scores)
     attends = mask.bias.amax(dim=-1, keepdim=True) > -math.inf  # A row that sees nothing is zero, as in the kernel.
-    return (scores + mask.bias.where(attends, 0)).softmax(dim=-1) * attends
+    return _softmax(scores + mask.bias.where(attends, 0)) * attends
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    """Over the keys, but laid out so that a CPU takes many queries at once: a few keys do not fill its vectors."""
+    return scores.mT.softmax(dim=-2).mT
 
 
 class Attention(nn.Module):
@@ -82,7 +89,8 @@ class Attention(nn.Module):
         with torch.autocast("cpu", enabled=False):
             if queries.is_cpu:
                 queries, keys, values = widened(queries), widened(keys), widened(values)
-            if queries.is_cpu and dropout:  # It has no dropout either, and torch's fallback draws slowly.
+            # It has no dropout either, and is slow to learn from short rows.
+            if queries.is_cpu and (dropout or (keys.size(2) < _FEW_KEYS and queries.requires_grad)):
                 mixed = self.dropout(attention_weights(queries, keys, mask)) @ values
             else:
                 mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)

@@ -10,14 +10,25 @@ from tercet.nn.config import ModelConfig
 
 # The operator is private to torch, so it may go. For fewer rows, MKL's smaller overhead wins.
 _ONEDNN_ROWS = 32 if hasattr(torch.ops.mkldnn, "_linear_pointwise") else math.inf
+_ROW_MULTIPLE = 64
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`. For fp32 torch prefers MKL, which is a third slower than oneDNN on AMD's processors."""
-    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if plain and not torch.is_grad_enabled() and x.numel() >= _ONEDNN_ROWS * x.size(-1):  # It has no gradient.
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+    n_rows = x.numel() // x.size(-1)
+    if x.is_cpu and n_rows >= _ONEDNN_ROWS and not torch.compiler.is_compiling():
+        if torch.is_autocast_enabled("cpu"):
+            if n_rows % _ROW_MULTIPLE:
+                return F.linear(rounded(x.flatten(0, -2)), weight, bias)[:n_rows].unflatten(0, x.shape[:-1])
+        elif x.dtype == torch.float32 and not torch.is_grad_enabled():  # It has no gradient.
+            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
+
+
+def rounded(rows: Tensor) -> Tensor:
+    """Fill (N, C) up with zeros to a round N: a CPU takes longer to compile a new shape's kernel than to run it."""
+    missing = -len(rows) % _ROW_MULTIPLE
+    return F.pad(rows, (0, 0, 0, missing)) if missing else rows
 
 
 def widened(x: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tercet.nn.layers import rounded
+
 # Logits at a time: on a CPU few enough to stay in its cache, on a GPU enough to keep it busy.
 _CPU_CHUNK, _GPU_CHUNK = 2**20, 2**27
 _MIN_ROWS = 256
@@ -59,7 +61,8 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         for start in range(0, len(targets), rows):
             chunk = slice(start, start + rows)
             answers = targets[chunk, None]
-            logits = F.linear(inputs[chunk], table, bias).to(weight.dtype)  # (rows, V)
+            given = rounded(inputs[chunk]) if mixed and states.is_cpu else inputs[chunk]
+            logits = F.linear(given, table, bias)[: len(answers)].to(weight.dtype)  # (rows, V)
             logits[:, vocab_size:] = -math.inf
             probabilities, top = logits.softmax(dim=-1), logits.amax(dim=-1)
             least[chunk] = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
@@ -69,8 +72,9 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
             if learn:
                 d_logits = probabilities.sub_(smoothing / vocab_size) if smoothing else probabilities
                 d_logits = d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing)).to(fast)
-                d_states[chunk] = d_logits @ table
-                d_weight += d_logits.T @ inputs[chunk]
+                d_logits = rounded(d_logits) if len(given) > len(answers) else d_logits
+                d_states[chunk] = (d_logits @ table)[: len(answers)]
+                d_weight += d_logits.T @ given
                 if d_bias is not None:
                     d_bias += d_logits.sum(dim=0)
 
