@@ -4,6 +4,9 @@ defaults:
   - _self_
   - arch: auto  # It brings the task.
   - pe: sinusoidal
+  - attention: full
+  - ffn: mlp
+  - norm_layer: layernorm
   - tokenizer: bpe
   - optim: muon
   - trainer: auto
@@ -42,10 +45,15 @@ tune:
 
 model:
   n_decoder_layers: null
+  n_kv_heads: null
   d_k: null
   d_v: null
+  activation_dropout: 0.0
+  output_dropout: 0.0
+  attention_scale: null
   qk_norm: false
   tie_embeddings: true
+  scale_logits: false
 
 data:
   batch_tokens: 1500
@@ -68,6 +76,9 @@ tokenizer:
   lowercase: false
 
 optim:
+  algorithm: null
+  warmup: 0.1
+  schedule: linear
   decay_share: 1.0
   final_lr_share: 0.0
   bias_correction: true

@@ -19,8 +19,8 @@ from tercet.jobs import workers
 ROOT = Path(__file__).parents[1]
 
 # Each command is a process of its own, forked from one that has the imports done.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
     [
         *workers.PRELOADED,
         "tercet.cli.train",
@@ -53,7 +53,7 @@ class Command:
         self._streams = tempfile.TemporaryDirectory()
         Path(self._streams.name, "0").write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
         settings = (list(map(str, arguments)), str(cwd or Path.cwd()), os.environ | (env or {}), self._streams.name)
-        self.process = _PROCESSES.Process(target=_main, args=(*settings, gpu))
+        self.process = PROCESSES.Process(target=_main, args=(*settings, gpu))
         self.process.start()
 
     @property

@@ -1,4 +1,4 @@
-"""Building the class that a `_target_` names: a task, a position encoding, a callback or a logger."""
+"""Building the class that a `_target_` names: a task, a part of the model, an optimiser, a callback or a logger."""
 
 import inspect
 import sys
@@ -64,13 +64,13 @@ def import_class(component: Component, base: type[T], key: str) -> type[T]:
     return cls
 
 
-def instantiate(component: Component, base: type[T], key: str, **offered: Any) -> T:
+def instantiate(component: Component, base: type[T], key: str, *given: Any, **offered: Any) -> T:
     """Build a class that may be any library's, from its settings and those of `offered` that it takes."""
     cls = import_class(component, base, key)
     arguments = {name: value for name, value in component.items() if name != "_target_" and name not in offered}
     taken = offered.keys() & inspect.signature(cls).parameters
     try:
-        return cls(**arguments, **{name: component.get(name, offered[name]) for name in taken})
+        return cls(*given, **arguments, **{name: component.get(name, offered[name]) for name in taken})
     except (TypeError, ValueError, ImportError) as error:
         raise InputError(f"{key}._target_={component['_target_']} cannot be built: {error}") from None
 

@@ -18,6 +18,16 @@ from tercet.nn.config import Architecture, ModelConfig
 Component = dict[str, Any]
 """A class to build: its `_target_`, its `name` in reports, and its arguments."""
 
+PARTS: dict[str, Component] = {
+    "attention": {"name": "full", "_target_": "tercet.nn.attention.SelfAttention"},
+    "ffn": {"name": "mlp", "_target_": "tercet.nn.block.FeedForward"},
+    "norm_layer": {"name": "layernorm", "_target_": "tercet.nn.layers.LayerNorm"},
+}
+"""The groups that choose a part of the block, and what a config or a stored model without them has."""
+
+COMPONENTS = ("task", "pe", *PARTS)
+"""The groups whose classes a model is built from."""
+
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
@@ -47,6 +57,10 @@ def _folder_name(name: str) -> str:
     if not name.strip(".") or "/" in name:
         raise ValueError("give a name without a slash, since it becomes a folder")
     return name
+
+
+def _kind(value: Any) -> str:
+    return "any-class" if isinstance(value, dict) and "_target_" in value else "built-in"
 
 
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
@@ -92,7 +106,11 @@ class OptimConfig:
     name: str
     lr: Positive | None
     warmup: NonNegative
-    schedule: Literal["linear", "cosine", "inverse_sqrt"]
+    schedule: Annotated[
+        Annotated[Literal["linear", "cosine", "inverse_sqrt"], Tag("built-in")]
+        | Annotated[Component, Tag("any-class")],
+        Discriminator(_kind),
+    ]
     decay_share: Annotated[float, Ge(0)] = 1.0
     final_lr_share: Rate = 0.0
     betas: tuple[Rate, Rate] = (0.9, 0.999)
@@ -103,6 +121,19 @@ class OptimConfig:
     muon: bool = False
     momentum: Rate = 0.95
     adam_lr_share: Positive = 1.0
+    algorithm: Component | None = None
+
+    def __post_init__(self) -> None:
+        if self.algorithm is None:
+            return
+        for name in ("betas", "eps", "bias_correction", "muon", "momentum", "adam_lr_share"):
+            if getattr(self, name) != getattr(OptimConfig, name):
+                raise InputError(
+                    f"optim.{name} is a setting of Tercet's own optimiser, which optim.algorithm replaces. "
+                    "Remove it, and give the algorithm's arguments beside its _target_."
+                )
+        if "lr" in self.algorithm:
+            raise InputError("The schedule would overwrite optim.algorithm.lr. Set optim.lr instead.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +181,7 @@ class LoggerConfig:
 
 Logger = Annotated[
     Annotated[LoggerConfig, Tag("built-in")] | Annotated[Component, Tag("any-class")],
-    Discriminator(lambda value: "any-class" if isinstance(value, dict) and "_target_" in value else "built-in"),
+    Discriminator(_kind),
 ]
 
 
@@ -172,6 +203,9 @@ class Config:
     arch: Architecture
     task: Component
     pe: Component
+    attention: Component = field(default_factory=PARTS["attention"].copy)
+    ffn: Component = field(default_factory=PARTS["ffn"].copy)
+    norm_layer: Component = field(default_factory=PARTS["norm_layer"].copy)
     size: str
     recipe: str
     model: ModelConfig

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from tercet.nn.architectures import Transformer
@@ -25,15 +26,24 @@ class CachedStepper:
     def __init__(self, model: Transformer, memory: Memory | None = None, banned: Sequence[int] = ()) -> None:
         self.model, self.memory, self.banned = model, memory, list(banned)
         self.cache = Cache()
+        self.read: Tensor | None = None  # (N, T), in place of the cache for a model that cannot use one.
 
     def advance(self, tokens: Tensor) -> Tensor:
-        logits = self.model.token_head(self.model.decode(tokens, self.memory, self.cache)[:, -1]).float()
+        logits = self.model.token_head(self._states(tokens)[:, -1]).float()
         logits[:, self.banned] = -math.inf
         return logits.log_softmax(dim=-1)
 
     def keep(self, hypotheses: Tensor, sources: Tensor | None) -> None:
         self.cache.keep_hypotheses(hypotheses)
+        self.read = None if self.read is None else self.read[hypotheses]
         if sources is not None and self.memory is not None:
             self.cache.keep_sources(sources)
             padding = self.memory.mask.bias
             self.memory = Memory(self.memory.states[sources], Mask(None if padding is None else padding[sources]))
+
+    def _states(self, tokens: Tensor) -> Tensor:
+        if self.model.cacheable:
+            return self.model.decode(tokens, self.memory, self.cache)
+        self.read = tokens if self.read is None else torch.cat([self.read, tokens], dim=1)
+        self.cache.length = self.read.size(1)
+        return self.model.decode(self.read, self.memory)

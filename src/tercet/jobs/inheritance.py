@@ -7,12 +7,13 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from tercet.config.components import is_ours
-from tercet.config.schema import Config
+from tercet.config.schema import PARTS, Config
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
 from tercet.text.tokenizer import NoTokenizer
 
-_GROUPS = ("size", "recipe", "pe", "optim")  # Those that set what a model can bring.
+_CLASSES = ("pe", *PARTS)
+_GROUPS = ("size", "recipe", *_CLASSES, "optim")  # Those that set what a model can bring.
 
 
 def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
@@ -31,18 +32,17 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
             if "tokenizer" in named and config.tokenizer.name != "pretrained":
                 raise InputError(f"init={config.init} brings its own tokenizer. Leave out tokenizer=.")
             values["tokenizer"] |= {"name": "pretrained", "lowercase": False}
-        if stored.pe["name"] == config.pe["name"]:
-            values["pe"] |= {
-                key: value for key, value in stored.pe.items() if f"pe.{key}" not in named and key != "_target_"
-            }
+        for group in _CLASSES:
+            if (own := stored.components[group])["name"] == values[group]["name"]:
+                values[group] |= {key: own[key] for key in own if f"{group}.{key}" not in named and key != "_target_"}
         wanted |= flatten({"model": plain(stored.model), "checkpoint": {"select": "last"}})
         if "optim.name" in free:
             wanted |= _settings(conf, "config", "optim")
             wanted |= _settings(conf, "optim/finetune", "optim", stored.model.d_model)
     elif "tokenizer" in named and not (folder / NoTokenizer.file_name).exists():
-        own = kind_of(load_tokenizer(folder))
-        if config.tokenizer.name not in ("pretrained", own):
-            raise InputError(f"init={config.init} brings its own tokenizer, which is {own}. Leave out tokenizer=.")
+        kind = kind_of(load_tokenizer(folder))
+        if config.tokenizer.name not in ("pretrained", kind):
+            raise InputError(f"init={config.init} brings its own tokenizer, which is {kind}. Leave out tokenizer=.")
     current = flatten(values)
     changed = {key: value for key, value in wanted.items() if key in free and value != current[key]}
     for key, value in changed.items():
@@ -50,8 +50,10 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
         values[section][name] = value
     if any(key.startswith("model.") for key in changed):  # The names of the defaults would no longer be true.
         values |= {group: "init" for group in ("size", "recipe") if group not in named}
-    if "pe.name" in free and stored.pe["name"] != config.pe["name"] and is_ours(stored.pe):
-        values["pe"] = stored.pe
+    for group in _CLASSES:
+        own = stored.components[group]
+        if f"{group}.name" in free and own["name"] != values[group]["name"] and is_ours(own):
+            values[group] = own
     if "arch" not in named and stored.arch in ModelSpec.of(config).task_class.architectures:
         values["arch"] = stored.arch
     return validate(Config, values)
@@ -66,7 +68,7 @@ def _free_keys(config: Config, named: set[str], conf: Path) -> set[str]:
     chosen = set(named)
     for group, settings in groups.items():
         defaults |= settings
-        if group in named or ("recipe" in named and group in ("pe", "optim")):
+        if group in named or ("recipe" in named and group in (*_CLASSES, "optim")):
             chosen |= settings.keys()
     return {
         key for key, value in flatten(plain(config)).items() if key not in chosen and defaults.get(key, ...) == value

@@ -19,6 +19,7 @@ from tercet.jobs.placement import count_devices, device_type
 from tercet.models.spec import ModelSpec
 from tercet.runs.identity import run_name
 from tercet.training.estimate import device_memory, estimate
+from tercet.training.optimiser import check_optimiser
 from tercet.training.plan import Plan, resolve_precision
 
 
@@ -29,6 +30,7 @@ def check_all(configs: Sequence[Config]) -> None:
         try:
             spec = ModelSpec.of(config)
             spec.check()
+            check_optimiser(config.optim)
             if config.init is not None:
                 find_model(config.init)
             if (corpus := (config.data, spec.task_class.layout)) not in opened:

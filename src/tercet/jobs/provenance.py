@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from tercet.config.components import import_class
-from tercet.config.schema import Config
+from tercet.config.schema import COMPONENTS, Config
 from tercet.distributed import World
 from tercet.files import code_digest, digest, file_digest
 
@@ -29,9 +29,13 @@ def code_fingerprints(config: Config) -> dict[str, str]:
     """Of our code that can change a result, and of that with the user's classes and the modules that they use."""
     ours = {path for pattern in _SHAPE_RESULTS for path in _PACKAGE.glob(pattern) if path.name not in _ONLY_REPORT}
     theirs, components = set[Path](), {f"callbacks.{name}": own for name, own in config.callbacks.items()}
-    for key, component in (components | {"task": config.task, "pe": config.pe}).items():
+    components |= {group: getattr(config, group) for group in COMPONENTS}
+    for key, own in {"optim.algorithm": config.optim.algorithm, "optim.schedule": config.optim.schedule}.items():
+        components |= {key: own} if isinstance(own, dict) else {}
+    for key, component in components.items():
         module = import_class(component, object, key).__module__
-        _add_sources(sys.modules[module], module.partition(".")[0], theirs)
+        if (package := module.partition(".")[0]) != "torch":  # Its version is recorded.
+            _add_sources(sys.modules[module], package, theirs)
     tercet = code_digest(sorted(ours))
     users = sorted(code_digest([path]) if path.suffix == ".py" else file_digest(path) for path in theirs)
     return {"tercet": tercet, "code": digest([tercet, users])}

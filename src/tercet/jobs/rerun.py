@@ -7,7 +7,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from tercet.config.schema import Config, DecideConfig, TuneConfig
+from tercet.config.schema import COMPONENTS, Config, DecideConfig, TuneConfig
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
 from tercet.jobs.compose import STORED, Composer, bundled
@@ -16,7 +16,8 @@ from tercet.runs.folder import RunFolder
 # A row's changes are in the config already.
 _NEW_RUN: dict[str, Any] = {"study": None, "row": None, "existing": "ask", "match": None}
 _NEW_RUN |= {"decide": plain(DecideConfig()), "tune": plain(TuneConfig())}
-_REPLACED_WHOLE = ("task", "pe", "optim", "logger", "data")  # Sections that another choice of their group starts anew.
+_REPLACED_WHOLE = (*COMPONENTS, "optim", "logger", "data")  # Sections that another choice of their group starts anew.
+_TRUSTED = ("tercet.", "pytorch_lightning.", "torch.optim.")
 
 
 def compose_from(
@@ -25,7 +26,7 @@ def compose_from(
     """A composer whose groups change the run's settings only if they are named, and the overrides to give it."""
     values = plain(validate(Config, RunFolder(run.expanduser()).read_config())) | _NEW_RUN
     for key, target in flatten(values).items():
-        if key.endswith("_target_") and not (trust_code or str(target).startswith(("tercet.", "pytorch_lightning."))):
+        if key.endswith("_target_") and not (trust_code or str(target).startswith(_TRUSTED)):
             raise InputError(f"{run} needs the class {target}, which runs its code. If you trust it, add --trust-code.")
     del values["varied"]
 

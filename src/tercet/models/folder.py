@@ -47,7 +47,7 @@ class TrainedModel:
     def load(cls, path: str | PathLike[str], device: str | None = None, trust_code: bool = False) -> Self:
         folder = model_folder(Path(path).expanduser())
         spec = ModelSpec.read(folder / "config.json")
-        for component in (spec.task, spec.pe):
+        for component in spec.components.values():
             if not (trust_code or is_ours(component)):
                 raise InputError(
                     f"{folder} needs the class {component.get('_target_')}, and importing it runs its code. "

@@ -1,19 +1,21 @@
 """All that it takes to build a model, but for its weights and tokenizer: the `config.json` of a model folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from torch import nn
 
-from tercet.config.components import factory
-from tercet.config.schema import Component, Config, DataConfig
+from tercet.config.components import essentials, factory, is_ours
+from tercet.config.schema import COMPONENTS, PARTS, Component, Config, DataConfig
 from tercet.config.validation import plain
 from tercet.data.layouts import LAYOUTS
 from tercet.data.readers.columns import Columns
 from tercet.errors import InputError
 from tercet.files import write_json
+from tercet.models.soundness import check_part
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.positions import PositionEncoding
@@ -21,9 +23,12 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-FORMAT = 3  # Format 2 lacks `columns` and `data.weights`, and 1 also `imported` and `data.pair`. The defaults hold.
+# Format 3 lacks the block's parts, 2 also `columns` and `data.weights`, and 1 also `imported` and `data.pair`.
+# The defaults hold.
+FORMAT = 4
 
-_FREE = ("dropout", "attention_dropout", "initialisation")  # Settings that no weight depends on.
+# Settings that no weight depends on.
+_FREE = ("dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,9 @@ class ModelSpec:
     arch: Architecture
     task: Component
     pe: Component
+    attention: Component = field(default_factory=PARTS["attention"].copy)
+    ffn: Component = field(default_factory=PARTS["ffn"].copy)
+    norm_layer: Component = field(default_factory=PARTS["norm_layer"].copy)
     model: ModelConfig
     data: DataConfig
     data_digest: str = ""
@@ -43,7 +51,7 @@ class ModelSpec:
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(arch=config.arch, task=config.task, pe=config.pe, model=config.model, data=config.data)
+        return cls(**{key: getattr(config, key) for key in ("arch", *COMPONENTS, "model", "data")})
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -51,6 +59,19 @@ class ModelSpec:
 
     def write(self, path: Path) -> None:
         write_json(path, plain(self) | {"format": FORMAT})
+
+    @property
+    def components(self) -> dict[str, Component]:
+        return {group: getattr(self, group) for group in COMPONENTS}
+
+    @property
+    def users_parts(self) -> list[str]:
+        """The groups whose part is not ours, and so may do anything: mix tokens, skip weights, branch on its data."""
+        return [group for group in PARTS if not is_ours(getattr(self, group))]
+
+    @property
+    def make_parts(self) -> dict[str, partial[nn.Module]]:
+        return {group: factory(getattr(self, group), nn.Module, group) for group in PARTS}
 
     @property
     def make_task(self) -> partial[Task]:
@@ -74,11 +95,27 @@ class ModelSpec:
         positions = self.position_limits()
         positions.require(self.data.length, "An example of data.length")
         positions.require(max(self.data.eval_lengths, default=0), "An example of data.eval_lengths")
+        parts = self.make_parts
+        for group in self.users_parts:
+            title = f"{group}={getattr(self, group).get('name')} ({getattr(self, group)['_target_']})"
+            check_part(
+                title,
+                replace(self.model, parts={group: parts[group]}),
+                self.arch,
+                self.data.length,
+                _is_cacheable(parts[group]),
+            )
+
+    def identity(self) -> dict[str, Any]:
+        """What a run's hash counts of its classes. A part counts only where it is not the default."""
+        parts = {group: essentials(make) for group, make in self.make_parts.items()}
+        chosen = {group: own for group, own in parts.items() if own != {"_target_": PARTS[group]["_target_"]}}
+        return {"task": essentials(self.make_task), "pe": essentials(self.make_positions)} | chosen
 
     def shape(self) -> dict[str, Any]:
         """The settings that another model must share to take over its weights."""
         settings = {f"model.{key}": value for key, value in plain(self.model).items() if key not in _FREE}
-        return {"arch": self.arch, "pe": self.pe["name"]} | settings
+        return {"arch": self.arch} | {group: getattr(self, group)["name"] for group in ("pe", *PARTS)} | settings
 
     def position_limits(self) -> PositionEncoding:
         """The position encoding, to ask what it can encode. It has no weights."""
@@ -89,4 +126,12 @@ class ModelSpec:
         return self.make_task(tokenizer, self.data.length, arch=self.arch)
 
     def build_transformer(self, task: Task) -> Transformer:
-        return task.build_model(self.arch, self.model, self.make_positions)
+        parts = self.make_parts
+        model = task.build_model(self.arch, replace(self.model, parts=parts), self.make_positions)
+        model.cacheable = all(_is_cacheable(parts[group]) for group in self.users_parts)
+        return model
+
+
+def _is_cacheable(part: partial[nn.Module]) -> bool:
+    """A user's part must say so, since one that ignores the cache would decode wrongly and raise nothing."""
+    return getattr(part.func, "cacheable", False)

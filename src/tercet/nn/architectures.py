@@ -32,6 +32,8 @@ class Transformer(nn.Module):
     token_head: TokenHead
     label_head: LabelHead
     state_head: StateHead
+    cacheable = True
+    """Whether decoding may read each token once. Otherwise it reads the whole text again for each."""
 
     def __init__(
         self,

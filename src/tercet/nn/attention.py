@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tercet.bounds import Count
 from tercet.nn.cache import Cache, KeysValues
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import Dropout, FusedLinear, LayerNorm, Linear, ResidualLinear, widened
+from tercet.nn.layers import Dropout, FusedLinear, Linear, ResidualLinear, norm, widened
 
 _FEW_KEYS = 32
 
@@ -23,6 +24,12 @@ class Mask(NamedTuple):
     """Added to the scores, broadcast to (B, H, T, S), and -inf where attending is forbidden."""
 
     causal: bool = False
+
+    def forbidding(self, forbidden: Tensor) -> "Mask":
+        """With the pairs that are True in `forbidden` (T, S) ruled out too."""
+        if self.causal:
+            forbidden = forbidden | torch.ones_like(forbidden).triu(1)
+        return Mask(_forbid(self.bias, forbidden[None, None]))
 
 
 def build_mask(real: Tensor | None, bias: Tensor | None = None, causal: tuple[Tensor, Tensor] | None = None) -> Mask:
@@ -50,9 +57,9 @@ class Memory:
     mask: Mask
 
 
-def attention_weights(queries: Tensor, keys: Tensor, mask: Mask) -> Tensor:
+def attention_weights(queries: Tensor, keys: Tensor, mask: Mask, scale: float | None = None) -> Tensor:
     """The written-out softmax(QKᵀ/√d_k), (B, H, T, S), which the fused kernel never holds."""
-    scores = (keys @ (queries / math.sqrt(queries.size(-1))).mT).mT
+    scores = (keys @ (queries * scale if scale else queries / math.sqrt(queries.size(-1))).mT).mT
     if mask.causal:
         scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
     if mask.bias is None:
@@ -71,19 +78,24 @@ class Attention(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.n_heads = config.n_heads
+        self.n_heads, self.kv_heads, self.scale = config.n_heads, config.kv_heads, config.attention_scale
         self.dropout = Dropout(config.attention_dropout)
-        self.query_norm = LayerNorm(config, config.key_width) if config.qk_norm else nn.Identity()
-        self.key_norm = LayerNorm(config, config.key_width) if config.qk_norm else nn.Identity()
+        self.query_norm = norm(config, config.key_width) if config.qk_norm else nn.Identity()
+        self.key_norm = norm(config, config.key_width) if config.qk_norm else nn.Identity()
         self.output = ResidualLinear(config.n_heads * config.value_width, config.d_model, config.bias)
         self.observer: Callable[[Tensor], None] | None = None  # If set, it is shown the weights.
 
-    def split_heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)  # (B, H, T, K or D)
+    def split_heads(self, x: Tensor, n_heads: int | None = None) -> Tensor:
+        return x.unflatten(-1, (n_heads or self.n_heads, -1)).transpose(1, 2)  # (B, H, T, K or D)
+
+    def for_each_head(self, x: Tensor) -> Tensor:
+        """With grouped queries (Ainslie et al., 2023), neighbouring heads share their keys and values."""
+        return x if self.kv_heads == self.n_heads else x.repeat_interleave(self.n_heads // self.kv_heads, dim=1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+        """From queries (B, H, T, K), keys (B, H, S, K) and values (B, H, S, D) to the output (B, T, C)."""
         if self.observer is not None:
-            self.observer(attention_weights(queries, keys, mask))
+            self.observer(attention_weights(queries, keys, mask, self.scale))
         dropout = self.dropout.p if self.training else 0.0
         # The CPU's kernel is several times slower in 16 bits than in 32.
         with torch.autocast("cpu", enabled=False):
@@ -91,10 +103,12 @@ class Attention(nn.Module):
                 queries, keys, values = widened(queries), widened(keys), widened(values)
             # It has no dropout either, and is slow to learn from short rows.
             if queries.is_cpu and (dropout or (keys.size(2) < _FEW_KEYS and queries.requires_grad)):
-                mixed = self.dropout(attention_weights(queries, keys, mask)) @ values
+                mixed = self.dropout(attention_weights(queries, keys, mask, self.scale)) @ values
             else:
-                mixed = F.scaled_dot_product_attention(queries, keys, values, mask.bias, dropout, mask.causal)
-        return self.output(mixed.transpose(1, 2).flatten(2))  # From (B, H, T, D) to (B, T, C).
+                mixed = F.scaled_dot_product_attention(
+                    queries, keys, values, mask.bias, dropout, mask.causal, scale=self.scale
+                )
+        return self.output(mixed.transpose(1, 2).flatten(2))
 
 
 class SelfAttention(Attention):
@@ -102,15 +116,30 @@ class SelfAttention(Attention):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        keys, values = config.n_heads * config.key_width, config.n_heads * config.value_width
-        self.qkv = FusedLinear(config.d_model, [keys, keys, values], config.bias)
+        keys, values = config.kv_heads * config.key_width, config.kv_heads * config.value_width
+        self.qkv = FusedLinear(config.d_model, [config.n_heads * config.key_width, keys, values], config.bias)
 
     def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
-        queries, keys, values = map(self.split_heads, self.qkv(x).split(self.qkv.widths, dim=-1))
+        heads = self.n_heads, self.kv_heads, self.kv_heads
+        queries, keys, values = map(self.split_heads, self.qkv(x).split(self.qkv.widths, dim=-1), heads)
         queries, keys = rotate(self.query_norm(queries)), rotate(self.key_norm(keys))
         if cache is not None:
             keys, values = cache.extend(self, keys, values)
-        return self.attend(queries, keys, values, mask)
+        return self.attend(queries, self.for_each_head(keys), self.for_each_head(values), mask)
+
+
+class WindowAttention(SelfAttention):
+    """A token sees those less than `window` away, as in Mistral. The others are masked, which saves no work."""
+
+    def __init__(self, config: ModelConfig, window: Count = 32) -> None:
+        super().__init__(config)
+        self.window = window
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
+        if keys.size(2) > self.window:
+            positions = torch.arange(keys.size(2), device=keys.device)  # The queries are the latest of them.
+            mask = mask.forbidding((positions[-queries.size(2) :, None] - positions).abs() >= self.window)
+        return super().attend(queries, keys, values, mask)
 
 
 class CrossAttention(Attention):
@@ -118,14 +147,15 @@ class CrossAttention(Attention):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        keys, values = config.n_heads * config.key_width, config.n_heads * config.value_width
-        self.query = Linear(config.d_model, keys, config.bias)
+        keys, values = config.kv_heads * config.key_width, config.kv_heads * config.value_width
+        self.query = Linear(config.d_model, config.n_heads * config.key_width, config.bias)
         self.key_value = FusedLinear(config.d_model, [keys, values], config.bias)
 
     def forward(self, x: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
         def project() -> KeysValues:
-            keys, values = map(self.split_heads, self.key_value(memory.states).split(self.key_value.widths, dim=-1))
-            return self.key_norm(keys), values
+            fused = self.key_value(memory.states).split(self.key_value.widths, dim=-1)
+            keys, values = (self.split_heads(own, self.kv_heads) for own in fused)
+            return self.for_each_head(self.key_norm(keys)), self.for_each_head(values)
 
         keys, values = project() if cache is None else cache.once(self, project)
         # Beam search has several rows for each source. Laid side by side as queries, they share its keys.

@@ -6,19 +6,35 @@ from torch import Tensor, nn
 
 from tercet.nn.attention import CrossAttention, Mask, Memory, SelfAttention
 from tercet.nn.cache import Cache
-from tercet.nn.config import ModelConfig
-from tercet.nn.layers import Dropout, LayerNorm, Linear, ResidualLinear, activation
+from tercet.nn.config import Activation, ModelConfig
+from tercet.nn.layers import ACTIVATIONS, Dropout, FusedLinear, Linear, ResidualLinear, norm
 
 
 class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.expand = Linear(config.d_model, config.d_ff, config.bias)
-        self.activation = activation(config)
+        self.activation = ACTIVATIONS[config.activation]()
+        self.dropout = Dropout(config.activation_dropout)
         self.output = ResidualLinear(config.d_ff, config.d_model, config.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output(self.activation(self.expand(x)))
+        return self.output(self.dropout(self.activation(self.expand(x))))
+
+
+class GatedFeedForward(nn.Module):
+    """Shazeer (2020): one projection opens or shuts another. At one `d_ff` it has half as many weights again."""
+
+    def __init__(self, config: ModelConfig, activation: Activation = "silu") -> None:
+        super().__init__()
+        self.expand = FusedLinear(config.d_model, [config.d_ff, config.d_ff], config.bias)
+        self.activation = ACTIVATIONS[activation]()
+        self.dropout = Dropout(config.activation_dropout)
+        self.output = ResidualLinear(config.d_ff, config.d_model, config.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.expand(x).chunk(2, dim=-1)
+        return self.output(self.dropout(self.activation(gate) * value))
 
 
 class Block(nn.Module):
@@ -27,10 +43,10 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig, cross: bool) -> None:
         super().__init__()
         self.pre_norm = config.norm == "pre"
-        self.attention, self.attention_norm = SelfAttention(config), LayerNorm(config)
+        self.attention, self.attention_norm = config.build("attention", SelfAttention), norm(config)
         if cross:
-            self.cross_attention, self.cross_norm = CrossAttention(config), LayerNorm(config)
-        self.feed_forward, self.feed_forward_norm = FeedForward(config), LayerNorm(config)
+            self.cross_attention, self.cross_norm = CrossAttention(config), norm(config)
+        self.feed_forward, self.feed_forward_norm = config.build("ffn", FeedForward), norm(config)
         self.dropout = Dropout(config.dropout)
 
     def forward(
@@ -42,7 +58,7 @@ class Block(nn.Module):
             x = self._residual(x, self.cross_norm, lambda x: self.cross_attention(x, memory, cache))
         return self._residual(x, self.feed_forward_norm, self.feed_forward)
 
-    def _residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
+    def _residual(self, x: Tensor, normalise: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         if self.pre_norm:  # As in GPT-2: nothing stands in the residual path.
-            return x + self.dropout(sublayer(norm(x)))
-        return norm(x + self.dropout(sublayer(x)))  # As in Vaswani et al. and BERT.
+            return x + self.dropout(sublayer(normalise(x)))
+        return normalise(x + self.dropout(sublayer(x)))  # As in Vaswani et al. and BERT.

@@ -1,12 +1,18 @@
 """The shape of a Transformer. Imports no torch, so that a wrong setting is reported at once."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
 
 from tercet.bounds import Depth, Positive, Rate, Width
 from tercet.errors import InputError
 
 Architecture = Literal["encoder", "enc_dec", "decoder"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "relu2"]
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,21 +24,28 @@ class ModelConfig:
     n_layers: Depth
     d_ff: Width
     n_decoder_layers: Depth | None = None
+    n_kv_heads: Width | None = None
     d_k: Width | None = None
     d_v: Width | None = None
     max_length: Width = 512
     dropout: Rate = 0.0
     attention_dropout: Rate = 0.0
+    activation_dropout: Rate = 0.0
+    output_dropout: Rate = 0.0
+    attention_scale: Positive | None = None
     norm: Literal["pre", "post"] = "post"
     norm_eps: Positive = 1e-5
     qk_norm: bool = False
-    activation: Literal["relu", "gelu", "gelu_tanh"] = "relu"
+    activation: Activation = "relu"
     bias: bool = True
     scale_embeddings: bool = True
     embedding_norm: bool = False
     tie_embeddings: bool = True
+    scale_logits: bool = False
     head_transform: bool = False
-    initialisation: Literal["fast", "xavier", "bert", "gpt2"] = "xavier"
+    initialisation: Literal["fast", "xavier", "bert", "gpt2", "llama", "t5"] = "xavier"
+    parts: Annotated[Mapping[str, Callable[..., Any]], Field(exclude=True)] = field(default_factory=dict, compare=False)
+    """The classes that `attention=`, `ffn=` and `norm_layer=` chose. They are stored as those groups, not here."""
 
     def __post_init__(self) -> None:
         if None in (self.d_k, self.d_v) and self.d_model % self.n_heads:
@@ -41,6 +54,19 @@ class ModelConfig:
                 f"model.n_heads={self.n_heads} does not divide model.d_model={self.d_model}. "
                 f"Choose one of {divisors} heads, or give the heads' widths with model.d_k and model.d_v."
             )
+        if self.n_heads % self.kv_heads:
+            divisors = ", ".join(str(n) for n in range(1, self.n_heads + 1) if self.n_heads % n == 0)
+            raise InputError(
+                f"model.n_kv_heads={self.n_kv_heads} does not divide model.n_heads={self.n_heads}. "
+                f"Choose one of {divisors}."
+            )
+
+    def build(self, part: str, default: Callable[..., T], *arguments: Any) -> T:
+        return self.parts.get(part, default)(self, *arguments)
+
+    @property
+    def kv_heads(self) -> int:
+        return self.n_kv_heads or self.n_heads
 
     @property
     def key_width(self) -> int:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import LayerNorm, Linear, activation, linear
+from tercet.nn.layers import ACTIVATIONS, Linear, linear, norm
 from tercet.nn.loss import TokenLoss, token_loss
 
 
@@ -13,21 +13,26 @@ class TokenHead(nn.Module):
 
     def __init__(self, config: ModelConfig, embedding: nn.Embedding) -> None:
         super().__init__()
+        self.scale = config.d_model**-0.5 if config.scale_logits else None
         self.transform: nn.Module = nn.Identity()
         self.bias: nn.Parameter | None = None
         if config.head_transform:
             dense = Linear(config.d_model, config.d_model, config.bias)
-            self.transform = nn.Sequential(dense, activation(config), LayerNorm(config))
+            self.transform = nn.Sequential(dense, ACTIVATIONS[config.activation](), norm(config))
             self.bias = nn.Parameter(torch.zeros(embedding.num_embeddings))
         self.table = embedding if config.tie_embeddings else nn.Embedding(embedding.num_embeddings, config.d_model)
 
     def forward(self, states: Tensor) -> Tensor:
         """Map (..., C) to logits (..., V)."""
-        return linear(self.transform(states), self.table.weight, self.bias)
+        return linear(self._features(states), self.table.weight, self.bias)
 
     def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
         """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
-        return token_loss(self.transform(picked(states, places)), self.table.weight, self.bias, targets, smoothing)
+        return token_loss(self._features(picked(states, places)), self.table.weight, self.bias, targets, smoothing)
+
+    def _features(self, states: Tensor) -> Tensor:
+        features = self.transform(states)
+        return features if self.scale is None else self.scale * features
 
 
 class LabelHead(nn.Module):

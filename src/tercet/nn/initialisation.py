@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import ResidualLinear, row_blocks
+from tercet.nn.positions import BiasTable
 
 
 @torch.no_grad()
@@ -23,11 +24,19 @@ def initialise(model: Transformer, seed: int) -> None:
                 _draw(matrix, module, model.config, generator)
             if module.bias is not None:
                 module.bias.zero_()
+            if model.config.initialisation == "t5" and name.endswith((".qkv", ".query")):
+                module.weight[: row_blocks(module)[0]] /= math.sqrt(model.config.key_width)  # In place of the scale.
 
 
 def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torch.Generator) -> None:
     residual = isinstance(owner, ResidualLinear)
     match config.initialisation:
+        case _ if isinstance(owner, BiasTable):
+            matrix.normal_(std=config.d_model**-0.5, generator=generator)
+        case "llama":
+            matrix.normal_(std=0.02, generator=generator)
+        case "t5" if isinstance(owner, nn.Embedding):
+            matrix.normal_(generator=generator)
         case "bert":
             nn.init.trunc_normal_(matrix, std=0.02, a=-0.04, b=0.04, generator=generator)
         case "gpt2":

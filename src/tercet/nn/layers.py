@@ -1,12 +1,14 @@
 """Stock layers, each with one change."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tercet.nn.config import ModelConfig
+from tercet.nn.config import Activation, ModelConfig
 
 # The operator is private to torch, so it may go. For fewer rows, MKL's smaller overhead wins.
 _ONEDNN_ROWS = 32 if hasattr(torch.ops.mkldnn, "_linear_pointwise") else math.inf
@@ -66,6 +68,21 @@ class LayerNorm(nn.LayerNorm):
         return F.layer_norm(widened(input), self.normalized_shape, weight, bias, self.eps)
 
 
+class RMSNorm(nn.RMSNorm):
+    """Zhang and Sennrich (2019): scales without centring, and has no bias. It too works in fp32."""
+
+    def __init__(self, config: ModelConfig, width: int) -> None:
+        super().__init__(width, config.norm_eps)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(widened(input), self.normalized_shape, widened(self.weight), self.eps)
+
+
+def norm(config: ModelConfig, width: int | None = None) -> nn.Module:
+    """The norm that `norm_layer=` chose."""
+    return config.build("norm_layer", LayerNorm, width or config.d_model)
+
+
 class Dropout(nn.Dropout):
     """On a CPU, where random numbers are dear, cuts four 16-bit draws from each 64-bit one."""
 
@@ -80,10 +97,21 @@ class Dropout(nn.Dropout):
         return input * keep.float().div_(1 - self.p)
 
 
-def activation(config: ModelConfig) -> nn.Module:
-    if config.activation == "relu":
-        return nn.ReLU()
-    return nn.GELU("tanh" if config.activation == "gelu_tanh" else "none")
+class SquaredReLU(nn.Module):
+    """So et al. (2021)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        positive = x.relu()
+        return positive * positive  # Autocast would widen a power.
+
+
+ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "gelu_tanh": partial(nn.GELU, "tanh"),
+    "silu": nn.SiLU,
+    "relu2": SquaredReLU,
+}
 
 
 def row_blocks(layer: nn.Linear) -> list[int]:

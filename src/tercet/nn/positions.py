@@ -1,9 +1,11 @@
 """Position encodings. Each acts in one of three places: on the embeddings, on queries and keys, or on the scores."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from tercet.bounds import Positive
+from tercet.bounds import Count, Positive
 from tercet.errors import InputError
 from tercet.nn.config import ModelConfig
 
@@ -13,6 +15,8 @@ class PositionEncoding(nn.Module):
 
     max_length: int | None = None
     """The longest sequence that it can encode, if there is a limit."""
+    causal = False
+    """Whether its stack is. The stack sets it."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -100,6 +104,41 @@ class Alibi(PositionEncoding):
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         return -self.slopes[:, None, None] * (queries[:, None] - keys).abs()
+
+
+class BiasTable(nn.Embedding):
+    """Its rows hold a score for each head, and no state, so recipes initialise it apart."""
+
+
+class Relative(PositionEncoding):
+    """Raffel et al. (2020): each head learns a score for each bucket of distances, and a stack's layers share them.
+
+    It is scaled as the embeddings are, for the reason that `Learned` gives.
+    """
+
+    def __init__(self, config: ModelConfig, buckets: Count = 32, max_distance: Count = 128) -> None:
+        super().__init__(config)
+        if not 4 <= buckets < 2 * max_distance:
+            raise InputError(
+                f"pe.buckets={buckets} must be at least 4, and under twice pe.max_distance={max_distance}."
+            )
+        self.max_distance, self.scale = max_distance, config.embedding_scale
+        self.table = BiasTable(buckets, config.n_heads)
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        behind = queries[:, None] - keys  # (T, S)
+        if self.causal:
+            buckets = self._buckets(behind.clamp(min=0), self.table.num_embeddings)
+        else:  # Half of the buckets are for what lies ahead.
+            half = self.table.num_embeddings // 2
+            buckets = self._buckets(behind.abs(), half) + half * (behind < 0)
+        return (self.scale * self.table(buckets)).permute(2, 0, 1).contiguous()
+
+    def _buckets(self, distances: Tensor, count: int) -> Tensor:
+        """Half of them hold one distance each. The rest widen geometrically, and the last has no end."""
+        exact = count // 2
+        far = (distances.clamp(min=exact) / exact).log() / math.log(self.max_distance / exact) * (count - exact)
+        return torch.where(distances < exact, distances, exact + far.long()).clamp(max=count - 1)
 
 
 def _angles(positions: Tensor, width: int, base: float) -> Tensor:

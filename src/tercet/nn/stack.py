@@ -9,7 +9,7 @@ from tercet.nn.attention import Memory, build_mask
 from tercet.nn.block import Block
 from tercet.nn.cache import Cache
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import Dropout, LayerNorm
+from tercet.nn.layers import Dropout, norm
 from tercet.nn.positions import PositionEncoding
 
 
@@ -18,12 +18,13 @@ class Stack(nn.Module):
         self, config: ModelConfig, positions: PositionEncoding, n_layers: int, causal: bool, cross: bool = False
     ) -> None:
         super().__init__()
-        self.causal = causal
+        self.causal = positions.causal = causal
         self.positions = positions
-        self.input_norm = LayerNorm(config) if config.embedding_norm else nn.Identity()
+        self.input_norm = norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(Block(config, cross) for _ in range(n_layers))
-        self.output_norm = LayerNorm(config) if config.norm == "pre" else nn.Identity()
+        self.output_norm = norm(config) if config.norm == "pre" else nn.Identity()
+        self.output_dropout = Dropout(config.output_dropout)
 
     def forward(
         self, x: Tensor, real: Tensor | None = None, memory: Memory | None = None, cache: Cache | None = None
@@ -45,4 +46,4 @@ class Stack(nn.Module):
             x = block(x, mask, rotate, memory, cache)
         if cache is not None:
             cache.length += x.size(1)
-        return self.output_norm(x)
+        return self.output_dropout(self.output_norm(x))

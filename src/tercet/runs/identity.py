@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tercet.config.schema import Config
+from tercet.config.schema import COMPONENTS, Config
 from tercet.config.validation import flatten, plain
 from tercet.files import digest
 from tercet.runs.folder import RunFolder
@@ -45,8 +45,8 @@ _LABELS = ("size", "recipe", "experiment", "row", "pretraining", "optim.name")
 
 
 def run_hash(config: Config, contents: dict[str, Any]) -> str:
-    """Hash what decides the result. `contents` stands in for the task, the position encoding and every file."""
-    left_out = {*PLACE_AND_SPEED, *_LABELS, "task", "pe"}
+    """Hash what decides the result. `contents` stands in for the model's classes and for every file."""
+    left_out = {*PLACE_AND_SPEED, *_LABELS, *COMPONENTS}
     settings = {
         key: value
         for key, value in flatten(plain(config, defaults=False)).items()

@@ -16,12 +16,15 @@ from tercet.studies.runs import StudyRun, badness, quantity
 PRESETS = ("pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
-GROUPS = ("task", "arch", "pe", "data", "tokenizer", "optim")
+GROUPS = ("task", "arch", "pe", "attention", "ffn", "norm_layer", "data", "tokenizer", "optim")
 
 CONVENTIONAL = {
     "pretraining": "task.nsp=true",
     "row": "base",
     "pe": "sinusoidal",
+    "attention": "full",
+    "ffn": "mlp",
+    "norm_layer": "layernorm",
     "model.norm": "post",
     "task.nsp": "true",
     "task.mask_rate": "0.15",

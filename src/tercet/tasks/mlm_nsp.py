@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tercet.bounds import Proportion
 from tercet.data.batching import moved
-from tercet.data.dataset import Split
+from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Epoch, Example, Examples, collate, joined
 from tercet.data.layouts import Record
 from tercet.data.store import Ids, TokenStore
@@ -22,8 +22,8 @@ from tercet.data.template import Template
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.heads import picked
-from tercet.tasks.base import N_SAMPLES, Prediction, Sample, in_batches
-from tercet.tasks.objectives import Cloze, ObjectiveExamples, TokenTask, label_measures, to_example
+from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Settings, in_batches
+from tercet.tasks.objectives import Cloze, Infilling, ObjectiveExamples, TokenTask, label_measures, to_example
 from tercet.text.tokenizer import Tokenizer
 
 NSP_LABELS = ("IsNext", "NotNext")
@@ -48,6 +48,16 @@ class MaskedModelling(TokenTask):
     mask_rate: Proportion = 0.15
     eval_mask_rate: Proportion = 0.15  # Its own setting, so that models trained at different rates sit the same test.
     nsp: bool = True
+    infilling: Infilling = "list"  # That of a stored model which names none. `adapt` chooses for a new one.
+
+    @classmethod
+    def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
+        """From a list, a decoder must count holes to know which one it is filling, and hardly learns."""
+        return {"infilling": chosen.get("infilling", inherited.get("infilling", "list") if inherited else "rewrite")}
+
+    @property
+    def identity(self) -> Settings:
+        return {"infilling": self.infilling} if self.arch != "encoder" and self.infilling != "list" else {}
 
     @property
     def n_segments(self) -> int:
@@ -71,11 +81,12 @@ class MaskedModelling(TokenTask):
         return Template(self.tokenizer, self.length, opened=True, closed=True)
 
     def span(self, width: int) -> int:
-        return width + round(max(self.mask_rate, self.eval_mask_rate) * width + 1) * (self.arch == "decoder")
+        n_holes = round(max(self.mask_rate, self.eval_mask_rate) * width + 1)
+        return width + (n_holes if self.infilling == "list" else width) * (self.arch == "decoder")
 
     def examples(self, split: Split) -> Examples[Example]:
         rate = self.mask_rate if split.name == "train" else self.eval_mask_rate
-        pairs = SentencePairs(split.store, self.tokenizer, self.length, rate)
+        pairs = SentencePairs(split.store, self.tokenizer, self.length, rate, self.infilling)
         if pairs.n_usable_documents < 2:
             raise InputError(
                 f"The {split.name} split has {pairs.n_usable_documents} documents of two or more sentences, among "
@@ -139,7 +150,7 @@ class MaskedModelling(TokenTask):
     def _to_example(self, cloze: Cloze) -> Example:
         if self.arch != "encoder" and not len(cloze.holes):  # A decoder needs something to predict.
             cloze = replace(cloze, answers=cloze.tokens[-1:])
-        return to_example(cloze, self.arch, self.tokenizer, seed=[])
+        return to_example(replace(cloze, infilling=self.infilling), self.arch, self.tokenizer, seed=[])
 
     def _cloze(self, text: str) -> Cloze:
         """A sentence as segment A. Here, and nowhere in a corpus, the text [MASK] is the mask token."""
@@ -194,8 +205,10 @@ class SentencePairs(Examples[Cloze]):
 
     left_out_because = "are documents of one sentence, which has no next"
 
-    def __init__(self, store: TokenStore, tokenizer: Tokenizer, length: int, mask_rate: float) -> None:
-        self.store, self.tokenizer, self.mask_rate = store, tokenizer, mask_rate
+    def __init__(
+        self, store: TokenStore, tokenizer: Tokenizer, length: int, mask_rate: float, infilling: Infilling = "list"
+    ) -> None:
+        self.store, self.tokenizer, self.mask_rate, self.infilling = store, tokenizer, mask_rate, infilling
         self.room = length - _SPECIAL_TOKENS
         self.ordinary_tokens = np.setdiff1d(np.arange(tokenizer.size), tokenizer.specials)
         blocks = (store.record_starts[at : at + _BLOCK_DOCUMENTS + 1] for at in range(0, len(store), _BLOCK_DOCUMENTS))
@@ -245,7 +258,7 @@ class SentencePairs(Examples[Cloze]):
         fates = rng.random(len(holes))
         strangers = self.ordinary_tokens[rng.integers(len(self.ordinary_tokens), size=len(holes))]
         tokens[holes] = np.where(fates < 0.8, self.tokenizer.mask, np.where(fates < 0.9, strangers, answers))
-        return Cloze(tokens, segments, holes, answers, label)
+        return Cloze(tokens, segments, holes, answers, label, self.infilling)
 
     def _cut(self, chunk: int, rng: Generator) -> tuple[int, int]:
         """The first sentence of A, and the one that truly follows A."""

@@ -4,6 +4,7 @@ An encoder learns clozes, and a model with a decoder learns continuations. Eithe
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -23,6 +24,9 @@ from tercet.nn.loss import TokenLoss
 from tercet.tasks.base import Loss, Task, perplexity
 from tercet.text.tokenizer import Tokenizer
 
+Infilling = Literal["rewrite", "list"]
+"""How a decoder answers a cloze: within the text, which it goes through again as BART does, or as a bare list."""
+
 
 @dataclass(frozen=True)
 class Continuation:
@@ -32,6 +36,7 @@ class Continuation:
     context: Ids | None = None
     segments: Ids | None = None  # Of the context.
     label: int | None = None
+    asked: Ids | None = None  # The places in `target` of the tokens to predict, if the others are given too.
 
     @property
     def n_tokens(self) -> int:
@@ -47,6 +52,7 @@ class Cloze:
     holes: Ids
     answers: Ids
     label: int | None = None
+    infilling: Infilling = "list"
 
     @property
     def n_tokens(self) -> int:
@@ -54,10 +60,14 @@ class Cloze:
 
 
 def as_continuation(cloze: Cloze, tokenizer: Tokenizer) -> Continuation:
-    """List the hidden tokens. Every hole shows a mask, since nothing else would tell a decoder where they are."""
+    """Every hole shows a mask, since nothing else would tell a decoder where they are."""
     context = cloze.tokens.copy()
     context[cloze.holes] = tokenizer.mask
-    return Continuation(joined([tokenizer.start], cloze.answers), context, cloze.segments, cloze.label)
+    if cloze.infilling == "list" or not len(cloze.holes):
+        return Continuation(joined([tokenizer.start], cloze.answers), context, cloze.segments, cloze.label)
+    text = cloze.tokens[: cloze.holes[-1] + 1].copy()
+    text[cloze.holes] = cloze.answers
+    return Continuation(text, context, cloze.segments, cloze.label, cloze.holes)
 
 
 def as_cloze(continuation: Continuation, tokenizer: Tokenizer, rng: Generator) -> Cloze:
@@ -79,7 +89,8 @@ def to_example(example: Continuation | Cloze, arch: Architecture, tokenizer: Tok
         return Example(cloze.tokens, cloze.holes, cloze.answers, None, cloze.segments, cloze.label, 0, counted)
 
     one = example if isinstance(example, Continuation) else as_continuation(example, tokenizer)
-    tokens, places, targets = one.target[:-1], np.arange(len(one.target) - 1), one.target[1:]
+    asked = np.arange(1, len(one.target)) if one.asked is None else one.asked
+    tokens, places, targets = one.target[:-1], asked - 1, one.target[asked]
     if arch == "enc_dec" or one.context is None:
         return Example(tokens, places, targets, one.context, one.segments, one.label, 0, counted)
     # A decoder alone reads the context first, and knows the most about it at its last token.

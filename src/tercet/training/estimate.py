@@ -2,7 +2,7 @@
 
 import os
 import resource
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 
-from tercet.data.batching import MicroBatch, micro_batch
+from tercet.data.batching import Counts, MicroBatch, micro_batch
 from tercet.data.examples import Batch
 from tercet.distributed import World
 from tercet.errors import InputError
@@ -56,7 +56,8 @@ def flops_per_token(plan: Plan) -> float:
 
 
 def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
-    first, model = micro_batch(plan.batches.at(0), 0, n_ranks * plan.passes(n_ranks)), plan.meta_model
+    examples, model = plan.batches.at(0)[:: n_ranks * plan.passes(n_ranks)], plan.meta_model
+    traced = plan.traceable(examples)
     parameters = model.count_parameters()
     tokens = plan.batches.n_tokens * plan.steps // plan.batches.steps_per_epoch
     flops = plan.flops_per_step * plan.steps
@@ -64,8 +65,9 @@ def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
     floats = 4 * parameters - (in_blocks if plan.config.optim.muon else 0)  # Muon keeps one moment, and AdamW two.
     shards = n_ranks if plan.config.trainer.strategy == "fsdp" else 1
     vocab_size = plan.task.tokenizer.size if hasattr(model, "token_head") else 0
-    logits = vocab_size and vocab_size * min(len(first.batch["targets"]), chunk_rows(vocab_size, cpu=False))
-    activations = _kept_bytes(plan, first, precision) + 12 * logits  # Logits, probabilities and their casts.
+    logits = vocab_size and vocab_size * min(Counts.of(examples).targets, chunk_rows(vocab_size, cpu=False))
+    kept = _kept_bytes(plan, micro_batch(traced, 0, 1), precision) * len(examples) // len(traced)
+    activations = kept + 12 * logits  # Logits, probabilities and their casts.
     return Estimate(parameters, plan.steps, tokens, flops, 4 * floats // shards, activations)
 
 
@@ -80,9 +82,10 @@ def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
 
     # Without attention dropout the CPU's fused kernel stands in for a GPU's, which never holds the attention weights.
     spec = replace(plan.spec, model=replace(plan.spec.model, attention_dropout=0.0))
-    with FakeTensorMode() as fake, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+    mode = nullcontext() if spec.users_parts else FakeTensorMode()
+    with mode as fake, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         model = spec.build_transformer(plan.task)
-        batch: Batch = {name: fake.from_tensor(value) for name, value in first.batch.items()}
+        batch: Batch = {name: fake.from_tensor(value) if fake else value for name, value in first.batch.items()}
         with torch.autocast("cpu", enabled=precision != "32-true"):
             plan.task.loss(model, batch, first.whole)
     total = sum(tensor.numel() * tensor.element_size() for tensor in kept.values())

@@ -71,7 +71,7 @@ def fit(
             accelerator=world.device.type,
             devices=[world.device_index] if world.gpu else 1,
             num_nodes=world.size,
-            strategy=_strategy(world, module.sharded, config.trainer.deterministic),
+            strategy=_strategy(module),
             plugins=[_Started(world), AtomicCheckpointIO(), precision],
             callbacks=in_order,
             logger=list(loggers) or False,
@@ -98,14 +98,16 @@ def fit(
     )
 
 
-def _strategy(world: World, sharded: bool, deterministic: bool) -> Strategy | str:
-    if sharded:
+def _strategy(module: TaskModule) -> Strategy | str:
+    world, plan = module.world, module.plan
+    if module.sharded:
         return ModelParallelStrategy(world.size, tensor_parallel_size=1, save_distributed_checkpoint=False)
     if world.size > 1:
         # DDP regroups its gradients after its first step, unless it looks for unused ones. From three ranks on, the
         # grouping decides the order of the sums, so a resumed run would round one step differently.
-        fixed_order = world.size > 2 and (deterministic or not world.gpu)
-        return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False, find_unused_parameters=fixed_order)
+        fixed_order = world.size > 2 and (plan.config.trainer.deterministic or not world.gpu)
+        looks = fixed_order or bool(plan.spec.users_parts)  # A step may pass an expert by.
+        return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False, find_unused_parameters=looks)
     return "auto"
 
 

@@ -42,7 +42,7 @@ class InitModel:
                 "says otherwise, such as a size or recipe."
             )
         # Classes that this config names too are the user's own choice.
-        pairs = ((stored.task, spec.task), (stored.pe, spec.pe))
+        pairs = zip(stored.components.values(), spec.components.values(), strict=True)
         trusted = all(is_ours(theirs) or theirs["_target_"] == own["_target_"] for theirs, own in pairs)
         return cls(name, folder, TrainedModel.load(folder, "cpu", trust_code=trusted))
 
@@ -86,6 +86,7 @@ class InitModel:
             found.append(f"init={self.name} has no weights for {new}, which start at random.")
         if unused := parts(name for name in self.model.module.weights().keys() - kept if "_head." not in name):
             found.append(f"init={self.name} has weights for {unused}, which this task does not use.")
-        if self.model.spec.pe != spec.pe:
-            found.append(f"init={self.name} learnt with other pe settings: {self.model.spec.pe}.")
+        for group, own in self.model.spec.components.items():
+            if group != "task" and own != spec.components[group]:
+                found.append(f"init={self.name} learnt with other {group} settings: {own}.")
         return found

@@ -1,5 +1,6 @@
 """A task and its model as a LightningModule, and its batches as a DataModule."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from tercet.distributed import World
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Loss
 from tercet.training.checkpoints import upgrade
-from tercet.training.optimiser import MuonAdamW, whole
+from tercet.training.optimiser import build_optimiser, whole
 from tercet.training.plan import Plan, resolve_compile
 
 
@@ -43,19 +44,24 @@ class TaskModule(LightningModule):
         if self.sharded:
             fully_shard(self, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
 
-    def configure_optimizers(self) -> MuonAdamW:
+    def configure_optimizers(self) -> torch.optim.Optimizer:
         dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
-        return MuonAdamW(self.model, self.plan.config.optim, dtype)
+        return build_optimiser(self.model, self.plan.config.optim, dtype)
 
     def forward(self, part: MicroBatch) -> Loss:
         return self.plan.task.loss(self.model, part.batch, part.whole)
 
     def training_step(self, part: MicroBatch, index: int) -> dict[str, Tensor]:
         self._reseed(index % self.passes)
-        self.trainer.optimizers[0].param_groups[0]["lr"] = self.schedule(self.global_step + 1)
+        rate = self.schedule(self.global_step + 1)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
         loss = self(part)
+        objective = loss.objective
+        if self.plan.spec.users_parts:
+            objective = objective + self._hear_parts() * len(part.batch["real"]) / part.whole.examples
         # The parts must add up, but the strategies average over ranks, and Lightning over passes.
-        objective = loss.objective * (part.weight * self.world.size * self.passes)
+        objective = objective * (part.weight * self.world.size * self.passes)
         return {"loss": objective, "nats": loss.nats.detach() * part.weight}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -78,6 +84,18 @@ class TaskModule(LightningModule):
         model = self.plan.spec.build_transformer(self.plan.task)
         model.load_weights(self.weights())
         return model.to(self.device)
+
+    def _hear_parts(self) -> Tensor | float:
+        """Log each of the parts' `figures` as its mean over the layers, and return the sum of their `extra_loss`."""
+        modules = list(self.model.modules())
+        total = sum(loss for module in modules if (loss := getattr(module, "extra_loss", None)) is not None)
+        figures = defaultdict(list, {"extra_loss": [total]} if isinstance(total, Tensor) else {})
+        for module in modules:
+            for name, value in getattr(module, "figures", {}).items():
+                figures[name].append(value)
+        for name, values in figures.items():
+            self.log(f"parts/{name}", sum(values) / len(values), logger=False, batch_size=1)
+        return total
 
     def _reseed(self, pass_number: int) -> None:
         """Dropout's noise follows from where the run is, so a checkpoint needs no random state."""

@@ -1,12 +1,15 @@
 """The optimiser, and the schedule of its learning rate.
 
 Muon for the blocks' matrices and AdamW for the rest are one optimiser. Without Muon it is plain AdamW.
+`optim.algorithm` names any other.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -14,7 +17,9 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim.adamw import adamw
 
+from tercet.config.components import instantiate
 from tercet.config.schema import OptimConfig
+from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.layers import row_blocks
 
@@ -22,6 +27,28 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024): steep at 0, 
 _ITERATIONS = 5
 _LONG_AGO = 2.0**23  # At such a step Adam's bias correction is 1, as BERT's optimiser has it throughout.
 _PAPER_WARMUP = 4000
+
+
+def build_optimiser(model: Transformer, config: OptimConfig, dtype: torch.dtype) -> torch.optim.Optimizer:
+    return MuonAdamW(model, config, dtype) if config.algorithm is None else _users_optimiser(model, config)
+
+
+def check_optimiser(config: OptimConfig) -> None:
+    """Refuse a user's optimiser or schedule that cannot be built, before there is a model."""
+    if config.algorithm is not None:
+        _users_optimiser(nn.Linear(2, 2), config)
+    Schedule(config, steps=100, d_model=2)(100)
+
+
+def _users_optimiser(model: nn.Module, config: OptimConfig) -> torch.optim.Optimizer:
+    """Norms and biases do not decay. The groups keep the model's order, for the reason that `MuonAdamW` gives."""
+    runs = groupby(model.parameters(), key=lambda parameter: parameter.ndim > 1)
+    groups = [{"params": list(own)} | ({} if matrices else {"weight_decay": 0.0}) for matrices, own in runs]
+    offered = {"lr": config.lr or 1.0, "weight_decay": config.weight_decay}
+    built = instantiate(config.algorithm or {}, torch.optim.Optimizer, "optim.algorithm", groups, **offered)
+    if config.weight_decay and not built.defaults.get("weight_decay"):
+        raise InputError(f"{type(built).__name__} takes no weight_decay. Set optim.weight_decay=0.")
+    return built
 
 
 class MuonAdamW(torch.optim.Optimizer):
@@ -141,8 +168,15 @@ class Schedule:
             return self.config.lr
         return (self.d_model * (self.warmup if self.config.warmup >= 1 else _PAPER_WARMUP)) ** -0.5
 
+    @cached_property
+    def _users_share(self) -> Callable[[int], float] | None:
+        own = self.config.schedule
+        return None if isinstance(own, str) else instantiate(own, Callable, "optim.schedule", steps=self.steps)  # type: ignore[arg-type]
+
     def __call__(self, step: int) -> float:
         """The rate of a step, counted from 1."""
+        if self._users_share is not None:
+            return self.peak * min(1.0, step / max(1, self.warmup)) * self._users_share(step)
         if step <= self.warmup:
             return self.peak * step / self.warmup
         if self.config.schedule == "inverse_sqrt":

@@ -1,6 +1,7 @@
 """What a config comes to once its data is read: the batches, the number of steps, the starting weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -8,9 +9,9 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from tercet.config.components import essentials
 from tercet.config.schema import Config
 from tercet.data.batching import Batches, Mixture, micro_batch, moved
 from tercet.data.checks import check_corpus, unknown_words
@@ -26,12 +27,12 @@ from tercet.runs.identity import run_hash
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.init import InitModel
-from tercet.training.optimiser import Schedule
+from tercet.training.optimiser import Schedule, check_optimiser
 
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
 _CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
-_SAMPLED_BATCHES, _TRACED_BATCHES = 500, 12
+_SAMPLED_BATCHES, _TRACED_BATCHES, _TRACED_EXAMPLES = 500, 12, 4
 _COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 
@@ -54,6 +55,7 @@ class Plan:
         """Download and tokenise what is not cached yet, and refuse whatever would stop the run later."""
         spec = ModelSpec.of(config)
         spec.check()
+        check_optimiser(config.optim)
         dataset = Dataset(config.data, spec.task_class.layout)
         if "train" not in dataset.corpus.splits:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
@@ -108,12 +110,19 @@ class Plan:
         shapes, flops = np.array([_shape_terms(part.batch) for part in parts], float), []
         distinct = np.unique(shapes, axis=0, return_index=True)[1]
         traced = distinct[np.unique(np.linspace(0, len(distinct) - 1, _TRACED_BATCHES).round().astype(int))]
-        model = self.meta_model
-        for batch, whole, _ in (parts[at] for at in traced):
-            with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        model = self.starting_model() if self.spec.users_parts else self.meta_model
+        samples = [micro_batch(self.traceable(batches.at(int(step))), 0, 1) for step in traced]
+        for batch, whole, _ in samples:
+            # The counter does not know the CPU's fused attention.
+            with model.device, sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
                 self.task.loss(model, moved(batch, model.device), whole).objective.backward()
             flops.append(counter.get_total_flops())
-        return float(shapes.mean(axis=0) @ np.linalg.lstsq(shapes[traced], flops, rcond=None)[0])
+        seen = np.array([_shape_terms(sample.batch) for sample in samples], float)
+        return float(shapes.mean(axis=0) @ np.linalg.lstsq(seen, flops, rcond=None)[0])
+
+    def traceable(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """A user's part may branch on its data, as a router does, so it is truly run, and on a few examples only."""
+        return examples[:: math.ceil(len(examples) / _TRACED_EXAMPLES)] if self.spec.users_parts else examples
 
     @property
     def val_every(self) -> int:
@@ -143,8 +152,7 @@ class Plan:
         """A trained tokenizer follows from the data and the settings, so it need not count."""
         contents = {name: value for name, value in self.fingerprints().items() if name != "tokenizer"}
         asked = ModelSpec.of(self.config)  # Without what the task learnt from the data.
-        components = {"task": essentials(asked.make_task), "pe": essentials(asked.make_positions)}
-        return run_hash(self.config, contents | components | dict(self.task.identity))
+        return run_hash(self.config, contents | asked.identity() | dict(self.task.identity))
 
     def starting_model(self) -> Transformer:
         with torch.random.fork_rng(devices=[]):

@@ -18,7 +18,7 @@ from PIL import Image
 from pytorch_lightning.loggers import Logger
 from torch.nn import functional as F
 
-from tercet.config.schema import Config, LoggerConfig
+from tercet.config.schema import COMPONENTS, Config, LoggerConfig
 from tercet.config.validation import plain
 from tercet.console import notice
 from tercet.errors import InputError
@@ -170,9 +170,9 @@ class WandbLogger(Logger):
 
 
 def _fields(config: Config) -> dict[str, Any]:
-    """The settings, nested as W&B nests dotted keys. `task` and `pe` are names, so cannot hold their settings too."""
+    """The settings, nested as W&B nests dotted keys. A group such as `pe` is a name, so its settings lie apart."""
     fields = plain(config)
-    for group in ("task", "pe"):
+    for group in COMPONENTS:
         fields |= {group: fields[group].pop("name"), f"{group}_settings": fields[group]}
     variant = " ".join(f"{key}={value}" for key, value in fields.pop("varied").items() if key != "seed")
     return fields | {"variant": variant}
