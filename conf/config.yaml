@@ -43,6 +43,12 @@ decide:
 tune:
   lr: false
 
+finetune:
+  freeze: []
+  lora_rank: null
+  lora_alpha: null
+  lora_modules: []
+
 model:
   n_decoder_layers: null
   n_kv_heads: null
@@ -51,6 +57,7 @@ model:
   activation_dropout: 0.0
   output_dropout: 0.0
   attention_scale: null
+  qkv_bias: false
   qk_norm: false
   tie_embeddings: true
   scale_logits: false

@@ -199,6 +199,14 @@ class TuneConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FinetuneConfig:
+    freeze: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    lora_rank: Count | None = None
+    lora_alpha: Positive | None = None
+    lora_modules: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     arch: Architecture
     task: Component
@@ -218,6 +226,7 @@ class Config:
     seed: Natural
     callbacks: dict[str, Component] = field(default_factory=dict)
     init: str | None = None
+    finetune: FinetuneConfig = FinetuneConfig()
     pretraining: str | None = None
     experiment: str | None = None
     study: Annotated[str, AfterValidator(_folder_name)] | None = None

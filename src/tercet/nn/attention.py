@@ -117,7 +117,9 @@ class SelfAttention(Attention):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         keys, values = config.kv_heads * config.key_width, config.kv_heads * config.value_width
-        self.qkv = FusedLinear(config.d_model, [config.n_heads * config.key_width, keys, values], config.bias)
+        self.qkv = FusedLinear(
+            config.d_model, [config.n_heads * config.key_width, keys, values], config.bias or config.qkv_bias
+        )
 
     def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
         heads = self.n_heads, self.kv_heads, self.kv_heads

@@ -38,6 +38,7 @@ class ModelConfig:
     qk_norm: bool = False
     activation: Activation = "relu"
     bias: bool = True
+    qkv_bias: bool = False
     scale_embeddings: bool = True
     embedding_norm: bool = False
     tie_embeddings: bool = True
