@@ -113,10 +113,12 @@ def test_the_code_of_the_page_on_extending_runs(tmp_path):
     (tmp_path / "stars.csv").write_text(
         "review,stars\n" + "".join(f"{'very ' * n}good,{n}\n" for n in range(1, 6)) * 20
     )
-    for folder, (_, *words) in zip(["pe", "task", "callback"], commands(page), strict=True):
+    for folder, (_, *words) in zip(["pe", "norm", "optim", "task", "callback"], commands(page), strict=True):
         Command(*words, *SMALL, "trainer.max_steps=60", f"output_dir={folder}", cwd=tmp_path).succeeded()
 
-    encoding, task = result(only_run(tmp_path / "pe")), result(only_run(tmp_path / "task"))
-    assert encoding["metrics"]["test/loss"] < encoding["baselines"]["test/loss"]
+    *models, task = (result(only_run(tmp_path / folder)) for folder in ("pe", "norm", "optim", "task"))
+    assert all(one["metrics"]["test/loss"] < one["baselines"]["test/loss"] for one in models)
+    rates = {row["step"]: row["lr"] for row in rows(only_run(tmp_path / "optim"))}
+    assert (rates[40], rates[50]) == pytest.approx((0.01, 0.01 * (1 - (8 / 19) ** 0.5)))
     assert task["metrics"]["test/absolute_loss"] < 0.6  # The mean would be 1.2 off.
     assert all(row["weights/norm"] > 1 for row in rows(only_run(tmp_path / "callback")))

@@ -232,7 +232,8 @@ def _is_overruled(key: str, value: Any, overrides: Sequence[str]) -> bool:
 def _apply_row(job: DictConfig, base: Config, overrides: Sequence[str]) -> None:
     """Make the changes that `rows` lists under `row`. A value such as x1/2 is relative, so a row suits any size."""
     written, resolved = _row(job, base.row), _row(job, base.row, resolve=True)
-    current = flatten(plain(base)) | {"model.d_k": base.model.key_width, "model.d_v": base.model.value_width}
+    implied = {"d_k": base.model.key_width, "d_v": base.model.value_width, "n_kv_heads": base.model.kv_heads}
+    current = flatten(plain(base)) | flatten({"model": implied})
     OmegaConf.set_struct(job, False)
     for key, value in resolved.items():
         if _is_overruled(key, written.get(key), overrides) or _is_choice(job, key, value):

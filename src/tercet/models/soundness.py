@@ -26,7 +26,7 @@ def check_part(title: str, config: ModelConfig, arch: Architecture, length: int,
             if _reads_beyond(decoder, x):
                 raise InputError(
                     f"{title} lets a causal model see the future: a token's output changes with the tokens after it. "
-                    "An attention must apply both mask.causal and mask.bias, and no part may average over positions."
+                    "An attention must heed its mask, as mask.apply(scores) does, and no part may pool positions."
                 )
             if cacheable and not _decodes_alike(decoder.eval(), x):
                 raise InputError(
@@ -35,7 +35,7 @@ def check_part(title: str, config: ModelConfig, arch: Architecture, length: int,
         if arch != "decoder" and _reads_beyond(_one_block(config, causal=False), x):
             raise InputError(
                 f"{title} lets padding change the output of the real tokens. "
-                "An attention must apply mask.bias, and no other part may mix positions."
+                "An attention must heed its mask, as mask.apply(scores) does, and no other part may mix positions."
             )
 
 

@@ -25,6 +25,12 @@ class Mask(NamedTuple):
 
     causal: bool = False
 
+    def apply(self, scores: Tensor) -> Tensor:
+        """Scores (B, H, T, S) with the bias added, and -inf where attending is forbidden."""
+        if self.causal:
+            return scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
+        return scores if self.bias is None else scores + self.bias
+
     def forbidding(self, forbidden: Tensor) -> "Mask":
         """With the pairs that are True in `forbidden` (T, S) ruled out too."""
         if self.causal:
@@ -60,10 +66,8 @@ class Memory:
 def attention_weights(queries: Tensor, keys: Tensor, mask: Mask, scale: float | None = None) -> Tensor:
     """The written-out softmax(QKᵀ/√d_k), (B, H, T, S), which the fused kernel never holds."""
     scores = (keys @ (queries * scale if scale else queries / math.sqrt(queries.size(-1))).mT).mT
-    if mask.causal:
-        scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
     if mask.bias is None:
-        return _softmax(scores)
+        return _softmax(mask.apply(scores))
     attends = mask.bias.amax(dim=-1, keepdim=True) > -math.inf  # A row that sees nothing is zero, as in the kernel.
     return _softmax(scores + mask.bias.where(attends, 0)) * attends
 
@@ -117,9 +121,8 @@ class SelfAttention(Attention):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         keys, values = config.kv_heads * config.key_width, config.kv_heads * config.value_width
-        self.qkv = FusedLinear(
-            config.d_model, [config.n_heads * config.key_width, keys, values], config.bias or config.qkv_bias
-        )
+        widths = [config.n_heads * config.key_width, keys, values]
+        self.qkv = FusedLinear(config.d_model, widths, config.bias or config.qkv_bias)
 
     def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
         heads = self.n_heads, self.kv_heads, self.kv_heads

@@ -30,7 +30,11 @@ _PAPER_WARMUP = 4000
 
 
 def build_optimiser(model: Transformer, config: OptimConfig, dtype: torch.dtype) -> torch.optim.Optimizer:
-    return MuonAdamW(model, config, dtype) if config.algorithm is None else _users_optimiser(model, config)
+    if config.algorithm is None:
+        return MuonAdamW(model, config, dtype)
+    if isinstance(first := next(model.parameters()), DTensor):
+        _require_sharded_step(first, config)
+    return _users_optimiser(model, config)
 
 
 def check_optimiser(config: OptimConfig) -> None:
@@ -49,6 +53,18 @@ def _users_optimiser(model: nn.Module, config: OptimConfig) -> torch.optim.Optim
     if config.weight_decay and not built.defaults.get("weight_decay"):
         raise InputError(f"{type(built).__name__} takes no weight_decay. Set optim.weight_decay=0.")
     return built
+
+
+def _require_sharded_step(matrix: Tensor, config: OptimConfig) -> None:
+    trial = nn.ParameterList([torch.ones_like(matrix)])
+    trial[0].grad = torch.ones_like(matrix)
+    optimiser = _users_optimiser(trial, config)
+    try:
+        optimiser.step()
+    except (RuntimeError, NotImplementedError):
+        raise InputError(
+            f"{type(optimiser).__name__} cannot move sharded weights. Use trainer=ddp, or another optim."
+        ) from None
 
 
 class MuonAdamW(torch.optim.Optimizer):

@@ -1,0 +1,3 @@
+name: sigmoid
+_target_: sigmoid.SigmoidAttention
+offset: -3.0
