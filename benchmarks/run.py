@@ -15,6 +15,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
+import chat
 import decoding
 import races
 import startup
@@ -35,6 +36,8 @@ BENCHMARKS = {
     "utilisation": training.utilisation,
     "framework": training.framework_cost,
     "decoding": decoding.beam_search,
+    "chat": chat.replies,
+    "adapters": chat.adapters,
     "startup": startup.startup,
     "study": startup.study,
     "memory": training.memory,

@@ -61,6 +61,9 @@ model:
   qk_norm: false
   tie_embeddings: true
   scale_logits: false
+  logit_bias: false
+  pooler_activation: tanh
+  max_segments: null
 
 data:
   batch_tokens: 1500

@@ -18,6 +18,12 @@ def keep_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 2**30)
 
 
+def release_memory() -> None:
+    """Have glibc hand back what is free. It keeps the holes that a freed model leaves, yet cannot fit the next in."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def preload(modules: Iterable[str]) -> None:
     """Import those that are installed, out of the garbage collector's sight: a pass over torch takes half a second."""
     gc.disable()

@@ -15,7 +15,7 @@ from peers import as_transformers, transformers_loss
 from tercet.data.batching import micro_batch
 from tercet.inference.model import Model
 from tercet.interop.exporting import export
-from tercet.interop.vocabularies import as_backend
+from tercet.interop.tokenizer_files import as_backend
 
 TEXTS = ["I love you", "The old king will not read the book in the park.", "Zoë’s  2 😀 뷁"]
 
@@ -38,6 +38,13 @@ def random_model(plan_of, corpus):
         ("translation", ["recipe=fast", "model.tie_embeddings=false"]),
         ("lm", ["recipe=gpt2"]),
         ("lm", ["recipe=gpt2", "model.bias=false", "model.tie_embeddings=false"]),
+        ("translation", ["recipe=t5", "arch=enc_dec"]),
+        ("translation", ["recipe=t5", "ffn=geglu", "model.tie_embeddings=false", "model.n_decoder_layers=1"]),
+        ("translation", ["recipe=bert", "arch=enc_dec", "model.head_transform=false", "model.norm_eps=1e-5"]),
+        ("lm", ["recipe=llama"]),
+        ("lm", ["recipe=llama", "model.n_kv_heads=1", "attention=window", "attention.window=5", "pe=stretched_rope"]),
+        ("lm", ["recipe=llama", "model.qkv_bias=true"]),
+        ("lm", ["recipe=llama", "model.qk_norm=true", "model.tie_embeddings=true"]),
         ("mlm_nsp", ["recipe=bert"]),
         ("mlm_nsp", ["recipe=bert", "model.tie_embeddings=false"]),
     ],
@@ -62,7 +69,7 @@ def test_an_exported_model_has_our_logits_loss_and_gradient(random_model, task, 
     )
     assert_close(*losses)
     widened = [weight.grad for weight in peer.parameters() if weight.ndim == 2 and sorted(weight.shape) == [32, 64]]
-    assert_close(ours.first_stack.blocks[0].feed_forward.expand.weight.grad.norm(), widened[0].norm())
+    assert_close(ours.first_stack.blocks[0].feed_forward.expand.weight.grad[:64].norm(), widened[0].norm())
 
 
 @pytest.mark.parametrize("task", ["classification", "ner", "qa"])
@@ -142,12 +149,18 @@ def test_an_exported_tokenizer_gives_our_tokens_and_offsets(plan_of, corpus, tas
         ("translation", "model.norm=pre", "model.norm=pre"),
         ("translation", "model.d_k=8", "model.d_k=8"),
         ("translation", "arch=encoder", "arch=encoder task=translation"),
+        ("translation", "ffn=swiglu", "ffn=swiglu"),
+        ("translation", "model.n_kv_heads=1", "model.n_kv_heads=1"),
+        ("translation", "model.scale_logits=true", "model.scale_logits=true"),
         ("lm", "recipe=fast", "model.norm=post"),
+        ("lm", "recipe=llama pe=alibi", "Llama, which cannot express pe=alibi[.]"),
+        ("lm", "recipe=llama model.attention_scale=1", "model.attention_scale=1"),
+        ("lm", "recipe=gpt2 attention=window", "attention=window"),
         ("caption", "recipe=fast", "task=caption"),
     ],
 )
 def test_what_no_stock_class_can_express_is_refused_with_its_setting(random_model, tmp_path, task, override, words):
     with torch.no_grad(), pytest.raises(tercet.InputError, match=words):
-        export(random_model(task, override)[0], tmp_path / "out")
+        export(random_model(task, *override.split())[0], tmp_path / "out")
 
     assert not (tmp_path / "out").exists()

@@ -7,44 +7,17 @@ import transformers
 from torch.testing import assert_close
 
 import tercet
-import toys
 from harness import TINY_BERT, Command, only_run, result
 from peers import transformers_loss
+from stock import TEXTS
 from tercet.data.batching import micro_batch
 from tercet.data.examples import Example, collate
-from tercet.interop.families import BERT, GPT2
-
-TEXTS = ["The man went to the Café, didn't he? 서울 [x]", "  two  spaces\nand 😀"]
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """A function that saves a small random model of a class, with a tokenizer made by `transformers`."""
-
-    def save(kind, **settings):
-        if kind.startswith("Bert"):
-            words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz.,'?"]
-            vocabulary = words + [f"##{letter}" for letter in words[5:31]]
-            tokenizer = transformers.BertTokenizer({word: at for at, word in enumerate(vocabulary)})
-            shape = {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 2, "intermediate_size": 40}
-            config = transformers.BertConfig(**shape | {"vocab_size": len(tokenizer) + 3} | settings)
-        else:
-            tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(TEXTS * 3, 280)
-            specials = dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
-            config = transformers.GPT2Config(
-                vocab_size=len(tokenizer), n_embd=24, n_head=3, n_layer=2, **specials, **settings
-            )
-        folder, peer = tmp_path_factory.mktemp(kind), toys.randomised(getattr(transformers, kind)(config))
-        peer.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        return folder, peer, tokenizer
-
-    return save
+from tercet.interop.families import Bert, Gpt2
 
 
 def assert_same_logits_and_gradients(plan, peer, family, head=""):
     model, (batch, whole, _) = plan.starting_model().eval(), micro_batch(plan.batches.at(0)[:4], 0, 1)
-    inputs = {"attention_mask": batch["real"], "token_type_ids": batch["segments"]} if family is BERT else {}
+    inputs = {"attention_mask": batch["real"], "token_type_ids": batch["segments"]} if family is Bert else {}
     ours, theirs = plan.task.loss(model, batch, whole).objective, transformers_loss(peer.eval(), batch)
     (ours + theirs).backward()
 
@@ -52,16 +25,14 @@ def assert_same_logits_and_gradients(plan, peer, family, head=""):
     assert_close(logits[batch["real"]], peer(batch["tokens"], **inputs)[0][batch["real"]], atol=1e-4, rtol=0)
     assert_close(ours, theirs)
     for name, weight in model.named_parameters():
-        gradient = torch.cat([peer.get_parameter(part).grad for part in family.names(name, head)])
-        assert_close(weight.grad, gradient.T if family.transposes(name) else gradient, atol=1e-4, rtol=1e-4)
+        gradient = torch.cat([peer.get_parameter(part).grad for part in family({}).names(name, head)])
+        assert_close(weight.grad, family({}).to_ours(name, gradient), atol=1e-4, rtol=1e-4)
 
 
 def test_an_imported_bert_has_the_logits_and_gradients_of_transformers(plan_of, corpus, pretrained):
     plan = plan_of(*corpus["mlm_nsp"], f"init={pretrained(TINY_BERT)}")
 
-    assert_same_logits_and_gradients(
-        plan, transformers.BertForPreTraining.from_pretrained(TINY_BERT), BERT, "cls.seq_relationship"
-    )
+    assert_same_logits_and_gradients(plan, transformers.BertForPreTraining.from_pretrained(TINY_BERT), Bert, "mlm_nsp")
     theirs = transformers.BertTokenizer.from_pretrained(TINY_BERT)
     assert plan.task.tokenizer.encode(TEXTS) == theirs(TEXTS, add_special_tokens=False).input_ids
 
@@ -72,7 +43,7 @@ def test_an_imported_gpt2_has_the_logits_and_gradients_of_transformers(plan_of, 
     plan = plan_of(*corpus["lm"], f"init={folder}")
     peer.loss_type = "ForCausalLM"
 
-    assert_same_logits_and_gradients(plan, peer, GPT2)
+    assert_same_logits_and_gradients(plan, peer, Gpt2)
     assert plan.task.tokenizer.encode(TEXTS) == tokenizer(TEXTS).input_ids
 
 
@@ -145,7 +116,7 @@ def test_embeddings_are_the_hidden_states_of_each_layer(saved, kind):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"model_type": "roberta"}, "only bert and gpt2"),
+        ({"model_type": "gemma"}, "model_type gemma"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type=relative_key"),
         ({"intermediate_size": 41}, "contradicts its weights"),
         ({"num_hidden_layers": 1}, "contradicts its weights"),

@@ -46,7 +46,12 @@ def _run(arguments: list[str]) -> None:
         add_arguments(command)
         command.set_defaults(run=run)
     if arguments and arguments[0] in commands.choices:  # Only on its own can a command mix options and positionals.
-        parsed = commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+        command = commands.choices[arguments[0]]
+        if command.get_default("others") is None:
+            parsed = command.parse_intermixed_args(arguments[1:])
+        else:  # It hands the options that it does not know to another program.
+            parsed, others = command.parse_known_args(arguments[1:])
+            parsed.others = others
     else:
         parsed = parser.parse_args(arguments or ["--help"])
     parsed.run(parsed)

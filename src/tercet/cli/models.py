@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import tercet
 from tercet.allocator import keep_memory
-from tercet.errors import InputError
+from tercet.errors import InputError, optional
 
 if TYPE_CHECKING:
     from tercet.inference.model import Model
@@ -70,11 +70,14 @@ def _add_sampling_arguments(parser: argparse.ArgumentParser, temperature: float)
     parser.add_argument("--temperature", type=float, default=temperature, metavar="T", help=meaning)
     parser.add_argument("--top-k", type=int, metavar="K", help="draw among the K likeliest tokens")
     parser.add_argument("--top-p", type=float, default=1.0, metavar="P", help="draw among the fewest that add up to P")
+    meaning = "above 1, makes the tokens that the text holds already less likely"
+    parser.add_argument("--repetition-penalty", type=float, default=1.0, metavar="R", help=meaning)
     parser.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same text")
 
 
 def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("max_tokens", "temperature", "top_k", "top_p", "seed")}
+    names = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed")
+    return {name: getattr(arguments, name) for name in names}
 
 
 def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -176,7 +179,8 @@ def _predict(arguments: argparse.Namespace) -> None:
 def _embed_arguments(parser: argparse.ArgumentParser) -> None:
     _add_model_arguments(parser)
     _add_input_arguments(parser, "default: each line of stdin")
-    parser.add_argument("--pooling", choices=["cls", "mean", "none"], default="mean", help="default: mean")
+    meaning = "model is a sentence-transformers folder's own (default: mean)"
+    parser.add_argument("--pooling", choices=["cls", "mean", "none", "model"], default="mean", help=meaning)
     parser.add_argument("--layer", type=int, default=-1, metavar="N", help="0 is the embeddings (default: the last)")
     parser.add_argument("-o", "--output", type=Path, default=Path("embeddings.npy"), help="default: embeddings.npy")
 
@@ -210,7 +214,7 @@ def _chat_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _chat(arguments: argparse.Namespace) -> None:
     model = _load_model(arguments)
-    model.chat([], max_tokens=1)  # Refuses the wrong model before waiting for input.
+    model.chat_task()  # Refuses the wrong model before waiting for input.
     messages = [{"role": "system", "content": arguments.system}] if arguments.system else []
 
     def invite() -> None:
@@ -233,10 +237,29 @@ def _export_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
+    from tercet.interop.card import model_card
     from tercet.interop.exporting import export
+    from tercet.jobs.rerun import command_of
+    from tercet.runs.folder import RunFolder
 
-    export(_load_model(arguments), arguments.out.expanduser())
+    model, path = _load_model(arguments), Path(arguments.model).expanduser().absolute()
+    run = next((run for run in map(RunFolder, (path, path.parent)) if run.exists() and not model.spec.imported), None)
+    card = model_card(model, run.read_result(), command_of(run)) if run else None
+    export(model, arguments.out.expanduser(), card)
     print(arguments.out)
+
+
+def _lm_eval_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model_arguments(parser)
+    parser.epilog = "The options that follow MODEL, such as --tasks, go to `lm-eval run`."
+    parser.set_defaults(others=[])
+
+
+def _lm_eval(arguments: argparse.Namespace) -> None:
+    optional("lm_eval", "lm-eval")
+    from tercet.inference.lm_eval import run_harness
+
+    run_harness(arguments.model, arguments.device, arguments.trust_code, arguments.others)
 
 
 COMMANDS = [
@@ -248,5 +271,6 @@ COMMANDS = [
     ("predict", "give labels, entities, answers, captions, transcripts or actions", _predict_arguments, _predict),
     ("embed", "write the vectors of texts to a .npy file", _embed_arguments, _embed),
     ("chat", "hold a conversation", _chat_arguments, _chat),
+    ("lm-eval", "score a decoder on the tasks of lm-eval", _lm_eval_arguments, _lm_eval),
     ("export", "write a model as a Hugging Face folder", _export_arguments, _export),
 ]

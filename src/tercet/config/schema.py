@@ -205,6 +205,11 @@ class FinetuneConfig:
     lora_alpha: Positive | None = None
     lora_modules: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
 
+    @property
+    def lora_scale(self) -> float:
+        """With one α for all ranks, the best learning rate hardly depends on the rank."""
+        return (self.lora_alpha or 32) / (self.lora_rank or 1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:

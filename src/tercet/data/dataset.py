@@ -91,7 +91,7 @@ class Dataset:
             records: Iterable[Record] = self._read(name, f"Tokenising {name}", part)
             if kept := name != "train" or not self.traits.streamed:
                 records = list(records)
-            write_store(folder, map(self.traits.texts_of, records), tokenizer)
+            write_store(folder, map(self.traits.texts_of, records), tokenizer, self.layout == "pairs")
             if kept:
                 (folder / "records.json").write_text(json.dumps(records))
 

@@ -47,8 +47,8 @@ class TokenStore:
         return counts
 
 
-def write_store(folder: Path, records: Iterable[Record], tokenizer: Tokenizer) -> None:
-    """Streams in blocks, each of which the tokenizer spreads over the cores."""
+def write_store(folder: Path, records: Iterable[Record], tokenizer: Tokenizer, paired: bool = False) -> None:
+    """Streams in blocks, each of which the tokenizer spreads over the cores. `paired` records are translations."""
     folder.mkdir()
     dtype = "uint16" if tokenizer.size <= 2**16 else "int32"
     n_tokens = n_texts = n_bytes = 0
@@ -61,7 +61,11 @@ def write_store(folder: Path, records: Iterable[Record], tokenizer: Tokenizer) -
         record_starts.write(np.int64(0).tobytes())
         for block in _blocks(records):
             texts = list(chain.from_iterable(block))
-            encoded = tokenizer.encode(texts)
+            if paired:
+                sides = tokenizer.encode(texts[::2]), tokenizer.encode_targets(texts[1::2])
+                encoded = list(chain.from_iterable(zip(*sides, strict=True)))
+            else:
+                encoded = tokenizer.encode(texts)
             text_ends = n_tokens + np.cumsum(list(map(len, encoded)), dtype=np.int64)
             tokens.write(np.fromiter(chain.from_iterable(encoded), dtype).tobytes())
             text_starts.write(text_ends.tobytes())

@@ -32,7 +32,7 @@ class Template:
 
     def room(self, n_texts: int) -> int:
         """How many tokens the texts may have together."""
-        return self.length - (n_texts - 1) - self.opened - self.closed
+        return self.length - (n_texts - 1) * self.tokenizer.conventions.separators - self.opened - self.closed
 
     def encode(self, *texts: list[int]) -> Encoded:
         """What does not fit is taken off the end of the longer text."""
@@ -40,7 +40,7 @@ class Template:
         cut, before = sum(map(len, texts)) > room, start * self.opened
         if len(texts) == 2:
             first = texts[0][: max(room - len(texts[1]), room // 2)]
-            before, room = before + first + end, room - len(first)
+            before, room = before + first + end * self.tokenizer.conventions.separators, room - len(first)
         tokens = joined(before + texts[-1][:room] + end * self.closed or start)
         segments = (np.arange(len(tokens)) >= len(before)) * (len(texts) - 1)
         return Encoded(tokens, segments, len(before), cut)

@@ -24,7 +24,7 @@ def mask_predict(
     for left in reversed(range(PASSES)):
         tokens = tokens.masked_fill(hidden, mask)
         states = model.encode(tokens, real, segments).states[hidden]  # (N, C)
-        certainty[hidden], tokens[hidden] = _log_probs(model, states, banned).max(dim=-1)
+        certainty[hidden], tokens[hidden] = _logits(model, states, banned).log_softmax(dim=-1).max(dim=-1)
         ranks = certainty.masked_fill(~written, math.inf).argsort(dim=1, stable=True).argsort(dim=1)
         hidden = ranks < counts * left // PASSES
     return tokens, certainty.sum(dim=1) / counts[:, 0].clamp(min=1)
@@ -40,12 +40,13 @@ def diffuse(
         row = torch.tensor([given + [mask] * (window - len(given))], device=model.device)
         count = min(wanted, window - len(given))
         for place in (len(given) + torch.randperm(count, generator=generator)).tolist():
-            row[0, place] = settings.draw(_log_probs(model, model.encode(row).states[0, place], banned), generator)
+            logits = _logits(model, model.encode(row).states[0, place], banned)
+            row[0, place] = settings.draw(logits, generator, tokens + row[0].tolist())
         tokens += row[0, len(given) : len(given) + count].tolist()
     return tokens[len(prompt) :]
 
 
-def _log_probs(model: Transformer, states: Tensor, banned: Sequence[int]) -> Tensor:
+def _logits(model: Transformer, states: Tensor, banned: Sequence[int]) -> Tensor:
     logits = model.token_head(states).float()
     logits[..., list(banned)] = -math.inf
-    return logits.log_softmax(dim=-1)
+    return logits

@@ -1,13 +1,13 @@
 """Drawing a continuation token by token."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from tercet.bounds import Count, NonNegative, Proportion
+from tercet.bounds import Count, NonNegative, Positive, Proportion
 from tercet.decoding.steps import CachedStepper
 from tercet.nn.architectures import Transformer
 
@@ -18,11 +18,22 @@ class Sampling:
     temperature: NonNegative = 1.0
     top_k: Count | None = None
     top_p: Proportion = 1.0
+    repetition_penalty: Positive = 1.0
     seed: int | None = None
 
-    def probabilities(self, log_probs: Tensor) -> Tensor:
+    def penalised(self, logits: Tensor, seen: Sequence[int]) -> Tensor:
+        """Keskar et al. (2019): the logit (V) of each token that the text holds already is lowered by a factor."""
+        if self.repetition_penalty == 1:
+            return logits
+        tokens = logits.new_tensor(list(set(seen)), dtype=torch.int64)
+        own = logits[tokens]
+        return logits.index_put([tokens], own * self.repetition_penalty ** -own.sign())
+
+    def probabilities(self, logits: Tensor) -> Tensor:
         """Reshape a distribution (V): sharpen it, keep the k likeliest, then the fewest that add up to p."""
-        ranked, order = log_probs.double().sort(descending=True)
+        if self.temperature and self.top_k is None and self.top_p == 1:  # Sorting a large vocabulary is slow.
+            return ((logits.double() - logits.max()) / self.temperature).softmax(dim=0)
+        ranked, order = logits.double().sort(descending=True)
         ranked = (ranked - ranked[0]) / (self.temperature or 1.0)
         ranked[(self.top_k or len(ranked)) if self.temperature else 1 :] = -math.inf
         probs = ranked.softmax(dim=0)
@@ -33,8 +44,11 @@ class Sampling:
         generator = torch.Generator()
         return generator.manual_seed(generator.seed() if self.seed is None else self.seed % 2**64)
 
-    def draw(self, log_probs: Tensor, generator: torch.Generator) -> int:
-        return int(torch.multinomial(self.probabilities(log_probs.cpu()), 1, generator=generator))
+    def draw(self, logits: Tensor, generator: torch.Generator, seen: Sequence[int] = ()) -> int:
+        logits = self.penalised(logits.cpu(), seen)
+        if not self.temperature:
+            return int(logits.argmax())
+        return int(torch.multinomial(self.probabilities(logits), 1, generator=generator))
 
 
 @torch.no_grad()
@@ -52,6 +66,6 @@ def sample(model: Transformer, prompt: list[int], window: int, banned: list[int]
     for _ in range(settings.max_tokens):
         if stepper.cache.length + len(unread) > window:  # Cached keys hold their positions, so cannot slide.
             stepper, unread = start(window // 2)
-        unread = [settings.draw(stepper.advance(torch.tensor([unread], device=model.device))[0], generator)]
+        unread = [settings.draw(stepper.logits(torch.tensor([unread], device=model.device))[0], generator, tokens)]
         tokens += unread
         yield unread[0]

@@ -29,9 +29,12 @@ class CachedStepper:
         self.read: Tensor | None = None  # (N, T), in place of the cache for a model that cannot use one.
 
     def advance(self, tokens: Tensor) -> Tensor:
+        return self.logits(tokens).log_softmax(dim=-1)
+
+    def logits(self, tokens: Tensor) -> Tensor:
         logits = self.model.token_head(self._states(tokens)[:, -1]).float()
         logits[:, self.banned] = -math.inf
-        return logits.log_softmax(dim=-1)
+        return logits
 
     def keep(self, hypotheses: Tensor, sources: Tensor | None) -> None:
         self.cache.keep_hypotheses(hypotheses)

@@ -15,7 +15,7 @@ from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Task, in_batches
 from tercet.tasks.objectives import Continuation, to_example
-from tercet.tasks.translation import Translation
+from tercet.tasks.translation import Translation, sentence_pair
 
 
 def log_probs(task: Task, model: Transformer, texts: Sequence[str], targets: Sequence[str] | None) -> list[Array]:
@@ -56,22 +56,25 @@ def _examples(task: Task, model: Transformer, texts: Sequence[str], targets: Seq
         return [_text_example(task, [], tokens) for tokens in tokenizer.encode(texts)]
     if not translates:
         return list(map(partial(_text_example, task), tokenizer.encode(texts), map(tokenizer.encode_rest, targets)))
-    sides = (tokenizer.encode([text.strip() for text in side]) for side in (texts, targets))
-    return list(map(partial(_pair_example, task), *sides))
+    texts, targets = ([text.strip() for text in side] for side in (texts, targets))
+    return list(map(partial(_pair_example, task), tokenizer.encode(texts), tokenizer.encode_targets(targets)))
 
 
 def _pair_example(task: Task, source: list[int], target: list[int]) -> Example:
     start, end = [task.tokenizer.start], [task.tokenizer.end]
     if task.arch == "encoder":
         return _unmasked(source + end + start, target + end, [], second=True)
-    return to_example(Continuation(joined(start, target, end), joined(source, end)), task.arch, task.tokenizer, seed=[])
+    return to_example(sentence_pair(source, target, task.tokenizer), task.arch, task.tokenizer, seed=[])
 
 
 def _text_example(task: Task, given: list[int], text: list[int]) -> Example:
     start, end = [task.tokenizer.start], [task.tokenizer.end] * task.template.closed
     if task.arch == "encoder":
-        return _unmasked(start * task.template.opened + (given and given + end), text, end, second=bool(given))
-    *before, last = given or start  # A decoder goes on from the last token that it is given.
+        first = given and given + end * task.tokenizer.conventions.separators
+        return _unmasked(start * task.template.opened + first, text, end, second=bool(given))
+    *before, last = (
+        start * task.tokenizer.conventions.opens + given or start
+    )  # A decoder goes on from the last token that it is given.
     context = joined(before or [last] * (task.arch == "enc_dec"))
     return to_example(Continuation(joined([last], text), context), task.arch, task.tokenizer, seed=[])
 

@@ -74,10 +74,12 @@ class Model(TrainedModel):
         temperature: float = 1.0,
         top_k: int | None = None,
         top_p: float = 1.0,
+        repetition_penalty: float = 1.0,
         seed: int | None = None,
     ) -> str:
         """The prompt and its continuation. A temperature of 0 always takes the likeliest token."""
         given = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        given["repetition_penalty"] = repetition_penalty
         task = self._task_for(LanguageModelling, "generate")
         return task.generate(self.module, _one_text(prompt, "generate"), validate(Sampling, given))
 
@@ -109,8 +111,10 @@ class Model(TrainedModel):
         """A vector for each text (N, C) or, with pooling="none", a list with each text's vectors (T, C)."""
         if isinstance(texts, str):
             raise InputError('embed takes a list of texts, as in embed(["I love you"]).')
-        vectors = embed(self.task, self.module, list(texts), pooling, layer)
-        return vectors if pooling == "none" else np.array(vectors, np.float32).reshape(-1, self.spec.model.d_model)
+        vectors = embed(self, list(texts), pooling, layer)
+        if pooling == "none":
+            return vectors
+        return np.array(vectors, np.float32) if vectors else np.zeros((0, self.spec.model.d_model), np.float32)
 
     def chat(
         self,
@@ -123,10 +127,21 @@ class Model(TrainedModel):
         """The assistant's next message. `on_text` is shown each piece as it comes. The rest is as in `generate`."""
         turns = turns_of([{"role": "user", "content": messages}] if isinstance(messages, str) else messages, "messages")
         settings, pieces = validate(Sampling, sampling | {"temperature": temperature}), []
-        for piece in self._task_for(Chat, "chat").reply(self.module, turns, settings, report=bool(turns)):
+        for piece in self.chat_task().reply(self.module, turns, settings, report=bool(turns)):
             on_text(piece)
             pieces.append(piece)
         return "".join(pieces)
+
+    def chat_task(self) -> Chat:
+        """A language model that brings a chat template can chat too."""
+        tokenizer = self.task.tokenizer
+        if (
+            isinstance(self.task, LanguageModelling)
+            and self.task.arch == "decoder"
+            and tokenizer.conventions.chat_template
+        ):
+            return Chat(tokenizer, self.task.length, arch="decoder")
+        return self._task_for(Chat, "chat")
 
     def log_probs(self, texts: Iterable[str], targets: Iterable[str] | None = None) -> list[Array]:
         """For each text, each token's log-probability (T). With `targets`, of those, given the texts as sources."""

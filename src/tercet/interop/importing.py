@@ -1,49 +1,52 @@
-"""From a MODEL, as the user names it, to a model folder of ours. A BERT or GPT-2 is converted on the way."""
+"""From a MODEL, as the user names it, to a model folder of ours. A Hugging Face model is converted on the way."""
 
 import json
 import pickle
 import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
+from tercet.allocator import release_memory
 from tercet.config.schema import DataConfig
-from tercet.config.validation import validate
+from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import cached, file_digest
-from tercet.interop.families import ACTIVATIONS, BERT, CLASSES, GPT2, Family
-from tercet.interop.vocabularies import TOKENIZER_FILES, import_tokenizer
+from tercet.interop.families import FAMILIES
+from tercet.interop.families.base import Config, Family, UnsupportedError
+from tercet.interop.pooling import POOLING_FILES, read_pooling
+from tercet.interop.shapes import Shape, spec_fields
+from tercet.interop.vocabularies import TOKENIZER_FILES, import_tokenizer, read_json
 from tercet.models.folder import TrainedModel, model_folder
 from tercet.models.spec import ModelSpec
-from tercet.nn.config import ModelConfig
+from tercet.models.weights import LazyWeights, open_weights
 
 _CONVERTING = ("interop", "models", "text")  # The code on which a converted model depends.
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*(bert|gpt2)[\w-]*", re.ASCII)
-FILES = ("config.json", *TOKENIZER_FILES)
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*(bert|gpt2)[\w-]*|t5-\w+", re.ASCII)
+FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES, *POOLING_FILES)
 
-Config = dict[str, Any]
-
-_FAMILIES = {family.model_type: family for family in (BERT, GPT2)}
-_ONLY = {  # Their settings that our modules cannot vary.
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "add_cross_attention": False,
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-}
-_UNSAID = {"layer_norm_eps": 1e-12, "tie_word_embeddings": True}  # Older configs leave these out.
 _TASKS = {
     "lm": "lm.LanguageModelling",
+    "translation": "translation.Translation",
     "mlm_nsp": "mlm_nsp.MaskedModelling",
     "classification": "classification.Classification",
     "ner": "ner.Entities",
     "qa": "qa.Answering",
     "backbone": "backbone.Backbone",
 }
+_DECODING = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "repetition_penalty",
+    "length_penalty",
+    "no_repeat_ngram_size",
+    "min_length",
+)
 
 
 def find_model(name: str) -> Path:
@@ -54,8 +57,13 @@ def find_model(name: str) -> Path:
     elif not _is_theirs(path):
         return model_folder(path)
     files = sorted({file for pattern in (*FILES, "*.safetensors", "pytorch_model*") for file in path.glob(pattern)})
-    key = {file.name: file_digest(file) for file in files}
-    return cached("pretrained", key, lambda folder: import_model(path, name).save(folder), _CONVERTING)
+    key = {str(file.relative_to(path)): file_digest(file) for file in files}
+
+    def convert(folder: Path) -> None:
+        import_model(path, name).save(folder)
+        release_memory()
+
+    return cached("pretrained", key, convert, _CONVERTING)
 
 
 def _is_local(first: str) -> bool:
@@ -86,111 +94,142 @@ def _download(name: str) -> Path:
             ) from None
 
     with disable_progress_bars():
-        read_config(fetch(*FILES), name)
+        read_family(fetch(*FILES), name)
         folder = fetch("model*.safetensors*")
         return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin*")
 
 
-def read_config(folder: Path, name: str) -> tuple[Family, Config]:
+def read_family(folder: Path, name: str) -> tuple[Family, Shape]:
     try:
-        config = _UNSAID | json.loads((folder / "config.json").read_bytes())
+        config = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         raise InputError(f"{name} has no readable config.json, so is no model of `transformers`.") from None
-    if (family := _FAMILIES.get(config.get("model_type"))) is None:
+    if (kind := FAMILIES.get(str(config.get("model_type")))) is None:
         raise InputError(
-            f"{name} has model_type {config.get('model_type')}, and only bert and gpt2 can be imported. "
-            "Choose one such as google-bert/bert-base-uncased or openai-community/gpt2."
+            f"{name} has model_type {config.get('model_type')}, which cannot be imported. "
+            f"Choose a model of the type {', '.join(FAMILIES)}."
         )
-    odd = [key for key, only in _ONLY.items() if config.get(key, only) != only]
-    odd += [key for key in [family.settings["activation"]] if config.get(key) not in ACTIVATIONS]
-    if odd:
-        raise InputError(
-            f"{name} has {odd[0]}={config.get(odd[0])}, which Tercet cannot express. Choose another model."
-        )
-    return family, config
+    try:
+        family = kind(config)
+        if config.get("quantization_config"):
+            raise UnsupportedError("a quantization_config")
+        classes = config.get("architectures") or [""]
+        if kind.arch == "enc_dec" and re.search("Classification|Answering|EncoderModel|CausalLM", classes[0]):
+            raise UnsupportedError(f"the class {classes[0]}")
+        return family, family.shape()
+    except UnsupportedError as error:
+        raise InputError(f"{name} has {error}, which Tercet cannot express. Choose another model.") from None
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"The config of {name} is not that of a {kind.title} ({error}). Mend config.json.") from None
 
 
 def import_model(folder: Path, name: str) -> TrainedModel:
-    family, config = read_config(folder, name)
-    theirs = _read_weights(folder, family, name)
+    family, shape = read_family(folder, name)
+    theirs, generation = (
+        _read_weights(folder, family, name),
+        family.config | read_json(folder / "generation_config.json"),
+    )
     try:
-        embedding = theirs[family.names("embedder.tokens.weight")[0]]
-        output = theirs.get(family.names("token_head.table.weight")[0], embedding)
-        # `transformers` leaves two matrices untied that differ, whatever the config says.
-        model = _model_config(family, config | ({} if output.equal(embedding) else {"tie_word_embeddings": False}))
-        task = _task(family, config, theirs)
-        vocab_size = len(embedding)
+        vocab_size = len(theirs[family.names("embedder.tokens.weight")[0]])
+        shape |= _as_stored(family, shape, theirs)
+        head, task = _task(family, shape, theirs)
+        fields = spec_fields(shape)
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"The config or the weights of {name} are not those of a {family.title} ({error}).") from None
+    if head == "translation":
+        task["beam"] = generation.get("num_beams") or 1
+    length = fields["model"].max_length
     spec = ModelSpec(
         arch=family.arch,
         task=task | {"_target_": f"tercet.tasks.{_TASKS[task['name']]}"},
-        pe={"name": "learned", "_target_": "tercet.nn.positions.Learned"},
-        model=model,
-        data=DataConfig(name="files", batch_tokens=model.max_length, length=model.max_length),
+        data=DataConfig(name="files", batch_tokens=length, length=length),
         imported=True,
+        family=family.model_type,
+        pooling=read_pooling(folder),
+        **fields,
     )
-    tokenizer = import_tokenizer(folder, family, vocab_size, name)
+    tokenizer = import_tokenizer(folder, family, generation, vocab_size, name)
     with torch.device("meta"):
-        wanted = spec.build_transformer(spec.build_task(tokenizer)).weights()
-    head, weights = CLASSES[family.model_type, task["name"]][1], {}
-    for ours, outline in wanted.items():
+        wanted = spec.build_transformer(spec.build_task(tokenizer))
+
+    def converted(ours: str, outline: Tensor) -> Tensor:
         parts = family.names(ours, head)
-        if all(part in theirs for part in parts):
-            found = torch.cat([theirs[part] for part in parts])
-            found = found.T if family.transposes(ours) else found
-            weights[ours] = found[[0, min(1, len(found) - 1)]] if "segments" in ours else found
-        if ours not in weights or weights[ours].shape != outline.shape:
-            raise InputError(
-                f"The config of {name} contradicts its weights: {parts[0]} is missing or has another shape."
-            )
-    if any(part in theirs for part in family.names(f"{family.arch}.blocks.{model.n_layers}.attention.qkv.weight")):
-        raise InputError(f"The config of {name} contradicts its weights: they have over {model.n_layers} layers.")
-    return TrainedModel.build(spec, tokenizer, weights)
+        try:
+            found = [theirs[part] for part in parts]
+            weight = family.to_ours(ours, torch.cat(found) if len(found) > 1 else found[0])
+            if weight.shape == outline.shape and weight.is_floating_point():
+                return weight
+        except (KeyError, IndexError, RuntimeError):
+            pass
+        raise InputError(f"The config of {name} contradicts its weights: {parts[0]} is missing or has another shape.")
+
+    for stack in ("encoder", "decoder"):
+        depth = len(getattr(wanted, stack).blocks) if hasattr(wanted, stack) else 0
+        if any(part in theirs for part in family.names(f"{stack}.blocks.{depth}.attention.qkv.weight")):
+            raise InputError(f"The config of {name} contradicts its weights: they have over {depth} layers.")
+    if unused := [f"{key}={generation[key]}" for key in _DECODING if generation.get(key) not in (None, 0, 1)]:
+        notice(f"{name} suggests decoding with {', '.join(unused)}. Tercet decodes by its own options.")
+    weights = {ours: partial(converted, ours, outline) for ours, outline in wanted.weights().items()}
+    return TrainedModel.build(spec, tokenizer, LazyWeights(weights))
 
 
-def _model_config(family: Family, config: Config) -> ModelConfig:
-    given = config | {"n_inner": config.get("n_inner") or 4 * config.get("n_embd", 0)}
-    settings = {ours: given[theirs] for ours, theirs in family.settings.items()}
-    rest = {"activation": ACTIVATIONS[settings["activation"]], "initialisation": family.model_type}
-    return validate(ModelConfig, {"head_transform": True} | family.block | settings | rest, "model")
+def _as_stored(family: Family, shape: Shape, weights: Mapping[str, Tensor]) -> Shape:
+    """What only the weights tell. `transformers` leaves two matrices untied that differ, whatever the config says."""
+    [embedding], [output] = family.names("embedder.tokens.weight"), family.names("token_head.table.weight")
+    found = (
+        {"model.tie_embeddings": False} if output in weights and not weights[output].equal(weights[embedding]) else {}
+    )
+    if shape.get("model.logit_bias"):
+        [bias] = family.names("token_head.bias")
+        found["model.logit_bias"] = bias in weights and bool(weights[bias].any())
+    return found
 
 
-def _task(family: Family, config: Config, weights: dict[str, Tensor]) -> Config:
+def _task(family: Family, shape: Shape, weights: Mapping[str, Tensor]) -> tuple[str, Config]:
     """By the head that it has. One that we lack, such as for regression or several labels at once, is left behind."""
-    backbone = {"name": "backbone", "pooled": "bert.pooler.dense.weight" in weights}
-    classes = config.get("architectures") or []
-    for task in ("classification", "ner", "qa"):
-        theirs, head = CLASSES.get((family.model_type, task), ("", ""))
-        if theirs in classes:
-            count = len(weights[f"{head}.weight"])
+
+    def has(weight: str, head: str = "") -> bool:
+        return any(part in weights for part in family.names(weight, head))
+
+    config, backbone = family.config, ("backbone", {"name": "backbone", "pooled": has("label_head.pooler.weight")})
+    for task in family.heads.keys() & {"classification", "ner", "qa"}:
+        if family.heads[task].architecture in (config.get("architectures") or []):
+            [output] = family.names(f"{'label' if task == 'classification' else 'state'}_head.output.weight", task)
+            count = len(weights[output])
             if count == 1 or config.get("problem_type") not in (None, "single_label_classification"):
                 return backbone
             labels = [(config.get("id2label") or {}).get(str(number), f"LABEL_{number}") for number in range(count)]
-            return {"name": task} | ({} if task == "qa" else {"labels": labels})
-    if family is GPT2:
-        return {"name": "lm"}
-    if "cls.predictions.transform.dense.weight" in weights:
-        return {"name": "mlm_nsp", "nsp": {"cls.seq_relationship.weight", "bert.pooler.dense.weight"} <= weights.keys()}
+            return task, {"name": task} | ({} if task == "qa" else {"labels": labels})
+    if family.arch == "enc_dec":
+        return "translation", {"name": "translation"}
+    if family.arch == "decoder" and (shape["model.tie_embeddings"] or has("token_head.table.weight")):
+        return "lm", {"name": "lm"}
+    if has("token_head.transform.0.weight"):
+        nsp = (
+            "mlm_nsp" in family.heads and has("label_head.output.weight", "mlm_nsp") and has("label_head.pooler.weight")
+        )
+        return "mlm_nsp" if nsp else "mlm", {"name": "mlm_nsp", "nsp": nsp}
     return backbone
 
 
-def _read_weights(folder: Path, family: Family, name: str) -> dict[str, Tensor]:
+def _read_weights(folder: Path, family: Family, name: str) -> LazyWeights:
     """Under today's names: older files spell a norm's weights otherwise, and a bare model's lack their prefix."""
-    stored: dict[str, Tensor] = {}
+    stored: dict[str, Callable[[], Tensor]] = {}
     try:
         for file in sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin")):
-            stored |= load_file(file) if file.suffix != ".bin" else torch.load(file, "cpu", weights_only=True)
+            own = open_weights(file) if file.suffix != ".bin" else torch.load(file, "cpu", weights_only=True)
+            for key in own:
+                stored[re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key))] = partial(own.__getitem__, key)
     except (OSError, SafetensorError, RuntimeError, pickle.UnpicklingError, EOFError) as error:
         raise InputError(
             f"{file} is damaged ({str(error).splitlines()[0][:200]}). Download or copy it again."
         ) from None
     if not stored:
         raise InputError(f"{name} has neither model.safetensors nor pytorch_model.bin. Give the whole folder.")
-    prefix = family.modules["embedder.tokens"].partition(".")[0]
-
-    def modern(key: str) -> str:
-        key = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key))
-        return f"{prefix}.{key}" if re.match(r"(embeddings|encoder|pooler|wte|wpe|h|ln_f)\.", key) else key
-
-    return {modern(key): value for key, value in stored.items()}
+    stored = {family.prefix + key: get for key, get in stored.items()} | stored
+    for key, copies in family.copies.items():  # An untied model computes with these.
+        if found := [stored[copy] for copy in copies if copy in stored]:
+            stored[key] = found[0]
+            if not all(found[0]().equal(other()) for other in found[1:]):
+                raise InputError(f"{name} has an embedding for each stack, which Tercet cannot express.")
+    return LazyWeights(stored)

@@ -38,7 +38,7 @@ STORED = "stored_run"
 _MULTIPLE = re.compile(r"x\d+(/[1-9]\d*)?")
 _LIST_KEYS = (
     *("data.train", "data.val", "data.test", "data.eval_lengths", "data.weights"),
-    *("optim.betas", "logger.tags", "task.image_size"),
+    *("optim.betas", "logger.tags", "task.image_size", "finetune.freeze", "finetune.lora_modules"),
 )
 _TEXT_KEYS = (
     *("data.train", "data.val", "data.test", "data.path", "init", "output_dir"),

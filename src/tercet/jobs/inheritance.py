@@ -14,6 +14,7 @@ from tercet.text.tokenizer import NoTokenizer
 
 _CLASSES = ("pe", *PARTS)
 _GROUPS = ("size", "recipe", *_CLASSES, "optim")  # Those that set what a model can bring.
+_ADAPTERS_RATE = 10  # Adapters start at zero, and learn best at several times the rate of the weights themselves.
 
 
 def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
@@ -39,6 +40,7 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
         if "optim.name" in free:
             wanted |= _settings(conf, "config", "optim")
             wanted |= _settings(conf, "optim/finetune", "optim", stored.model.d_model)
+            wanted["optim.lr"] *= _ADAPTERS_RATE if config.finetune.lora_rank else 1
     elif "tokenizer" in named and not (folder / NoTokenizer.file_name).exists():
         kind = kind_of(load_tokenizer(folder))
         if config.tokenizer.name not in ("pretrained", kind):

@@ -1,6 +1,7 @@
-"""`tercet train --from RUN`: a stored config in place of `conf/config.yaml`, for overrides to change."""
+"""Training a stored config again: by `--from RUN`, which takes it for `conf/config.yaml`, or by a plain command."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from omegaconf import OmegaConf
 from tercet.config.schema import COMPONENTS, Config, DecideConfig, TuneConfig
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
-from tercet.jobs.compose import STORED, Composer, bundled
+from tercet.jobs.compose import STORED, Composer, bundled, spelt
 from tercet.runs.folder import RunFolder
+from tercet.runs.identity import PLACE_AND_SPEED
 
 # A row's changes are in the config already.
 _NEW_RUN: dict[str, Any] = {"study": None, "row": None, "existing": "ask", "match": None}
@@ -52,6 +54,42 @@ def compose_from(
     if "task" in named and any(override.startswith("arch=") for override in overrides):
         raise InputError("With --from, a task brings its own architecture. Change task= or arch=, and not both.")
     return composer, [override for override in overrides if override.partition("=")[0] in named]
+
+
+def command_of(run: RunFolder) -> str:
+    """A command that trains the run's config: its choices of our groups, and then whatever else it changes."""
+    config = validate(Config, run.read_config())
+    wanted, composer = flatten(plain(config)), Composer()
+    groups = ("experiment", "recipe", "size", "arch", *COMPONENTS, "tokenizer", "optim", "data")
+    choices = {group: wanted.get(group, wanted.get(f"{group}.name")) for group in groups}
+
+    def composed(overrides: list[str]) -> dict[str, Any]:
+        return flatten(plain(composer.config(overrides)))
+
+    overrides = [f"task={choices['task']}"] if (bundled("conf") / f"task/{choices['task']}.yaml").exists() else []
+    if config.init:
+        overrides.append(f"init={spelt(config.init, 'init')}")
+    try:
+        found = composed(overrides)
+    except InputError:  # Its `init` is gone, so the settings that came from there are spelt out.
+        found = composed(overrides := overrides[:-1])
+    for group, choice in choices.items():
+        if (
+            found.get(group, found.get(f"{group}.name")) != choice
+            and (bundled("conf") / f"{group}/{choice}.yaml").exists()
+        ):
+            found = composed(overrides := [*overrides, f"{group}={choice}"])
+    idle = {*PLACE_AND_SPEED, "row", "pretraining"} - {
+        "init",
+        *(key for key in PLACE_AND_SPEED if key.startswith("data.")),
+    }
+    changed = {
+        key: value
+        for key, value in wanted.items()
+        if not {key, key.partition(".")[0]} & idle and key not in groups and found.get(key, ...) != value
+    }
+    overrides += [f"{'+' * (key not in found)}{key}={spelt(value, key)}" for key, value in changed.items()]
+    return shlex.join(["tercet", "train", *(re.sub(r"'([\w./-]*[a-z][\w./-]*)'", r"\1", one) for one in overrides)])
 
 
 def _literal(value: Any) -> Any:

@@ -9,7 +9,6 @@ from typing import Self
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from tercet.config.components import is_ours
@@ -18,6 +17,7 @@ from tercet.data.layouts import Record
 from tercet.errors import InputError
 from tercet.files import atomic, file_digest, write_text
 from tercet.models.spec import ModelSpec
+from tercet.models.weights import Undrawn, open_weights, save_weights
 from tercet.nn.architectures import Transformer
 from tercet.runs.folder import RunFolder
 from tercet.tasks.base import Task
@@ -39,7 +39,8 @@ class TrainedModel:
     @classmethod
     def build(cls, spec: ModelSpec, tokenizer: Tokenizer, weights: Mapping[str, Tensor]) -> Self:
         task = spec.build_task(tokenizer)
-        module = spec.build_transformer(task)
+        with Undrawn():
+            module = spec.build_transformer(task)
         module.load_weights(weights)
         return cls(spec, task, module.eval())
 
@@ -55,7 +56,7 @@ class TrainedModel:
                 )
         try:
             _require_intact(folder)
-            model = cls.build(spec, load_tokenizer(folder), load_file(folder / WEIGHTS))
+            model = cls.build(spec, load_tokenizer(folder), open_weights(folder / WEIGHTS))
         except (OSError, SafetensorError, ValueError, RuntimeError) as error:
             raise InputError(f"{folder / WEIGHTS} cannot be loaded ({error}). Restore it from a copy.") from None
         model.module.to(_device(device))
@@ -85,17 +86,6 @@ def _require_intact(folder: Path) -> None:
             f"{folder / WEIGHTS} is damaged: it has changed since it was saved. Restore it from a copy or, if you "
             f"changed it yourself, delete {checksum.name}."
         )
-
-
-def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
-    own = {name: value.clone(memory_format=torch.contiguous_format) for name, value in weights.items()}  # No views.
-    path.touch()
-    mode = path.stat().st_mode
-    try:
-        save_file(own, path, {"format": "pt"})
-    except SafetensorError as error:
-        raise OSError(f"{path} cannot be written ({error})") from None
-    path.chmod(mode)  # safetensors keeps it to its owner.
 
 
 def model_folder(path: Path) -> Path:

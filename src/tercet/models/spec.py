@@ -23,12 +23,24 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-# Format 3 lacks the block's parts, 2 also `columns` and `data.weights`, and 1 also `imported` and `data.pair`.
-# The defaults hold.
+# Format 3 lacks the block's parts, `family` and `pooling`, 2 also `columns` and `data.weights`, and 1 also `imported`
+# and `data.pair`. The defaults hold.
 FORMAT = 4
 
 # Settings that no weight depends on.
 _FREE = ("dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentencePooling:
+    """How a sentence-transformers model makes one vector of a text's states."""
+
+    modes: tuple[str, ...]
+    normalise: bool = False
+    length: int | None = None
+    lowercase: bool = False
+    unsupported: tuple[str, ...] = ()
+    """Its steps and settings that we lack."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +58,9 @@ class ModelSpec:
     """Of the corpus that it was trained on."""
     imported: bool = False
     """Whether it is a Hugging Face model, not trained here."""
+    family: str | None = None
+    """The `model_type` of the Hugging Face model that it is, or started from."""
+    pooling: SentencePooling | None = None
     columns: Columns | None = None
     """Those that it learnt from, to which other files are held."""
 

@@ -113,10 +113,9 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        own = self.weights()
-        for name in sorted(
-            dict(self.named_parameters()).keys() | weights.keys()
-        ):  # The first release saved no buffers.
-            if name not in own or name not in weights or own[name].shape != weights[name].shape:
+        own, needed = self.weights(), dict(self.named_parameters())  # The first release saved no buffers.
+        for name in sorted(needed.keys() | weights.keys()):
+            given = weights.get(name)  # Once, since this may read it from a file.
+            if name not in own or given is None or own[name].shape != given.shape:
                 raise ValueError(f"{name} does not fit the model's config")
-            own[name].copy_(weights[name])
+            own[name].copy_(given)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
-from tercet.bounds import Depth, Positive, Rate, Width
+from tercet.bounds import Depth, Natural, Positive, Rate, Width
 from tercet.errors import InputError
 
 Architecture = Literal["encoder", "enc_dec", "decoder"]
@@ -43,7 +43,10 @@ class ModelConfig:
     embedding_norm: bool = False
     tie_embeddings: bool = True
     scale_logits: bool = False
+    logit_bias: bool = False
     head_transform: bool = False
+    pooler_activation: Literal["tanh", "relu"] = "tanh"
+    max_segments: Natural | None = None
     initialisation: Literal["fast", "xavier", "bert", "gpt2", "llama", "t5"] = "xavier"
     parts: Annotated[Mapping[str, Callable[..., Any]], Field(exclude=True)] = field(default_factory=dict, compare=False)
     """The classes that `attention=`, `ffn=` and `norm_layer=` chose. They are stored as those groups, not here."""

@@ -13,11 +13,15 @@ class TokenEmbedder(nn.Module):
         super().__init__()
         self.scale = config.embedding_scale
         self.tokens = nn.Embedding(vocab_size, config.d_model)
+        if config.max_segments is not None:
+            n_segments = min(n_segments, config.max_segments)
         self.segments = nn.Embedding(n_segments, config.d_model) if n_segments else None
 
     def forward(self, tokens: Tensor, segments: Tensor | None) -> Tensor:
         x = self.tokens(tokens)
-        return self.scale * (x if segments is None or self.segments is None else x + self.segments(segments))
+        if segments is not None and self.segments is not None:  # Those that it has no row for share the last.
+            x = x + self.segments(segments.clamp(max=self.segments.num_embeddings - 1))
+        return self.scale * x
 
 
 class VectorEmbedder(nn.Module):

@@ -19,6 +19,7 @@ class TokenHead(nn.Module):
         if config.head_transform:
             dense = Linear(config.d_model, config.d_model, config.bias)
             self.transform = nn.Sequential(dense, ACTIVATIONS[config.activation](), norm(config))
+        if config.head_transform or config.logit_bias:
             self.bias = nn.Parameter(torch.zeros(embedding.num_embeddings))
         self.table = embedding if config.tie_embeddings else nn.Embedding(embedding.num_embeddings, config.d_model)
 
@@ -36,16 +37,17 @@ class TokenHead(nn.Module):
 
 
 class LabelHead(nn.Module):
-    """Labels a sequence from one of its states: through BERT's tanh pooler, or else directly, as GPT-2 does."""
+    """Labels a sequence from one of its states: through BERT's pooler, or else directly, as GPT-2 does."""
 
     def __init__(self, config: ModelConfig, n_labels: int, pooled: bool = True) -> None:
         super().__init__()
         self.pooler = Linear(config.d_model, config.d_model, config.bias) if pooled else None
+        self.activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[config.pooler_activation]()
         self.output = Linear(config.d_model, n_labels, bias=pooled)
 
     def forward(self, state: Tensor) -> Tensor:
         """Map (B, C) to fp32 logits (B, labels)."""
-        return self.output(state if self.pooler is None else self.pooler(state).tanh()).float()
+        return self.output(state if self.pooler is None else self.activation(self.pooler(state))).float()
 
 
 class StateHead(nn.Module):

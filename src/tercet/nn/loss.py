@@ -54,9 +54,10 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
             bias = None if bias is None else F.pad(bias, (0, padding))
         nats, least, spread = (weight.new_zeros(len(targets)) for _ in range(3))
         if learn:
-            d_states, d_weight = torch.zeros_like(states), weight.new_zeros(table.shape)
+            d_states = torch.zeros_like(states)
+            d_weight = weight.new_zeros(table.shape) if ctx.needs_input_grad[1] else None  # It may be frozen.
             d_bias = None if bias is None else torch.zeros_like(bias)
-            ctx.gradients = d_states, d_weight[:vocab_size], None if d_bias is None else d_bias[:vocab_size]
+            ctx.gradients = d_states, *(None if d is None else d[:vocab_size] for d in (d_weight, d_bias))
 
         for start in range(0, len(targets), rows):
             chunk = slice(start, start + rows)
@@ -74,7 +75,8 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
                 d_logits = d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing)).to(fast)
                 d_logits = rounded(d_logits) if len(given) > len(answers) else d_logits
                 d_states[chunk] = (d_logits @ table)[: len(answers)]
-                d_weight += d_logits.T @ given
+                if d_weight is not None:
+                    d_weight += d_logits.T @ given
                 if d_bias is not None:
                     d_bias += d_logits.sum(dim=0)
 

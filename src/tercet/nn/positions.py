@@ -50,7 +50,7 @@ class Sinusoidal(PositionEncoding):
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
         width = x.size(-1)
-        angles = _angles(positions, width, self.base)  # (T, C/2)
+        angles = positions[:, None] * _frequencies(width, self.base, x.device)  # (T, C/2)
         return x + torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[:, :width]
 
 
@@ -83,11 +83,41 @@ class Rotary(PositionEncoding):
             )
         self.base = base
 
+    def frequencies(self, width: int, device: torch.device) -> Tensor:
+        return _frequencies(width, self.base, device)
+
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, x.size(-1), self.base)  # (T, K/2)
+        angles = positions[:, None] * self.frequencies(x.size(-1), x.device)  # (T, K/2)
         cos, sin = angles.cos(), angles.sin()
         partners = x.roll(x.size(-1) // 2, dims=-1)  # Whole heads at once: half of one may not fill a CPU's vector.
         return (x * torch.cat([cos, cos], dim=-1) + partners * torch.cat([-sin, sin], dim=-1)).to(x.dtype)
+
+
+class StretchedRotary(Rotary):
+    """Llama 3's, for a model that learnt on `length` tokens and is to read more.
+
+    A pair of channels that turns under `low` times within that length is slowed by `factor`. One that turns over `high`
+    times is left alone, and those between are blended.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        base: Positive = 500_000.0,
+        length: Count = 8192,
+        factor: Positive = 8.0,
+        low: Positive = 1.0,
+        high: Positive = 4.0,
+    ) -> None:
+        super().__init__(config, base)
+        if low >= high:
+            raise InputError(f"pe.low={low:g} must be below pe.high={high:g}.")
+        self.length, self.factor, self.low, self.high = length, factor, low, high
+
+    def frequencies(self, width: int, device: torch.device) -> Tensor:
+        usual = super().frequencies(width, device)
+        turns = self.length * usual / math.tau
+        return torch.lerp(usual / self.factor, usual, ((turns - self.low) / (self.high - self.low)).clamp(0, 1))
 
 
 class Alibi(PositionEncoding):
@@ -141,7 +171,6 @@ class Relative(PositionEncoding):
         return torch.where(distances < exact, distances, exact + far.long()).clamp(max=count - 1)
 
 
-def _angles(positions: Tensor, width: int, base: float) -> Tensor:
+def _frequencies(width: int, base: float, device: torch.device) -> Tensor:
     """Always fp32, since bf16 cannot tell position 256 from 257. Autocast leaves elementwise products alone."""
-    frequencies = base ** -(torch.arange(0, width, 2, device=positions.device, dtype=torch.float32) / width)
-    return positions[:, None] * frequencies
+    return base ** -(torch.arange(0, width, 2, device=device, dtype=torch.float32) / width)

@@ -68,7 +68,9 @@ class Task(ABC):
     @property
     def template(self) -> Template:
         """How its first stack is used to seeing a text."""
-        return Template(self.tokenizer, self.length)
+        return Template(
+            self.tokenizer, self.length, self.tokenizer.conventions.opens, self.tokenizer.conventions.closes
+        )
 
     @property
     def framing(self) -> Template:

@@ -2,36 +2,41 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import takewhile
 
-import numpy as np
 import torch
 
 from tercet.console import notice
+from tercet.data.conversations import Markers, Templated, chat_format
 from tercet.data.dataset import Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
-from tercet.data.layouts import UNLEARNT
-from tercet.data.readers.chats import ASSISTANT, USER, turn
+from tercet.data.readers.chats import ASSISTANT, SYSTEM, USER, turn
 from tercet.data.store import Ids
 from tercet.decoding.sampling import Sampling, sample
+from tercet.files import digest
 from tercet.nn.architectures import Transformer
-from tercet.tasks.base import N_SAMPLES, Sample, prior_nats
+from tercet.tasks.base import N_SAMPLES, Sample, Settings, prior_nats
 from tercet.tasks.objectives import TokenTask
-from tercet.text.tokenizer import Tokenizer
 
 _SAMPLE_TOKENS = 48
 
 
 @dataclass(frozen=True)
 class Chat(TokenTask):
-    """The end token closes each turn. No text can yield it, so no text can begin a turn of its own."""
-
     layout = "dialogues"
     architectures = ("decoder",)
 
+    @property
+    def _format(self) -> Markers | Templated:
+        return chat_format(self.tokenizer)
+
+    @property
+    def identity(self) -> Settings:
+        template = self.tokenizer.conventions.chat_template
+        return {"chat_template": digest(template)} if template else {}
+
     def examples(self, split: Split) -> Examples[Example]:
-        conversations = list(self._conversations(split))
+        conversations = list(self._format.taught(split))
         n_long = sum(len(tokens) - 1 > self.length for tokens, _ in conversations)
         note = f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, so are read in parts."
         return ExampleList.of(
@@ -40,7 +45,7 @@ class Chat(TokenTask):
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The unigram model of the Assistant's tokens."""
-        spoken = joined(*(tokens[places] for tokens, places in self._conversations(train)))
+        spoken = joined(*(tokens[places] for tokens, places in self._format.taught(train)))
         nats = prior_nats(torch.from_numpy(spoken).bincount(minlength=self.tokenizer.size))
         means = {"loss": torch.cat([nats[batch["targets"]] for batch in batches]).mean().item()}
         return means | self.derive(means, split)
@@ -57,55 +62,36 @@ class Chat(TokenTask):
     def attention_example(self, model: Transformer, text: str) -> Example:
         asked = turn(USER, text)
         reply = "".join(self.reply(model, [asked], Sampling(max_tokens=_SAMPLE_TOKENS, temperature=0)))
-        return Example(joined([self.tokenizer.start], *map(self._encode, [asked, turn(ASSISTANT, reply)])))
+        return Example(joined(self._format.encode([asked, turn(ASSISTANT, reply)], prompting=False)))
 
     def reply(
         self, model: Transformer, turns: Sequence[str], settings: Sampling, report: bool = False
     ) -> Iterator[str]:
         """The Assistant's next turn, piece by piece. A character that takes several tokens comes out whole."""
         tokenizer, prompt = self.tokenizer, self._prompt(turns, settings.max_tokens)
-        banned = [token for token in tokenizer.specials if token != tokenizer.end]
-        tokens, shown = self._marker(ASSISTANT), 0
+        drawn = sample(model, prompt, self.length, tokenizer.banned, settings)
+        tokens, shown = list(self._format.cue), 0
         before = len(tokenizer.decode(tokens))
-        for token in takewhile(tokenizer.end.__ne__, sample(model, prompt, self.length, banned, settings)):
+        for token in takewhile(lambda token: token not in tokenizer.ends, drawn):
             tokens.append(token)
             # U+FFFD stands for the first bytes of a character whose last are still to come, or never came.
             text = tokenizer.decode(tokens)[before:].replace("\ufffd", "").lstrip()
             if len(text) > shown:
                 yield text[shown:]
                 shown = len(text)
-        if report and len(tokens) - len(self._marker(ASSISTANT)) == settings.max_tokens:
+        if report and len(tokens) - len(self._format.cue) == settings.max_tokens:
             notice(f"\nThe reply is cut at {settings.max_tokens:,} tokens. To allow more, raise --max-tokens.")
 
     def _prompt(self, turns: Sequence[str], max_tokens: int) -> list[int]:
         """The oldest turns give way first, but for a system's, until there is room for a reply."""
-        marker, encoded = self._marker(ASSISTANT), list(map(self._encode, turns))
-        room = max(1, self.length - min(max_tokens, self.length // 2) - len(marker) - 1)
-        oldest = int(len(turns) > 1 and not turns[0].startswith((USER, ASSISTANT)))
-        while sum(map(len, encoded)) > room and len(encoded) > oldest + 1:
-            del encoded[oldest]
-        history = joined([], *encoded).tolist()
-        if len(history) > self.length - len(marker) - 1:
-            notice(f"The message has {len(history):,} tokens, and the model reads only the last {self.length:,}.")
-        return [self.tokenizer.start, *history, *marker]
-
-    def _marker(self, role: str) -> list[int]:
-        return list(_encode_marker(self.tokenizer, role))
-
-    def _encode(self, said: str) -> list[int]:
-        role, _, text = said.removeprefix(UNLEARNT).partition(":")
-        return [*self._marker(role), *self.tokenizer.encode_rest(text), self.tokenizer.end]
-
-    def _conversations(self, split: Split) -> Iterator[tuple[Ids, Ids]]:
-        """Each one's tokens, and the places of those that the Assistant learns to say."""
-        store, n_marking = split.store, len(self._marker(ASSISTANT))
-        for record, first in zip(split.records(), store.record_starts.tolist(), strict=False):
-            edges = store.text_starts[first : first + len(record) + 1] - store.text_starts[first]
-            tokens = np.insert(store.texts(first, first + len(record)), edges, self.tokenizer.end)
-            tokens[0] = self.tokenizer.start
-            starts = (edges + np.arange(1, len(edges) + 1)).tolist()
-            replies = (at for at, said in enumerate(record) if said.startswith(ASSISTANT))
-            yield tokens, joined([], *(np.arange(starts[at] + n_marking, starts[at + 1]) for at in replies))
+        room, n_kept = self.length - min(max_tokens, self.length // 2), int(bool(turns) and turns[0].startswith(SYSTEM))
+        prompt = self._format.encode(turns, prompting=True)
+        for first in range(n_kept + 1, len(turns)):
+            if len(prompt) > room and turns[first].startswith(self._format.openers):
+                prompt = self._format.encode([*turns[:n_kept], *turns[first:]], prompting=True)
+        if len(prompt) > self.length:
+            notice(f"The message has {len(prompt):,} tokens, and the model reads only the last {self.length:,}.")
+        return prompt
 
     def _windows(self, whole: Ids, left: Ids) -> Iterator[Example]:
         """A long conversation is read in overlapping windows, in one of which each place of `left` is predicted."""
@@ -113,8 +99,3 @@ class Chat(TokenTask):
             start = 0 if left[0] <= self.length else max(0, min(left[0] - self.length // 2, left[-1] - self.length))
             own, left = left[left <= start + self.length], left[left > start + self.length]
             yield Example(whole[start : own[-1]], own - 1 - start, whole[own])
-
-
-@lru_cache(maxsize=16)
-def _encode_marker(tokenizer: Tokenizer, role: str) -> list[int]:
-    return tokenizer.encode([f"{role}:"])[0]

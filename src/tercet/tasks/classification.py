@@ -202,7 +202,8 @@ class Classification(Downstream):
             texts = (store.texts(text).tolist() for text in range(*store.record_starts[index : index + 2]))
             return self._labelled(_unlabelled(template.encode(*texts)), targets[index])
 
-        whole = np.diff(store.text_starts[store.record_starts]) + self.length - template.room(1) + n_texts - 1
+        rooms = np.where(n_texts == 1, template.room(1), template.room(2))
+        whole = np.diff(store.text_starts[store.record_starts]) + self.length - rooms
         n_cut = np.count_nonzero(whole > self.length)
         note = f"{n_cut:,} of {len(store):,} {split.name} examples are cut to {self.length:,} tokens."
         return ExampleList(example, whole.clip(1, self.length), [note] * bool(n_cut))

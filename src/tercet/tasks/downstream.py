@@ -39,7 +39,7 @@ class Downstream(Task):
 
     @property
     def template(self) -> Template:
-        return Template(self.tokenizer, self.length, opened=self.arch == "encoder", closed=self.arch == "encoder")
+        return Template(self.tokenizer, self.length, True, True) if self.arch == "encoder" else super().template
 
     def attention_example(self, model: Transformer, text: str) -> Example:
         """A tab parts the two texts of a pair."""

@@ -92,6 +92,8 @@ class LanguageModelling(TokenTask):
 
     def _prompt(self, text: str) -> list[int]:
         """Windows start anywhere, so a model has seen many a newline first, but its start token hardly ever."""
+        if self.tokenizer.conventions.opens:
+            return [self.tokenizer.start, *self.tokenizer.encode([text])[0]]
         return self.tokenizer.encode([text or "\n"])[0] or [self.tokenizer.start]
 
     def _probed(self, split: Split) -> Ids:

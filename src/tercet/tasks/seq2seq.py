@@ -72,14 +72,16 @@ class Seq2Seq(TokenTask):
     def search(self, model: Transformer, contexts: Sequence[Array], limits: Sequence[int]) -> list[Output]:
         """The best continuation of each context, within its limit. A decoder alone needs contexts of one length."""
         tokenizer, (context, real) = self.tokenizer, (part.to(model.device) for part in pad(contexts))
-        banned = [token for token in tokenizer.specials if token != tokenizer.end]
-        stepper = CachedStepper(model, model.encode(context, real) if self.arch == "enc_dec" else None, banned)
+        memory = model.encode(context, real) if self.arch == "enc_dec" else None
+        stepper, (*before, start) = CachedStepper(model, memory, tokenizer.banned), tokenizer.lead
         if self.arch == "decoder":
             stepper.advance(context)
+        if before:
+            stepper.advance(context.new_tensor([before] * len(context), dtype=torch.int64))
         room = (model.max_length or 2**31) - stepper.cache.length
         limits = [self.max_output + 1] * len(limits) if self.max_output else limits  # With the end token.
         most = torch.tensor(limits, device=model.device).clamp(max=room)
-        found = beam_search(stepper, most, tokenizer.start, tokenizer.end, self.beam, self.length_penalty)
+        found = beam_search(stepper, most, start, tokenizer.end, self.beam, self.length_penalty)
         return [
             Output(one.tokens, len(one.tokens) + 1 >= limit) for one, limit in zip(found, most.tolist(), strict=True)
         ]
@@ -150,5 +152,6 @@ class MediaToText(Seq2Seq):
         return outputs
 
     def _example(self, vectors: Array, text: Ids) -> Example:
-        tokens, targets = joined([self.tokenizer.start], text), joined(text, [self.tokenizer.end])
-        return Example(tokens, np.arange(len(tokens)), targets, vectors, counted=len(vectors) + len(tokens))
+        tokens, targets = joined(self.tokenizer.lead, text), joined(text, [self.tokenizer.end])
+        places = np.arange(len(tokens) - len(targets), len(tokens))
+        return Example(tokens, places, targets, vectors, counted=len(vectors) + len(tokens))

@@ -53,7 +53,7 @@ class Translation(Seq2Seq):
 
     @property
     def template(self) -> Template:
-        return Template(self.tokenizer, self.length, closed=True)
+        return Template(self.tokenizer, self.length, self.tokenizer.conventions.opens, closed=True)
 
     def span(self, width: int) -> int:
         return width if self.arch == "enc_dec" else 2 * width + (self.arch == "encoder")
@@ -83,7 +83,7 @@ class Translation(Seq2Seq):
 
     def attention_example(self, model: Transformer, text: str) -> Example:
         source = self.tokenizer.encode([text.strip()])[0]
-        pair = _pair(source, self._search(model, [source])[0].tokens, self.tokenizer)
+        pair = sentence_pair(source, self._search(model, [source])[0].tokens, self.tokenizer)
         if self.arch == "encoder":
             return _draft(pair.target[1:-1], joined(source, [self.tokenizer.end]), self.tokenizer)
         return to_example(pair, self.arch, self.tokenizer, seed=[])
@@ -92,7 +92,7 @@ class Translation(Seq2Seq):
         """One line for each text. A blank text gives an empty line."""
         whole = self.tokenizer.encode([text.strip() for text in sources])
         table = (model.max_length or 2**31) // (1 if self.arch == "enc_dec" else 2)  # One stack holds both sides.
-        room = min(table, _LONGEST_SOURCE) - 1
+        room = min(table, _LONGEST_SOURCE) - 1 - self.tokenizer.conventions.opens
         parts = [
             [tokens] if len(tokens) <= room else self._parts(text, room)
             for text, tokens in zip(sources, whole, strict=True)
@@ -126,7 +126,7 @@ class Translation(Seq2Seq):
             yield from (rows[group].tolist() for group in by_width(lengths[rows] + 1, SEARCH_TOKENS // self.beam))
 
     def _search(self, model: Transformer, sources: Sequence[list[int]]) -> list[Output]:
-        contexts = [joined(source, [self.tokenizer.end]) for source in sources]
+        contexts = [_context(source, self.tokenizer) for source in sources]
         if self.arch == "encoder":
             return _mask_predict(model, contexts, self.tokenizer, self.beam, self.max_output)
         return self.search(model, contexts, [len(context) + _EXTRA_TOKENS for context in contexts])
@@ -137,6 +137,7 @@ class Pairs(Examples[Continuation]):
 
     def __init__(self, store: TokenStore, tokenizer: Tokenizer, limit: int | None) -> None:
         self.store, self.tokenizer, self.limit = store, tokenizer, limit
+        self._marks = len(_context([], tokenizer)), len(tokenizer.lead)  # The special tokens that each stack reads.
         self.left_out_because = f"have an empty side, or one of over data.length={limit} tokens"
 
     def __len__(self) -> int:
@@ -146,7 +147,8 @@ class Pairs(Examples[Continuation]):
         source, target = self._lengths(indices)
         if self.limit is None:
             return target
-        return target * ((np.minimum(source, target) > 1) & (np.maximum(source, target) <= self.limit))
+        filled = (source > self._marks[0]) & (target > self._marks[1])
+        return target * (filled & (np.maximum(source, target) <= self.limit))
 
     def widths(self, indices: Ids) -> Ids:
         return np.maximum(*self._lengths(indices))
@@ -156,14 +158,19 @@ class Pairs(Examples[Continuation]):
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
         texts = self.store.texts
-        return [_pair(texts(2 * index), texts(2 * index + 1), self.tokenizer) for index in indices.tolist()]
+        return [sentence_pair(texts(2 * index), texts(2 * index + 1), self.tokenizer) for index in indices.tolist()]
 
     def _lengths(self, indices: Ids) -> tuple[Ids, Ids]:
-        return self.store.lengths(2 * indices) + 1, self.store.lengths(2 * indices + 1) + 1  # With the end token.
+        return self.store.lengths(2 * indices) + self._marks[0], self.store.lengths(2 * indices + 1) + self._marks[1]
 
 
-def _pair(source: Ids | list[int], target: Ids | list[int], tokenizer: Tokenizer) -> Continuation:
-    return Continuation(joined([tokenizer.start], target, [tokenizer.end]), joined(source, [tokenizer.end]))
+def sentence_pair(source: Ids | list[int], target: Ids | list[int], tokenizer: Tokenizer) -> Continuation:
+    whole = joined(lead := tokenizer.lead, target, [tokenizer.end])
+    return Continuation(whole, _context(source, tokenizer), asked=np.arange(len(lead), len(whole)))
+
+
+def _context(source: Ids | list[int], tokenizer: Tokenizer) -> Ids:
+    return joined([tokenizer.start] * tokenizer.conventions.opens, source, [tokenizer.end])
 
 
 class WithLengths(ObjectiveExamples):

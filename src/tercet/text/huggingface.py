@@ -1,13 +1,16 @@
 """The tokenizers that Hugging Face `tokenizers` runs: an imported model's, and BERT's WordPiece."""
 
+import hashlib
 import json
 from collections.abc import Sequence
-from typing import Self
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from tercet.text.tokenizer import Span, Tokenizer, composed
+from tercet.text.tokenizer import Conventions, Span, Tokenizer, composed
 
 _SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
@@ -22,7 +25,8 @@ class HuggingFaceTokenizer(Tokenizer):
         self.size = backend.get_vocab_size()
         vocabulary = backend.get_vocab()
         self.pad, self.unknown, self.start, self.end, self.mask = (vocabulary[token] for token in specials)
-        self.lossless = not isinstance(backend.model, tokenizers.models.WordPiece)
+        self._spells_bytes = "<0x0A>" in vocabulary  # As SentencePiece does, for a character that it lacks.
+        self.lossless = isinstance(backend.model, models.BPE) or self._spells_bytes
         self.fallbacks = [self.unknown]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -30,7 +34,10 @@ class HuggingFaceTokenizer(Tokenizer):
         return [encoding.ids for encoding in encodings]
 
     def encode_rest(self, text: str) -> list[int]:
-        return self.encode([text])[0]
+        if not self._spells_bytes:
+            return self.encode([text])[0]
+        newline, tokens = self.encode(["\n", f"\n{text}"])  # The newline takes the space that is put before a text.
+        return tokens[len(newline) :] if tokens[: len(newline)] == newline else self.encode([text])[0]
 
     def locate(self, text: str) -> tuple[list[int], list[Span]]:
         encoding = self.backend.encode(text, add_special_tokens=False)
@@ -41,12 +48,13 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def label(self, token: int) -> str:
         """Byte-level vocabularies have an alphabet of their own, which only decoding turns back into text."""
-        readable = self.backend.decode([token], skip_special_tokens=False) if self.lossless else ""
+        marks_pieces = isinstance(self.backend.model, models.WordPiece)
+        readable = "" if marks_pieces else self.backend.decode([token], skip_special_tokens=False)
         return readable or str(self.backend.id_to_token(token))
 
 
 class Pretrained(HuggingFaceTokenizer):
-    """That of a Hugging Face model, stored with the names of its special tokens."""
+    """That of a Hugging Face model, stored with the names of its special tokens and its conventions."""
 
     file_name = "pretrained_tokenizer.json"
 
@@ -54,11 +62,22 @@ class Pretrained(HuggingFaceTokenizer):
         super().__init__(serialised)
         stored = json.loads(serialised)
         self._use(tokenizers.Tokenizer.from_str(json.dumps(stored["backend"])), stored["specials"])
+        self.conventions = Conventions(**stored.get("conventions", {}))
 
     @classmethod
-    def of(cls, backend: tokenizers.Tokenizer, specials: Sequence[str]) -> Self:
+    def of(cls, backend: tokenizers.Tokenizer, specials: Sequence[str], conventions: Conventions) -> Self:
         stored = {"backend": json.loads(backend.to_str()), "specials": list(specials)}
-        return cls(json.dumps(stored, ensure_ascii=False).encode())
+        return cls(_serialise(stored | {"conventions": asdict(conventions)}))
+
+    @cached_property
+    def digest(self) -> str:
+        """Without the conventions, which change no text's tokens, and which runs of earlier releases did not count."""
+        stored = json.loads(self.serialised)
+        return hashlib.sha256(_serialise({key: stored[key] for key in ("backend", "specials")})).hexdigest()
+
+
+def _serialise(stored: dict[str, Any]) -> bytes:
+    return json.dumps(stored, ensure_ascii=False).encode()
 
 
 class WordPiece(HuggingFaceTokenizer):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tercet.errors import InputError
+from tercet.text.bilingual import Bilingual
 from tercet.text.huggingface import Pretrained, WordPiece
 from tercet.text.sentencepiece import SentencePiece
 from tercet.text.tokenizer import NoTokenizer, Tokenizer, composed
@@ -26,7 +27,7 @@ def train_tokenizer(
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    for kind in (SentencePiece, WordPiece, Pretrained, NoTokenizer):
+    for kind in (SentencePiece, WordPiece, Pretrained, Bilingual, NoTokenizer):
         path = folder / kind.file_name
         if path.is_file():
             try:

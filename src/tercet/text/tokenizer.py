@@ -4,10 +4,33 @@ import hashlib
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from tercet.errors import InputError
+
 Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a pretrained model is used to seeing its special tokens. The defaults are the ways of our own models."""
+
+    opens: bool = False
+    """Whether every text begins with the start token, as Llama's does. An encoder's always does."""
+    closes: bool = False
+    separators: int = 1
+    """How many end tokens part a pair of texts."""
+    lead: tuple[int, ...] = ()
+    """What a decoder reads before its first word, if that is not the start token."""
+    ends: tuple[int, ...] = ()
+    """Further tokens that end a reply."""
+    banned: tuple[int, ...] | None = None
+    """What it never writes, if that is not every special token but those that end."""
+    chat_template: str | None = None
+    spellings: dict[str, str] = field(default_factory=dict)
+    """The template's variables, such as `bos_token`."""
 
 
 class Tokenizer(ABC):
@@ -26,6 +49,7 @@ class Tokenizer(ABC):
     mask: int
     fallbacks: list[int]
     """What stands for a character that the vocabulary lacks: its bytes, or the unknown token."""
+    conventions = Conventions()
 
     @abstractmethod
     def __init__(self, serialised: bytes) -> None:
@@ -38,9 +62,13 @@ class Tokenizer(ABC):
     def encode_rest(self, text: str) -> list[int]:
         """Encode text that goes on from earlier tokens, and so need not begin a word."""
 
-    @abstractmethod
+    def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
+        """Encode translations, which a pretrained translator may cut otherwise than its sources."""
+        return self.encode(texts)
+
     def locate(self, text: str) -> tuple[list[int], list[Span]]:
         """Encode composed text, and tell which of its characters each token covers."""
+        raise InputError("This model's tokenizer cannot tell where its tokens lie in a text. Start from another model.")
 
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> str: ...
@@ -52,6 +80,21 @@ class Tokenizer(ABC):
     @property
     def specials(self) -> list[int]:
         return [self.pad, self.unknown, self.start, self.end, self.mask]
+
+    @property
+    def lead(self) -> list[int]:
+        return list(self.conventions.lead) or [self.start]
+
+    @property
+    def ends(self) -> set[int]:
+        return {self.end, *self.conventions.ends}
+
+    @property
+    def banned(self) -> list[int]:
+        """What a model must not write in a text that it can end."""
+        if self.conventions.banned is not None:
+            return list(self.conventions.banned)
+        return [token for token in self.specials if token not in self.ends]
 
     @property
     def digest(self) -> str:

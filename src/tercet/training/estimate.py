@@ -56,19 +56,23 @@ def flops_per_token(plan: Plan) -> float:
 
 
 def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
-    examples, model = plan.batches.at(0)[:: n_ranks * plan.passes(n_ranks)], plan.meta_model
+    examples, model = plan.batches.at(0)[:: n_ranks * plan.passes(n_ranks)], plan.meta_learner
     traced = plan.traceable(examples)
-    parameters = model.count_parameters()
+    parameters = plan.meta_model.count_parameters()
     tokens = plan.batches.n_tokens * plan.steps // plan.batches.steps_per_epoch
     flops = plan.flops_per_step * plan.steps
-    in_blocks = sum(p.numel() for block in model.blocks() for p in block.parameters())
-    floats = 4 * parameters - (in_blocks if plan.config.optim.muon else 0)  # Muon keeps one moment, and AdamW two.
+    floats = model.count_parameters() + 3 * _learning(model)  # A gradient and two moments for each weight that learns.
+    floats -= sum(map(_learning, model.blocks())) if plan.config.optim.muon else 0  # Muon keeps only one.
     shards = n_ranks if plan.config.trainer.strategy == "fsdp" else 1
     vocab_size = plan.task.tokenizer.size if hasattr(model, "token_head") else 0
     logits = vocab_size and vocab_size * min(Counts.of(examples).targets, chunk_rows(vocab_size, cpu=False))
     kept = _kept_bytes(plan, micro_batch(traced, 0, 1), precision) * len(examples) // len(traced)
     activations = kept + 12 * logits  # Logits, probabilities and their casts.
     return Estimate(parameters, plan.steps, tokens, flops, 4 * floats // shards, activations)
+
+
+def _learning(module: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
 
 
 def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
@@ -84,7 +88,7 @@ def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
     spec = replace(plan.spec, model=replace(plan.spec.model, attention_dropout=0.0))
     mode = nullcontext() if spec.users_parts else FakeTensorMode()
     with mode as fake, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        model = spec.build_transformer(plan.task)
+        model = plan.restricted(spec.build_transformer(plan.task))
         batch: Batch = {name: fake.from_tensor(value) if fake else value for name, value in first.batch.items()}
         with torch.autocast("cpu", enabled=precision != "32-true"):
             plan.task.loss(model, batch, first.whole)
@@ -100,10 +104,10 @@ def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
 
 def require_memory(plan: Plan, world: World) -> None:
     """Goes by lower bounds, so that it never refuses a run that would fit."""
-    config, model = plan.config, plan.meta_model
+    config, model = plan.config, plan.meta_learner
     available = device_memory(world.device)
     shards = world.size if config.trainer.strategy == "fsdp" else 1
-    state = 12 * model.count_parameters() // shards  # A weight, its gradient and at least one moment, in fp32.
+    state = (4 * model.count_parameters() + 8 * _learning(model)) // shards  # With a gradient and a moment, in fp32.
     if state > available:
         raise InputError(
             f"A model of {model.count_parameters():,} parameters needs over {state / 1e9:,.1f} GB, and the device has "

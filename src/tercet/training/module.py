@@ -17,6 +17,7 @@ from tercet.distributed import World
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Loss
 from tercet.training.checkpoints import upgrade
+from tercet.training.finetuning import merged
 from tercet.training.optimiser import build_optimiser, whole
 from tercet.training.plan import Plan, resolve_compile
 
@@ -74,8 +75,9 @@ class TaskModule(LightningModule):
         upgrade(checkpoint)
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy on the CPU. Every rank must take part."""
-        return {name: whole(value).to("cpu", copy=True) for name, value in self.model.weights().items()}
+        """A copy on the CPU, with any adapters merged. Every rank must take part."""
+        own = {name: whole(value).to("cpu", copy=True) for name, value in self.model.weights().items()}
+        return merged(own, self.plan.config.finetune.lora_scale)
 
     def whole_model(self) -> Transformer:
         """The model as one rank can run it alone. A sharded one would wait for the others in every block."""

@@ -12,7 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from tercet.config.schema import Config
+from tercet.config.schema import Config, FinetuneConfig
 from tercet.data.batching import Batches, Mixture, micro_batch, moved
 from tercet.data.checks import check_corpus, unknown_words
 from tercet.data.dataset import Dataset, Split
@@ -26,6 +26,7 @@ from tercet.nn.initialisation import initialise
 from tercet.runs.identity import run_hash
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
+from tercet.training.finetuning import restrict
 from tercet.training.init import InitModel
 from tercet.training.optimiser import Schedule, check_optimiser
 
@@ -59,10 +60,13 @@ class Plan:
         dataset = Dataset(config.data, spec.task_class.layout)
         if "train" not in dataset.corpus.splits:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
+        if config.finetune.lora_rank and config.init is None:
+            raise InputError("finetune.lora_rank adapts a model that has learnt already. Name it with init=MODEL.")
         init = None if config.init is None else InitModel.load(config.init, spec)
         inherited = init.settings_for(spec) if init else {}
         learnt = spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
         spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest, columns=dataset.corpus.columns)
+        spec = replace(spec, family=init.model.spec.family if init else None)
         if init and init.model.task.tokenizer.size and dataset.traits.texts:
             tokenizer = tokenizer or init.model.task.tokenizer
         task = spec.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
@@ -88,7 +92,10 @@ class Plan:
         for name, own in held_out.items():
             widths = own.widths(np.arange(len(own)))
             positions.require(task.span(int(widths.max())), f"Example {widths.argmax() + 1:,} of the {name} split")
-        return cls(config, spec, dataset, task, splits, batches, held_out, init, steps_before)
+        plan = cls(config, spec, dataset, task, splits, batches, held_out, init, steps_before)
+        if config.finetune != FinetuneConfig():
+            plan.meta_learner  # noqa: B018 (it refuses a name that the model lacks)
+        return plan
 
     @cached_property
     def steps(self) -> int:
@@ -110,7 +117,7 @@ class Plan:
         shapes, flops = np.array([_shape_terms(part.batch) for part in parts], float), []
         distinct = np.unique(shapes, axis=0, return_index=True)[1]
         traced = distinct[np.unique(np.linspace(0, len(distinct) - 1, _TRACED_BATCHES).round().astype(int))]
-        model = self.starting_model() if self.spec.users_parts else self.meta_model
+        model = self.starting_model() if self.spec.users_parts else self.meta_learner
         samples = [micro_batch(self.traceable(batches.at(int(step))), 0, 1) for step in traced]
         for batch, whole, _ in samples:
             # The counter does not know the CPU's fused attention.
@@ -138,6 +145,16 @@ class Plan:
         with torch.device("meta"):
             return self.spec.build_transformer(self.task)
 
+    @cached_property
+    def meta_learner(self) -> Transformer:
+        """The same as it trains: with its adapters, and with its frozen parts frozen."""
+        with torch.device("meta"):
+            return self.restricted(self.spec.build_transformer(self.task))
+
+    def restricted(self, model: Transformer) -> Transformer:
+        inherited = self.init.weights_for(self.spec, model).keys() if self.init else ()
+        return restrict(model, self.config.finetune, inherited, self.config.seed)
+
     def passes(self, n_ranks: int) -> int:
         """How many forward and backward passes each device takes for one step."""
         trainer = self.config.trainer
@@ -158,10 +175,10 @@ class Plan:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.seed)  # For what a user's class draws by itself.
             model = self.spec.build_transformer(self.task)
-        initialise(model, self.config.seed)
-        if self.init is not None:  # What it lacks stays as drawn.
-            model.load_weights(model.weights() | self.init.weights_for(self.spec, model))
-        return model
+            initialise(model, self.config.seed)
+            if self.init is not None:  # What it lacks stays as drawn.
+                model.load_weights(model.weights() | self.init.weights_for(self.spec, model))
+            return self.restricted(model)
 
     def warnings(self) -> list[str]:
         config, examples = self.config, self.batches.examples
@@ -195,7 +212,7 @@ class Plan:
                 "To scale it to the run, pass a share such as optim.warmup=0.1."
             )
         if not self.task.tokenizer.lossless and self.dataset.traits.written:
-            found.append("WordPiece does not give text back as it was, which skews BLEU, chrF and bits per byte.")
+            found.append("The tokenizer does not give text back as it was, which skews BLEU, chrF and bits per byte.")
         if unlabelled := self.dataset.corpus.unlabelled:
             found.append(
                 f"The test split is unlabelled, so is not scored. Its {len(unlabelled):,} examples are predicted, "

@@ -1,0 +1,97 @@
+"""A model's shape as one flat dict, in which it can be compared with what a family of `transformers` expresses.
+
+A setting is under its key, as "model.d_ff" and "pe.base" are, and a group such as "pe" holds its class.
+"""
+
+import inspect
+from dataclasses import MISSING, fields
+from typing import Any
+
+from tercet.config.schema import PARTS
+from tercet.config.validation import plain, validate
+from tercet.models.spec import ModelSpec
+from tercet.nn import attention, block, layers, positions
+from tercet.nn.architectures import Transformer
+from tercet.nn.config import ModelConfig
+
+Shape = dict[str, Any]
+
+_GROUPS = ("pe", *PARTS)
+_NAMES = {
+    positions.Learned: "learned",
+    positions.Sinusoidal: "sinusoidal",
+    positions.Rotary: "rope",
+    positions.StretchedRotary: "stretched_rope",
+    positions.Relative: "relative",
+    attention.SelfAttention: "full",
+    attention.WindowAttention: "window",
+    block.FeedForward: "mlp",
+    block.GatedFeedForward: "swiglu",
+    layers.LayerNorm: "layernorm",
+    layers.RMSNorm: "rmsnorm",
+}
+_DEFAULTS: Shape = {"attention": attention.SelfAttention, "ffn": block.FeedForward, "norm_layer": layers.LayerNorm}
+_DEFAULTS |= {f"model.{one.name}": one.default for one in fields(ModelConfig) if one.default is not MISSING}
+_BIASES = ("model.bias", "model.qkv_bias", "model.logit_bias")
+
+
+def shape_of(spec: ModelSpec) -> Shape:
+    shape = {f"model.{key}": value for key, value in plain(spec.model).items()}
+    for group, make in ({"pe": spec.make_positions} | spec.make_parts).items():
+        arguments = inspect.signature(make).parameters.values()
+        shape |= {group: make.func} | {
+            f"{group}.{one.name}": one.default for one in arguments if one.default is not one.empty
+        }
+    if spec.arch == "decoder":
+        shape["model.n_layers"] = spec.model.decoder_layers
+    return _spelt_out(shape)
+
+
+def spec_fields(shape: Shape) -> dict[str, Any]:
+    """The fields of a `ModelSpec` with this shape."""
+
+    def section(name: str) -> dict[str, Any]:
+        return {key.removeprefix(f"{name}."): value for key, value in shape.items() if key.startswith(f"{name}.")}
+
+    found: dict[str, Any] = {"model": validate(ModelConfig, section("model"), "model")}
+    for group in _GROUPS:
+        kind = (_DEFAULTS | shape)[group]
+        found[group] = {"name": _NAMES[kind], "_target_": f"{kind.__module__}.{kind.__name__}"} | section(group)
+    if found["ffn"].get("activation", "").startswith("gelu"):
+        found["ffn"]["name"] = "geglu"
+    return found
+
+
+def differences(spec: ModelSpec, model: Transformer, other: Shape) -> list[str]:
+    """The model's settings, as overrides, that make it compute something else than a model of the other shape."""
+    own, other = shape_of(spec), _spelt_out(_DEFAULTS | other)
+    idle = _idle(own, model) | {key for key in _BIASES if other[key]}  # A missing bias equals one of zeros.
+    groups = [group for group in _GROUPS if own[group] is not other[group]]
+    keys = [key for key in own if "." in key and key.partition(".")[0] not in groups and key not in idle]
+    written = plain(spec.model)  # A setting that only follows from another is no further fault.
+    return [f"{group}={spec.components[group]['name']}" for group in groups] + [
+        f"{key}={str(own[key]).lower()}"
+        for key in keys
+        if own[key] != other.get(key) and not (key in _BIASES and not written[key.removeprefix("model.")])
+    ]
+
+
+def _spelt_out(shape: Shape) -> Shape:
+    """With a value for each setting that may be left to follow from others."""
+    heads = shape["model.n_heads"]
+    width = shape["model.d_model"] // heads
+    implied = {"n_decoder_layers": shape["model.n_layers"], "n_kv_heads": heads, "d_k": width, "d_v": width}
+    implied |= {"qkv_bias": shape["model.bias"], "logit_bias": shape["model.head_transform"]}
+    return shape | {f"model.{key}": shape[f"model.{key}"] or value for key, value in implied.items()}
+
+
+def _idle(shape: Shape, model: Transformer) -> set[str]:
+    """The settings that change none of this model's outputs."""
+    names = ["dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation", "max_length"]
+    if not hasattr(model, "token_head"):
+        names += ["head_transform", "tie_embeddings", "scale_logits", "logit_bias"]
+    if shape["ffn"] is block.GatedFeedForward and not shape["model.head_transform"]:
+        names += ["activation"]
+    names += ["pooler_activation"] * ("label_head.pooler.weight" not in model.weights())
+    names += ["max_segments"] * (model.arch != "encoder") + ["n_decoder_layers"] * (model.arch != "enc_dec")
+    return {f"model.{name}" for name in names}

@@ -1,0 +1,64 @@
+"""Files of weights, read and written without a second copy of them in memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+class LazyWeights(Mapping[str, Tensor]):
+    """Gets each tensor when it is asked for, and keeps none."""
+
+    def __init__(self, getters: Mapping[str, Callable[[], Tensor]]) -> None:
+        self.getters = getters
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.getters[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.getters
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.getters)
+
+    def __len__(self) -> int:
+        return len(self.getters)
+
+
+class Undrawn(TorchFunctionMode):
+    """Under it, new layers leave their weights unset. Drawing them takes longer than loading what replaces them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.kaiming_uniform_, nn.init.normal_) and isinstance(kwargs["tensor"], nn.Parameter):
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
+def open_weights(path: Path) -> LazyWeights:
+    def read(name: str) -> Tensor:
+        with safe_open(path, "pt") as file:  # Anew for each, since an open file keeps all that was read in memory.
+            return file.get_tensor(name)
+
+    with safe_open(path, "pt") as file:
+        return LazyWeights({name: partial(read, name) for name in file.keys()})  # noqa: SIM118 (it is no dict)
+
+
+def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    own, places = {}, set()
+    for name, value in weights.items():  # The format has no strides, and no two tensors that begin at one place.
+        fits = value.is_contiguous() and value.data_ptr() not in places
+        own[name] = value if fits else value.clone(memory_format=torch.contiguous_format)
+        places.add(value.data_ptr())
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(own, path, {"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(f"{path} cannot be written ({error})") from None
+    path.chmod(mode)  # safetensors keeps it to its owner.

@@ -1,0 +1,77 @@
+"""Training few of a model's weights: frozen parts, and low-rank adapters (Hu et al., 2022)."""
+
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor, nn
+
+from tercet.config.schema import FinetuneConfig
+from tercet.errors import InputError
+from tercet.nn.architectures import Transformer
+from tercet.nn.layers import Linear
+
+_PATH = ".adapter."
+
+
+class Adapter(nn.Module):
+    """Adds a product of two thin matrices to a layer's own. It starts at zero."""
+
+    def __init__(self, layer: nn.Linear, rank: int, scale: float, generator: torch.Generator) -> None:
+        super().__init__()
+        self.down, self.up = Linear(layer.in_features, rank, bias=False), Linear(rank, layer.out_features, bias=False)
+        self.scale, bound = scale, layer.in_features**-0.5
+        nn.init.uniform_(self.down.weight, -bound, bound, generator)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.up(self.scale * self.down(x))
+
+
+def restrict(model: Transformer, config: FinetuneConfig, inherited: Collection[str], seed: int) -> Transformer:
+    """Leave only what `config` allows to learn. With adapters, that is no `inherited` weight but a task's head."""
+    parameters = dict(model.named_parameters())
+    frozen = _named(parameters, config.freeze, "finetune.freeze")
+    if config.lora_rank:
+        layers = {name: one for name, one in model.named_modules() if isinstance(one, nn.Linear) and ".blocks." in name}
+        for name in sorted(_named(layers, config.lora_modules, "finetune.lora_modules") or layers):
+            if f"{name}.weight" not in frozen and layers[name].weight.requires_grad:
+                generator = torch.Generator().manual_seed(zlib.crc32(f"{seed}/{name}{_PATH}".encode()))
+                layers[name].adapter = Adapter(layers[name], config.lora_rank, config.lora_scale, generator)
+                layers[name].register_forward_hook(_add_adapter)  # So the layer's own weights keep their names.
+        frozen |= {
+            name for name in parameters if name in inherited and not name.startswith(("label_head", "state_head"))
+        }
+    for name in frozen:
+        parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError(f"finetune.freeze=[{','.join(config.freeze)}] leaves nothing to learn. Freeze less.")
+    return model
+
+
+def merged(weights: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
+    """The weights of a plain model that computes the same. The adapted ones are changed in place."""
+    plain = {name: value for name, value in weights.items() if _PATH not in name}
+    for layer in {name.partition(_PATH)[0] for name in weights.keys() - plain.keys()}:
+        down, up = (weights[f"{layer}{_PATH}{part}.weight"] for part in ("down", "up"))
+        plain[f"{layer}.weight"].addmm_(up, down, alpha=scale)
+    return plain
+
+
+def _add_adapter(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    return output + layer.get_submodule("adapter")(*inputs)
+
+
+def _named(names: Iterable[str], patterns: Iterable[str], key: str) -> set[str]:
+    """A pattern stands for whole words of a name, anywhere in it: blocks.1 is not blocks.10."""
+    found = set[str]()
+    for pattern in patterns:
+        if not (own := {name for name in names if fnmatchcase(f".{name}.", f"*.{pattern}.*")}):
+            parts = dict.fromkeys(
+                name.removesuffix(".weight") for name in names if ".blocks." not in name or ".0." in name
+            )
+            shown = [part for part in parts if not part.endswith(".bias")]
+            raise InputError(f"{key} names {pattern}, which the model lacks. Give words of {', '.join(shown)}.")
+        found |= own
+    return found
