@@ -50,10 +50,13 @@ def save(folder, kind, chat_template=None, **settings):
     for name, table in peer.named_modules():
         if model_type == "marian" and name.endswith("embed_positions"):  # They are fixed, so are not saved.
             table.weight.data = table.create_weight()
+    # So that what it writes shows as text: no special token, spare row, space or part of a character.
+    texts = [tokenizer.decode([token], skip_special_tokens=True) for token in range(len(tokenizer))]
+    unseen = [token for token in range(tokens["vocab_size"]) if not "".join(texts[token : token + 1]).isalpha()]
     if hasattr(peer, "final_logits_bias"):
-        peer.final_logits_bias.normal_()[0, [*tokenizer.all_special_ids, -3, -2, -1]] -= (
-            3  # So that it writes some text.
-        )
+        peer.final_logits_bias.normal_()[0, unseen] -= 5
+    elif chat_template:
+        peer.lm_head.weight.data[unseen] *= 0.1
     if model_type == "bart":
         peer.generation_config.forced_bos_token_id = tokenizer.bos_token_id
     peer.save_pretrained(folder)

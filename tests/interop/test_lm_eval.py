@@ -7,7 +7,7 @@ import yaml
 import tercet
 from harness import Command
 
-lm_eval = pytest.importorskip("lm_eval")
+lm_eval, lm_tasks = pytest.importorskip("lm_eval"), pytest.importorskip("lm_eval.tasks")
 
 SENTENCES = ["the man went to the café ", "서울 is an old town", "and then " * 60 + "the end", "a", "two  spaces"]
 TASKS = {
@@ -43,7 +43,7 @@ def tasks(tmp_path_factory):
 def evaluated(tasks, model, **arguments):
     import tercet.inference.lm_eval  # noqa: F401 (it registers the adapter)
 
-    manager = lm_eval.tasks.TaskManager(include_path=str(tasks), include_defaults=False)
+    manager = lm_tasks.TaskManager(include_path=str(tasks), include_defaults=False)
     return lm_eval.simple_evaluate(model, arguments, list(TASKS), device="cpu", task_manager=manager, bootstrap_iters=0)
 
 
@@ -53,7 +53,8 @@ def test_the_adapter_gives_the_scores_of_the_harnesss_own(saved, tasks, kind):
     ours, theirs = evaluated(tasks, "tercet", pretrained=folder), evaluated(tasks, "hf", pretrained=folder)
 
     for name in TASKS:
-        assert ours["results"][name] == pytest.approx(theirs["results"][name], rel=1e-4)
+        scores = {key: value for key, value in theirs["results"][name].items() if isinstance(value, float)}
+        assert {key: ours["results"][name][key] for key in scores} == pytest.approx(scores, rel=1e-4) != {}
     for own, other in zip(ours["samples"]["choice"], theirs["samples"]["choice"], strict=True):
         assert own["filtered_resps"] == [
             (pytest.approx(score, rel=1e-4), top) for score, top in other["filtered_resps"]

@@ -110,7 +110,9 @@ def test_a_published_model_has_the_tokens_logits_and_outputs_of_transformers(pre
     model = tercet.load(name, device="cpu")
     ours, theirs = both_outputs(model, peer, tokenizer, TEXTS)
 
-    assert model.tokenizer.encode(TEXTS + ODD) == tokenizer(TEXTS + ODD, add_special_tokens=False).input_ids
+    # GPT2Tokenizer drops the splitting of numerals that SmolLM2's tokenizer.json asks for, and so joins " ½".
+    original = transformers.PreTrainedTokenizerFast.from_pretrained(name) if name == SMOL else tokenizer
+    assert model.tokenizer.encode(TEXTS + ODD) == original(TEXTS + ODD, add_special_tokens=False).input_ids
     assert_close(ours, theirs, atol=1e-3, rtol=0)
     USES[CLASSES[name]](model, peer, tokenizer)
     export(model, tmp_path / "out")

@@ -151,9 +151,13 @@ class Plan:
         with torch.device("meta"):
             return self.restricted(self.spec.build_transformer(self.task))
 
+    @cached_property
+    def inherited(self) -> set[str]:
+        """The names of the weights that `init` gives."""
+        return set(self.init.weights_for(self.spec, self.meta_model) if self.init else ())
+
     def restricted(self, model: Transformer) -> Transformer:
-        inherited = self.init.weights_for(self.spec, model).keys() if self.init else ()
-        return restrict(model, self.config.finetune, inherited, self.config.seed)
+        return restrict(model, self.config.finetune, self.inherited, self.config.seed)
 
     def passes(self, n_ranks: int) -> int:
         """How many forward and backward passes each device takes for one step."""
