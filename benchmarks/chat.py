@@ -44,7 +44,7 @@ def replies() -> Iterator[Row]:
         [tokens] = peers[rival].generate(**prompt, min_new_tokens=N_TOKENS, max_new_tokens=N_TOKENS, do_sample=False)
         texts[rival] = tokenizer.decode(tokens[-N_TOKENS:])
 
-    seconds = in_turns({name: lambda _, name=name: reply(name) for name in ("Tercet", *peers)}, rounds=5)
+    seconds = in_turns({name: lambda _, name=name: reply(name) for name in ("Tercet", *peers)}, rounds=7)
     assert texts["Tercet"] == texts["fp32"], "The two did not do the same work."
     best = min(peers, key=lambda name: sum(seconds[name]))
     yield Row("SmolLM2-135M replies: tokens/s", spread([N_TOKENS / own for own in seconds["Tercet"]], "{:.1f}"))

@@ -1,6 +1,7 @@
 """Position encodings. Each acts in one of three places: on the embeddings, on queries and keys, or on the scores."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -87,10 +88,19 @@ class Rotary(PositionEncoding):
         return _frequencies(width, self.base, device)
 
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = positions[:, None] * self.frequencies(x.size(-1), x.device)  # (T, K/2)
-        cos, sin = angles.cos(), angles.sin()
+        cos, sin = (_turns if torch.compiler.is_compiling() else _last_turns)(self, positions, x.size(-1))
         partners = x.roll(x.size(-1) // 2, dims=-1)  # Whole heads at once: half of one may not fill a CPU's vector.
-        return (x * torch.cat([cos, cos], dim=-1) + partners * torch.cat([-sin, sin], dim=-1)).to(x.dtype)
+        return (x * cos + partners * sin).to(x.dtype)
+
+
+def _turns(rotary: Rotary, positions: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """What a channel and its partner are multiplied by, each (T, K)."""
+    angles = positions[:, None] * rotary.frequencies(width, positions.device)  # (T, K/2)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+
+
+_last_turns = lru_cache(maxsize=1)(_turns)  # In one pass, every block asks with the same tensor of positions.
 
 
 class StretchedRotary(Rotary):
