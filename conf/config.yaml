@@ -59,6 +59,7 @@ model:
   attention_scale: null
   qkv_bias: false
   qk_norm: false
+  short_conv: false
   tie_embeddings: true
   scale_logits: false
   logit_bias: false

@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
+from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
@@ -20,6 +21,7 @@ import toys
 from harness import PROCESSES, ROOT
 from tercet.jobs.compose import Composer
 from tercet.models.spec import ModelSpec
+from tercet.nn.block import ShortConvolution
 from tercet.nn.cache import Cache
 from tercet.nn.config import Activation
 from tercet.nn.initialisation import initialise
@@ -107,7 +109,7 @@ def check_all(rank, meeting, chosen):
 )
 def test_no_combination_sees_the_future_or_padding_or_differs_with_a_cache_or_on_two_ranks(tmp_path, crossed):
     """The settings that are not crossed with the parts are drawn."""
-    draw, drawn = random.Random(0), SETTINGS | {"activation": get_args(Activation)}
+    draw, drawn = random.Random(0), SETTINGS | {"activation": get_args(Activation), "short_conv": [False, True]}
     chosen = [{key: draw.choice(own) for key, own in drawn.items()} | one for one in combinations(PARTS | crossed)]
     jobs = [{"job": (rank, tmp_path / "meeting", chosen)} for rank in (0, 1)]
     ranks = [PROCESSES.Process(target=runpy.run_path, args=(__file__, job, "__main__")) for job in jobs]
@@ -126,6 +128,17 @@ def test_a_window_hides_what_is_that_far_away_on_either_side():
     moved = (model(tokens) - model(tokens.where(tokens != 4, 12)))[0].abs().amax(dim=-1) > 0
 
     assert moved.nonzero().flatten().tolist() == [2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(("causal", "padding"), [(True, (2, 0)), (False, (1, 1))])
+def test_the_short_convolution_is_a_depthwise_one_whose_own_tap_is_one(causal, padding):
+    layer, x = toys.randomised(ShortConvolution(toys.config(d_model=12), causal)), torch.randn(2, 5, 12)
+    taps = list(layer.weight)
+    taps.insert(padding[0], torch.ones(12))
+
+    expected = F.conv1d(F.pad(x.mT, padding), torch.stack(taps, dim=1)[:, None], groups=12).mT
+
+    assert_close(layer(x, None, None), expected)
 
 
 def assert_same_logits_and_gradients(ours, theirs, names, inputs, their_inputs):

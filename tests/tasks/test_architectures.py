@@ -1,6 +1,7 @@
 """Every architecture on every task."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,6 @@ from tercet.data.examples import collate
 from tercet.tasks.objectives import Cloze, Continuation, to_example
 
 ARCHITECTURES = ["decoder", "enc_dec", "encoder"]
-SLOW_LEARNERS = [("translation", "encoder"), ("mlm_nsp", "decoder"), ("mlm_nsp", "enc_dec")]
 TOKENIZER = SimpleNamespace(start=2, mask=4)
 tokens = st.lists(st.integers(5, 99), min_size=1, max_size=9).map(np.array)
 
@@ -26,16 +26,17 @@ tokens = st.lists(st.integers(5, 99), min_size=1, max_size=9).map(np.array)
 def test_each_combination_beats_its_trivial_baseline_on_the_demo_corpus_and_answers(tmp_path, task, verb, arch):
     quickly = ["task.beam=1"] if task == "translation" else ["pe=rope"]
     larger = ["model.d_model=48", "model.n_layers=2", "model.dropout=0", "data.batch_tokens=300"]
-    steps = 600 if (task, arch) in SLOW_LEARNERS else 150
+    steps = 500 if arch == "encoder" else 300 if task == "mlm_nsp" else 150
     train(tmp_path, f"task={task}", f"arch={arch}", f"trainer.max_steps={steps}", *larger, *quickly).succeeded()
     run = only_run(tmp_path)
     scores, trivial = result(run)["metrics"], result(run)["baselines"]
 
+    print("SCORE", task, arch, {k: (round(scores[k],2), round(v,2)) for k, v in trivial.items() if k.startswith("test")})
     if task == "translation":
         assert scores["test/chrf"] > trivial["test/chrf"] + 3
     else:
         loss = "test/mask_loss" if (task, arch) == ("mlm_nsp", "encoder") else "test/loss"
-        assert scores[loss] < trivial[loss] - 0.1
+        assert scores[loss] < 0.8 * trivial[loss]
     text = "The king [MASK] the [MASK]." if verb == "fill-mask" else "The king loves you"
     assert Command(verb, run, text).succeeded().stdout.strip() not in ("", text)
     Command("attention", run, text, "-o", tmp_path).succeeded()
@@ -65,6 +66,32 @@ def test_a_decoder_lists_a_clozes_hidden_tokens_and_reads_its_label_from_the_inp
     assert np.flatnonzero(shown == 4).tolist() == holes.tolist()
     assert example.targets.tolist() == text[holes].tolist()
     assert example.label_place == (len(text) - 1 if arch == "decoder" else 0)
+
+
+@given(tokens, st.sampled_from(["decoder", "enc_dec"]))
+def test_a_decoder_that_rewrites_a_cloze_is_asked_for_each_hole_after_the_true_text_before_it(words, arch):
+    text, holes = np.array([2, *words]), np.arange(1, len(words) + 1, 2)
+    cloze = Cloze(text, np.zeros_like(text), holes, text[holes], 1, "rewrite")
+    example = to_example(cloze, arch, TOKENIZER, seed=[])
+    before = len(text) if arch == "decoder" else 0
+    shown = example.tokens[:before] if arch == "decoder" else example.context
+
+    assert np.flatnonzero(shown == 4).tolist() == holes.tolist()
+    assert example.tokens[before:].tolist() == text[: holes[-1]].tolist()
+    assert (example.places - before + 1).tolist() == holes.tolist()
+    assert example.targets.tolist() == text[holes].tolist()
+
+
+def test_a_stored_model_that_names_no_infilling_lists_its_answers(trained, tmp_path):
+    run = trained("mlm_nsp", "arch=enc_dec", "+task.infilling=list")
+    config = shutil.copytree(run / "model", tmp_path / "model") / "config.json"
+    spec = json.loads(config.read_text())
+    del spec["task"]["infilling"]
+    config.write_text(json.dumps(spec))
+    model, loss = tercet.load(config.parent), pytest.approx(result(run)["metrics"]["test/loss"])
+
+    assert model.evaluate()["test/loss"] == loss
+    assert model.evaluate(task={"infilling": "rewrite"})["test/loss"] != loss
 
 
 def test_the_diffusions_loss_weighs_each_window_by_its_tokens_not_its_holes(plan_of, corpus):

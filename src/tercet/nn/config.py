@@ -36,6 +36,7 @@ class ModelConfig:
     norm: Literal["pre", "post"] = "post"
     norm_eps: Positive = 1e-5
     qk_norm: bool = False
+    short_conv: bool = False
     activation: Activation = "relu"
     bias: bool = True
     qkv_bias: bool = False

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.architectures import Transformer
+from tercet.nn.block import ShortConvolution
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import ResidualLinear, row_blocks
 from tercet.nn.positions import BiasTable
@@ -19,6 +20,8 @@ def initialise(model: Transformer, seed: int) -> None:
         generator = torch.Generator().manual_seed(zlib.crc32(f"{seed}/{name}".encode()))
         if isinstance(module, nn.Embedding):
             _draw(module.weight, module, model.config, generator)
+        elif isinstance(module, ShortConvolution):
+            module.weight.normal_(std=0.5, generator=generator)
         elif isinstance(module, nn.Linear):
             for matrix in module.weight.split(row_blocks(module)):
                 _draw(matrix, module, model.config, generator)

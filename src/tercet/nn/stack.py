@@ -22,7 +22,7 @@ class Stack(nn.Module):
         self.positions = positions
         self.input_norm = norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
-        self.blocks = nn.ModuleList(Block(config, cross) for _ in range(n_layers))
+        self.blocks = nn.ModuleList(Block(config, cross, causal) for _ in range(n_layers))
         self.output_norm = norm(config) if config.norm == "pre" else nn.Identity()
         self.output_dropout = Dropout(config.output_dropout)
 
@@ -43,7 +43,7 @@ class Stack(nn.Module):
 
         x = self.dropout(self.input_norm(self.positions.embed(x, positions)))
         for block in self.blocks:
-            x = block(x, mask, rotate, memory, cache)
+            x = block(x, mask, rotate, memory, cache, real)
         if cache is not None:
             cache.length += x.size(1)
         return self.output_dropout(self.output_norm(x))

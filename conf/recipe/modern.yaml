@@ -1,0 +1,19 @@
+# @package _global_
+# The best block that we know at equal training time (docs/findings.md). Its tuned values may improve between releases.
+defaults:
+  - override /pe: rope
+
+recipe: modern
+model:
+  norm: pre
+  norm_eps: 1.0e-5
+  activation: relu
+  bias: false
+  short_conv: true
+  attention_dropout: 0.0
+  scale_embeddings: true
+  embedding_norm: false
+  head_transform: false
+  initialisation: fast
+checkpoint:
+  select: best
