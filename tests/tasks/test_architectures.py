@@ -31,7 +31,6 @@ def test_each_combination_beats_its_trivial_baseline_on_the_demo_corpus_and_answ
     run = only_run(tmp_path)
     scores, trivial = result(run)["metrics"], result(run)["baselines"]
 
-    print("SCORE", task, arch, {k: (round(scores[k],2), round(v,2)) for k, v in trivial.items() if k.startswith("test")})
     if task == "translation":
         assert scores["test/chrf"] > trivial["test/chrf"] + 3
     else:
