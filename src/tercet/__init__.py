@@ -119,7 +119,11 @@ def load(model: str | PathLike[str], *, device: str | None = None, trust_code: b
     `device` defaults to a GPU where there is one. A model built on someone's own classes imports them, and so runs
     their code, only with `trust_code`.
     """
+    from tercet.console import notice
     from tercet.inference.model import Model
     from tercet.interop.importing import find_model
 
-    return Model.load(find_model(fspath(model)), device=device, trust_code=trust_code)
+    loaded = Model.load(find_model(fspath(model)), device=device, trust_code=trust_code)
+    if suggested := ", ".join(f"{key}={value}" for key, value in loaded.spec.suggested.items()):
+        notice(f"{model} suggests decoding with {suggested}. Tercet decodes by its own options.")
+    return loaded

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 import tercet
-from harness import Command
+from harness import Command, only_run, result
 from stock import CHATML
 from tercet.data.conversations import chat_format
 from tercet.data.layouts import UNLEARNT
@@ -98,3 +100,21 @@ def test_a_template_that_objects_is_broken_or_leaves_its_sandbox_gives_one_messa
     folder = saved("LlamaForCausalLM", chat_template=template)[0]
 
     assert words in Command("chat", folder, "Hi", "--system", "Be kind").refused()
+
+
+def test_a_base_model_is_scored_on_conversations_and_exports_the_markers_that_it_then_learns(saved, tmp_path):
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": MESSAGES}))
+    folder, data = saved("LlamaForCausalLM")[0], ["task=chat", "data=files", "data.test=chats.jsonl"]
+    before = json.loads(Command("evaluate", folder, *data, "--json", cwd=tmp_path).succeeded().stdout)
+    data += ["data.train=chats.jsonl", "data.val=chats.jsonl"]
+    untrained = [f"init={folder}", "trainer.max_steps=1", "optim.lr=1e-12", "logger=none"]
+    Command("train", *data, *untrained, cwd=tmp_path).succeeded()
+    run = only_run(tmp_path / "outputs")
+    Command("export", run, "out", cwd=tmp_path).succeeded()
+    exported = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(tmp_path / "out")
+
+    assert before["test/loss"] == pytest.approx(result(run)["metrics"]["test/loss"], rel=1e-4)
+    assert exported.apply_chat_template(MESSAGES).input_ids == chat_format(tercet.load(run).task.tokenizer).encode(
+        TURNS, prompting=False
+    )
+    assert str(tmp_path) not in (tmp_path / "out/README.md").read_text()

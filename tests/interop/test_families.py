@@ -219,3 +219,25 @@ def test_weights_in_bf16_load_without_a_second_copy_in_memory(tmp_path, monkeypa
     before, after = map(int, subprocess.check_output([sys.executable, "-c", script, small, tmp_path]).split())
 
     assert 0.8 < 1024 * (after - before) / (4 * peer.num_parameters()) < 1.3
+
+
+def test_a_lone_decoder_translates_from_the_same_prompt_in_transformers(saved, corpus, tmp_path):
+    settings = [*corpus["translation"], f"init={saved('LlamaForCausalLM')[0]}", "task.beam=1", "task.max_output=6"]
+    Command("train", *settings, "trainer.max_steps=1", "logger=none", cwd=tmp_path).succeeded()
+    model = tercet.load(only_run(tmp_path / "outputs"))
+    export(model, tmp_path / "out")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
+    prompt = tokenizer("the man", return_tensors="pt")
+
+    logits = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")(**prompt).logits[0, -1]
+
+    assert_close(logits, torch.from_numpy(model.logits("the man", "an")[0]), atol=1e-4, rtol=0)
+
+
+def test_what_a_model_suggests_for_decoding_is_told_whenever_it_is_loaded(saved, capsys):
+    folder = saved("LlamaForCausalLM")[0]
+    (folder / "generation_config.json").write_text('{"min_p": 0.1, "top_p": 1.0, "suppress_tokens": [85]}')
+    for _ in range(2):
+        tercet.load(folder)
+
+        assert "suggests decoding with min_p=0.1, suppress_tokens=[85]." in capsys.readouterr().err

@@ -71,3 +71,15 @@ def test_the_command_scores_a_decoder_that_no_family_fits_and_refuses_an_encoder
     assert found == pytest.approx(nats / math.log(2) / len("".join(SENTENCES).encode()), rel=1e-4)
     with pytest.raises(tercet.InputError, match="arch=encoder"):
         evaluated(tasks, "tercet", pretrained=str(trained("mlm_nsp")))
+
+
+def test_a_wrong_option_gets_one_message(monkeypatch):
+    from tercet.inference.lm_eval import TercetLM, run_harness
+
+    monkeypatch.setattr("sys.argv", [])
+    for options, message in [([], "No tasks"), (["--model", "hf"], "Leave out --model")]:
+        with pytest.raises(tercet.InputError, match=message):
+            run_harness("model", "cpu", False, options)
+    for arguments, message in [({"dtype": "float16"}, "takes only max_length"), ({"max_length": 0}, "above 0")]:
+        with pytest.raises(tercet.InputError, match=message):
+            TercetLM("model", **arguments)

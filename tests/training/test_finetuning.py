@@ -7,6 +7,7 @@ import stock
 import tercet
 from harness import Command, only_run, weights
 from tercet.data.batching import micro_batch
+from tercet.jobs.compose import Composer
 from tercet.training.estimate import estimate
 from tercet.training.finetuning import merged
 
@@ -94,7 +95,7 @@ def test_adapters_cost_less_memory_and_fewer_flops(plan_of, corpus, llama):
     [
         (
             "finetune.freeze=block",
-            "names block, which the model lacks. Give words of embedder.tokens, decoder.blocks.0",
+            "names block, which matches nothing that it can apply to. Give words of embedder.tokens, decoder.blocks.0",
         ),
         ("finetune.freeze=[embedder,decoder,token_head]", "nothing to learn"),
         ("finetune.lora_rank=2 finetune.lora_modules=q_proj", "names q_proj.*attention.qkv"),
@@ -104,3 +105,17 @@ def test_adapters_cost_less_memory_and_fewer_flops(plan_of, corpus, llama):
 def test_what_cannot_be_fine_tuned_is_refused(plan_of, corpus, llama, overrides, words):
     with pytest.raises(tercet.InputError, match=words):
         plan_of(*corpus["lm"], f"init={llama}", *overrides.split())
+
+
+@pytest.mark.parametrize("optim", [[], ["optim=finetune"]])
+@pytest.mark.parametrize(("rank", "rate"), [("null", 0.05), (2, 0.5)])
+def test_the_rate_follows_the_width_of_init_and_its_adapters(llama, optim, rank, rate):
+    config = Composer().config(["task=lm", f"init={llama}", f"finetune.lora_rank={rank}", *optim])
+
+    assert config.optim.lr == pytest.approx(rate / 24)
+
+
+def test_settings_of_adapters_without_a_rank_are_warned_of(plan_of, corpus, llama):
+    plan = plan_of(*corpus["lm"], f"init={llama}", "finetune.lora_modules=[qkv]")
+
+    assert "do nothing without finetune.lora_rank" in " ".join(plan.warnings())

@@ -239,12 +239,15 @@ def _export_arguments(parser: argparse.ArgumentParser) -> None:
 def _export(arguments: argparse.Namespace) -> None:
     from tercet.interop.card import model_card
     from tercet.interop.exporting import export
+    from tercet.interop.importing import is_hub_name
     from tercet.jobs.rerun import command_of
     from tercet.runs.folder import RunFolder
 
     model, path = _load_model(arguments), Path(arguments.model).expanduser().absolute()
     run = next((run for run in map(RunFolder, (path, path.parent)) if run.exists() and not model.spec.imported), None)
-    card = model_card(model, run.read_result(), command_of(run)) if run else None
+    origin = run.read_config().get("init") if run else arguments.model
+    base = origin if origin and model.spec.family and is_hub_name(origin) else None
+    card = model_card(model, run.read_result(), command_of(run), base) if run else model_card(model, base=base)
     export(model, arguments.out.expanduser(), card)
     print(arguments.out)
 

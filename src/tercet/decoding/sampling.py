@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from annotated_types import Ge, Le
 from torch import Tensor
 
-from tercet.bounds import Count, NonNegative, Positive, Proportion
+from tercet.bounds import Count, NonNegative, Proportion
 from tercet.decoding.steps import CachedStepper
 from tercet.nn.architectures import Transformer
 
@@ -18,7 +20,7 @@ class Sampling:
     temperature: NonNegative = 1.0
     top_k: Count | None = None
     top_p: Proportion = 1.0
-    repetition_penalty: Positive = 1.0
+    repetition_penalty: Annotated[float, Ge(0.01), Le(100)] = 1.0
     seed: int | None = None
 
     def penalised(self, logits: Tensor, seen: Sequence[int]) -> Tensor:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from itertools import islice, takewhile
 from typing import Any
 
@@ -25,6 +26,8 @@ from tercet.interop.importing import find_model
 from tercet.tasks.base import in_batches
 
 _MAX_TOKENS = 256  # The harness's own default.
+_IDLE = {"batch_size", "max_batch_size", "trust_remote_code"}  # It passes these to any model. Our batches go by tokens.
+_NEUTRAL = [("num_beams", 1), ("top_k", 0)]
 
 
 @register_model("tercet")
@@ -37,11 +40,13 @@ class TercetLM(TemplateLM):
         device: str | None = None,
         trust_code: bool = False,
         max_length: int | None = None,
-        batch_size: object = None,  # The harness may pass these three to any model. Our batches go by their tokens.
-        max_batch_size: object = None,
-        trust_remote_code: object = None,
+        **others: Any,
     ) -> None:
         super().__init__()
+        if unknown := others.keys() - _IDLE:
+            raise InputError(f"--model_args has {', '.join(sorted(unknown))}, and Tercet takes only max_length.")
+        if max_length is not None and not (isinstance(max_length, int) and max_length > 0):
+            raise InputError(f"--model_args has max_length={max_length}. Give a whole number above 0.")
         model = Model.load(find_model(str(pretrained)), device, trust_code)
         if model.spec.arch != "decoder" or not hasattr(model.module, "token_head"):
             raise InputError(
@@ -85,11 +90,12 @@ class TercetLM(TemplateLM):
         return [self._generate(*request.args) for request in requests]
 
     def _generate(self, context: str, options: dict[str, Any]) -> str:
-        given = dict(normalize_gen_kwargs(options, _MAX_TOKENS))
+        given = dict(one for one in normalize_gen_kwargs(options, _MAX_TOKENS).items() if one not in _NEUTRAL)
         stops, given["max_tokens"] = list(filter(None, given.pop("until"))), given.pop("max_gen_toks")
-        settings = validate(
-            Sampling, given | ({} if given.pop("do_sample", False) else {"temperature": 0}), "gen_kwargs"
-        )
+        given |= {} if given.pop("do_sample", False) else {"temperature": 0}
+        if unknown := given.keys() - {field.name for field in fields(Sampling)}:
+            raise InputError(f"The task generates with {', '.join(sorted(unknown))}, which Tercet lacks. Remove that.")
+        settings = validate(Sampling, given, "gen_kwargs")
         tokens = self.tok_encode(context) or [self.own.start]
         if len(tokens) > self.max_length:
             notice(f"A prompt of {len(tokens):,} tokens loses its beginning: {self._limit}")
@@ -120,7 +126,12 @@ class TercetLM(TemplateLM):
 
 def run_harness(model: str, device: str | None, trust_code: bool, options: list[str]) -> None:
     """`lm-eval run`, which reads its options from the command line alone."""
+    if {"--model", "-M"} & {option.partition("=")[0] for option in options}:
+        raise InputError("`tercet lm-eval` scores MODEL itself. Leave out --model.")
     ours = json.dumps({"pretrained": model, "trust_code": trust_code})
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     sys.argv = ["lm-eval", "run", "--model", "tercet", "--device", device, "--model_args", ours, *options]
-    cli_evaluate()
+    try:
+        cli_evaluate()
+    except ValueError as error:  # Its way to refuse an option, such as a task that it lacks.
+        raise InputError(f"lm-eval: {str(error).rstrip('.')}. `lm-eval run --help` lists its options.") from None

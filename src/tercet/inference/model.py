@@ -169,7 +169,7 @@ class Model(TrainedModel):
         model = self._with(data=data, task=task)
         _require_fit(model.spec, model.task, self.module, task)
         config = model.spec.data
-        scored = _held_out(self.spec, config, model.task, split)
+        scored = _held_out(replace(self.spec, columns=model.spec.columns), config, model.task, split)
         evaluation = Evaluation(model.task, scored, config.split_seed)
         for note in [*evaluation.examples.notes, *unknown_words(scored, model.task.tokenizer)]:
             notice(f"Warning: {note}")
@@ -209,6 +209,10 @@ def _changed(spec: ModelSpec, data: Changes, task: Changes) -> ModelSpec:
     if data and "name" in data:
         reading = ("source", "target", "pair", "encoding", "path", "subset") if data["name"] == kept["name"] else ()
         kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths", *reading)}
+    if (spec.task["name"], (task or {}).get("name")) == ("lm", "chat"):
+        spec = replace(spec, task={"_target_": f"{Chat.__module__}.Chat"}, columns=None)
+    elif task and task.get("name", spec.task["name"]) != spec.task["name"]:
+        raise InputError(f"This model learnt task={spec.task['name']}, so cannot be scored on task={task['name']}.")
     result = replace(
         spec, data=validate(DataConfig, {**kept, **(data or {})}, "data"), task={**spec.task, **(task or {})}
     )

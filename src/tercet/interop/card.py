@@ -8,19 +8,21 @@ from tercet.models.folder import TrainedModel
 from tercet.runs.folder import Result
 
 
-def model_card(model: TrainedModel, result: Result | None = None, command: str | None = None) -> str:
-    """A model folder on its own has neither a result nor a command."""
+def model_card(
+    model: TrainedModel, result: Result | None = None, command: str | None = None, base: str | None = None
+) -> str:
+    """A model folder on its own has neither a result nor a command. `base` is where it began on Hugging Face."""
     spec = model.spec
     blocks = [
-        "---\nlibrary_name: transformers\ntags:\n- tercet\n---",
+        "---\nlibrary_name: transformers\ntags:\n- tercet\n" + f"base_model: {base}\n" * bool(base) + "---",
         f"# {spec.task['name']}, {spec.arch}",
         f"A Transformer of {model.module.count_parameters():,} parameters, exported by Tercet {version('tercet')}.",
     ]
     if spec.imported:
-        return _page(
-            [*blocks, f"It is a {spec.family} model that Tercet converted, and did not train. See the original's card."]
-        )
-    if command:
+        return _page([*blocks, f"It is {base or f'a {spec.family} model'}, which Tercet converted and did not train."])
+    if command:  # A card gets published, so it does not tell where the user's files lie.
+        for place, short in ((Path.cwd(), ""), (Path.home(), "~/")):
+            command = re.sub(rf"(?<=[=\[,'\"]){re.escape(str(place))}/", short, command)
         blocks += ["## Command", _fenced(command, "sh")]
     files = {split: paths for split in ("train", "val", "test") if (paths := getattr(spec.data, split))}
     lines = [f"{split}: {', '.join(Path(path).name for path in paths)}" for split, paths in files.items()]

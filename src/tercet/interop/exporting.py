@@ -35,14 +35,17 @@ def export(model: TrainedModel, folder: Path, card: str | None = None) -> None:
         save_weights(weights, draft / WEIGHTS)
         write_text(draft / "README.md", card or model_card(model))
         longest = model.module.max_length or config.get("max_position_embeddings", spec.model.max_length)
+        marked = spec.task["name"] == "chat" and not tokenizer.conventions.chat_template
         write_tokenizer(
             replace(model.task.template, length=longest),
             draft,
             is_encoder=spec.arch == "encoder",
             segmented=config["model_type"] == "bert",
             last_pad=config["vocab_size"] > tokenizer.size,
+            cued=(spec.arch, spec.task["name"]) == ("decoder", "translation"),
+            marked=marked,
         )
-        if template := tokenizer.conventions.chat_template or (spec.task["name"] == "chat" and Markers.JINJA):
+        if template := Markers.JINJA if marked else tokenizer.conventions.chat_template:
             write_text(draft / "chat_template.jinja", template)
         if spec.arch != "encoder" and hasattr(model.module, "token_head"):
             write_json(draft / "generation_config.json", _generation(model, config))
@@ -100,6 +103,9 @@ def _fitting_family(model: TrainedModel) -> Family:
     families = [kind(kind.config_for(shape, tokens)) for kind in kinds]
     faults = {family: differences(spec, module, family.shape()) for family in families}
     nearest = min(families, key=lambda family: (len(faults[family]), family.model_type != spec.family))
+    if faults[nearest] and spec.family and (own := FAMILIES[spec.family]) not in kinds:
+        fix = " Train with task.nsp=false." * (_head(model) == "mlm_nsp")
+        raise InputError(f"`transformers` has no class of {own.title} with the heads of task={spec.task['name']}.{fix}")
     if faults[nearest]:
         raise InputError(
             f"No family of `transformers` fits this model. The nearest is {nearest.title}, which cannot express "

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from tercet.allocator import release_memory
 from tercet.config.schema import DataConfig
-from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import cached, file_digest
 from tercet.interop.families import FAMILIES
@@ -38,21 +37,15 @@ _TASKS = {
     "qa": "qa.Answering",
     "backbone": "backbone.Backbone",
 }
-_DECODING = (
-    "temperature",
-    "top_k",
-    "top_p",
-    "repetition_penalty",
-    "length_penalty",
-    "no_repeat_ngram_size",
-    "min_length",
-)
+_DECODING = ["temperature", "top_k", "top_p", "min_p", "typical_p", "repetition_penalty", "length_penalty"]
+_DECODING += ["no_repeat_ngram_size", "min_length", "min_new_tokens", "begin_suppress_tokens"]
+_BANS = ["suppress_tokens", "bad_words_ids"]  # A translator honours these.
 
 
 def find_model(name: str) -> Path:
     """A Hugging Face model is downloaded if need be, and converted once."""
     path = Path(name).expanduser()
-    if not path.exists() and _HUB_NAME.fullmatch(name) and not (len(path.parts) > 1 and _is_local(path.parts[0])):
+    if is_hub_name(name):
         path = _download(name)
     elif not _is_theirs(path):
         return model_folder(path)
@@ -66,8 +59,9 @@ def find_model(name: str) -> Path:
     return cached("pretrained", key, convert, _CONVERTING)
 
 
-def _is_local(first: str) -> bool:
-    return first == "outputs" or Path(first).exists()
+def is_hub_name(name: str) -> bool:
+    first = name.partition("/")[0]
+    return bool(_HUB_NAME.fullmatch(name)) and first != "outputs" and not Path(first).exists()
 
 
 def _is_theirs(path: Path) -> bool:
@@ -138,6 +132,7 @@ def import_model(folder: Path, name: str) -> TrainedModel:
         raise InputError(f"The config or the weights of {name} are not those of a {family.title} ({error}).") from None
     if head == "translation":
         task["beam"] = generation.get("num_beams") or 1
+    unused = _DECODING + _BANS * (family.arch == "decoder")
     length = fields["model"].max_length
     spec = ModelSpec(
         arch=family.arch,
@@ -146,6 +141,7 @@ def import_model(folder: Path, name: str) -> TrainedModel:
         imported=True,
         family=family.model_type,
         pooling=read_pooling(folder),
+        suggested={key: generation[key] for key in unused if generation.get(key) not in (None, 0, 1, [])},
         **fields,
     )
     tokenizer = import_tokenizer(folder, family, generation, vocab_size, name)
@@ -167,8 +163,6 @@ def import_model(folder: Path, name: str) -> TrainedModel:
         depth = len(getattr(wanted, stack).blocks) if hasattr(wanted, stack) else 0
         if any(part in theirs for part in family.names(f"{stack}.blocks.{depth}.attention.qkv.weight")):
             raise InputError(f"The config of {name} contradicts its weights: they have over {depth} layers.")
-    if unused := [f"{key}={generation[key]}" for key in _DECODING if generation.get(key) not in (None, 0, 1)]:
-        notice(f"{name} suggests decoding with {', '.join(unused)}. Tercet decodes by its own options.")
     weights = {ours: partial(converted, ours, outline) for ours, outline in wanted.weights().items()}
     return TrainedModel.build(spec, tokenizer, LazyWeights(weights))
 

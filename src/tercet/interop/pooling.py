@@ -42,10 +42,11 @@ def read_pooling(folder: Path) -> SentencePooling | None:
     unsupported = [f"a {step} module" for step in steps if step not in _STEPS]
     if prompt := read_json(folder / "config_sentence_transformers.json").get("default_prompt_name"):
         unsupported.append(f"default_prompt_name={prompt}")
+    length = reading.get("max_seq_length") or read_json(folder / "tokenizer_config.json").get("model_max_length")
     return SentencePooling(
         modes=(modes,) if isinstance(modes, str) else tuple(modes) or ("none",),
         normalise="Normalize" in steps,
-        length=reading.get("max_seq_length") or read_json(folder / "tokenizer_config.json").get("model_max_length"),
+        length=length if length and length < 2**31 else None,  # `transformers` writes 1e30 for no limit.
         lowercase=bool(reading.get("do_lower_case")),
         unsupported=tuple(unsupported),
     )

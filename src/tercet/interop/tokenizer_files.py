@@ -15,8 +15,14 @@ from tercet.text.sentencepiece import SPACE_MARK, SentencePiece
 from tercet.text.tokenizer import Tokenizer
 
 
-def write_tokenizer(template: Template, folder: Path, is_encoder: bool, segmented: bool, last_pad: bool) -> None:
-    """`template` has the model's longest input as its length. `last_pad` adds the token from which Marian starts."""
+def write_tokenizer(
+    template: Template, folder: Path, is_encoder: bool, segmented: bool, last_pad: bool, cued: bool, marked: bool
+) -> None:
+    """`template` has the model's longest input as its length. `last_pad` adds the token from which Marian starts.
+
+    A `cued` text ends with the token from which a lone decoder starts to translate. In a `marked` one, our chat's, the
+    text after each special token begins a word.
+    """
     tokenizer = template.tokenizer
     settings: dict[str, Any] = {"model_max_length": template.length}
     if isinstance(tokenizer, Bilingual):
@@ -30,9 +36,12 @@ def write_tokenizer(template: Template, folder: Path, is_encoder: bool, segmente
         backend.add_special_tokens([PAD])
         if isinstance(tokenizer, SentencePiece):  # For MarianTokenizer, which reads no tokenizer.json.
             _write_marian_files(backend.get_vocab(), dict.fromkeys(["source", "target"], tokenizer.serialised), folder)
+    if marked:
+        always = backend.to_str().replace('"prepend_scheme":"first"', '"prepend_scheme":"always"')
+        backend = tokenizers.Tokenizer.from_str(always)
     first, segment = [*[start] * template.opened, "$A"], int(segmented)
     backend.post_processor = processors.TemplateProcessing(
-        single=first + [end] * template.closed,
+        single=first + [end] * template.closed + [start] * cued,
         pair=[
             *first,
             *[end] * tokenizer.conventions.separators,

@@ -154,6 +154,8 @@ def evaluation_settings(overrides: list[str], own_corpus: str) -> dict[str, dict
         parsed = OverridesParser.create().parse_overrides([quoted(override) for override in overrides])
     for override in sorted(parsed, key=lambda override: override.key_or_group != "data"):
         section, _, key = override.key_or_group.partition(".")
+        if override.input_line == "task=chat":  # It needs no other weights than a language model's.
+            key = "name"
         if section not in settings or (section, key) == ("task", "") or override.is_sweep_override():
             raise InputError(
                 f"{override.input_line} cannot be evaluated. Give one data=, data.KEY= or task.KEY= value."

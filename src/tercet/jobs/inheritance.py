@@ -18,7 +18,7 @@ _ADAPTERS_RATE = 10  # Adapters start at zero, and learn best at several times t
 
 
 def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
-    """Its shape and, for a new task or an imported model, settings fit for fine-tuning."""
+    """Its shape and, unless a run of ours just goes on learning its task, settings fit for fine-tuning."""
     from tercet.interop.importing import find_model
     from tercet.models.spec import ModelSpec
     from tercet.text.kinds import kind_of, load_tokenizer
@@ -28,7 +28,7 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
     named = {override.partition("=")[0].lstrip("+~") for override in overrides}
     values, free = plain(config), _free_keys(config, named, conf)
     wanted = stored.shape()
-    if stored.imported or stored.task["name"] != config.task["name"]:
+    if stored.imported or stored.family or config.finetune.lora_rank or stored.task["name"] != config.task["name"]:
         if not (folder / NoTokenizer.file_name).exists():
             if "tokenizer" in named and config.tokenizer.name != "pretrained":
                 raise InputError(f"init={config.init} brings its own tokenizer. Leave out tokenizer=.")
@@ -39,12 +39,14 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
         wanted |= flatten({"model": plain(stored.model), "checkpoint": {"select": "last"}})
         if "optim.name" in free:
             wanted |= _settings(conf, "config", "optim")
-            wanted |= _settings(conf, "optim/finetune", "optim", stored.model.d_model)
-            wanted["optim.lr"] *= _ADAPTERS_RATE if config.finetune.lora_rank else 1
+            wanted |= _finetune(conf, stored.model.d_model, config)
     elif "tokenizer" in named and not (folder / NoTokenizer.file_name).exists():
         kind = kind_of(load_tokenizer(folder))
         if config.tokenizer.name not in ("pretrained", kind):
             raise InputError(f"init={config.init} brings its own tokenizer, which is {kind}. Leave out tokenizer=.")
+    own_rate = _settings(conf, "optim/finetune", "optim", config.model.d_model)["optim.lr"]
+    if (config.optim.name, config.optim.lr) == ("finetune", own_rate) and "optim.lr" not in named:
+        values["optim"]["lr"] = _finetune(conf, stored.model.d_model, config)["optim.lr"]  # Hydra knew no true width.
     current = flatten(values)
     changed = {key: value for key, value in wanted.items() if key in free and value != current[key]}
     for key, value in changed.items():
@@ -59,6 +61,11 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
     if "arch" not in named and stored.arch in ModelSpec.of(config).task_class.architectures:
         values["arch"] = stored.arch
     return validate(Config, values)
+
+
+def _finetune(conf: Path, d_model: int, config: Config) -> dict[str, Any]:
+    settings = _settings(conf, "optim/finetune", "optim", d_model)
+    return settings | {"optim.lr": settings["optim.lr"] * (_ADAPTERS_RATE if config.finetune.lora_rank else 1)}
 
 
 def _free_keys(config: Config, named: set[str], conf: Path) -> set[str]:

@@ -23,8 +23,8 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-# Format 3 lacks the block's parts, `family` and `pooling`, 2 also `columns` and `data.weights`, and 1 also `imported`
-# and `data.pair`. The defaults hold.
+# Format 3 lacks the block's parts, `family`, `pooling` and `suggested`, 2 also `columns` and `data.weights`, and 1 also
+# `imported` and `data.pair`. The defaults hold.
 FORMAT = 4
 
 # Settings that no weight depends on.
@@ -61,6 +61,8 @@ class ModelSpec:
     family: str | None = None
     """The `model_type` of the Hugging Face model that it is, or started from."""
     pooling: SentencePooling | None = None
+    suggested: dict[str, Any] = field(default_factory=dict)
+    """The ways of decoding that an imported model asks for, and that Tercet leaves to its own options."""
     columns: Columns | None = None
     """Those that it learnt from, to which other files are held."""
 

@@ -1,7 +1,7 @@
 """Training few of a model's weights: frozen parts, and low-rank adapters (Hu et al., 2022)."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 import torch
@@ -50,6 +50,14 @@ def restrict(model: Transformer, config: FinetuneConfig, inherited: Collection[s
     return model
 
 
+def finetuning_notes(config: FinetuneConfig, has_init: bool) -> Iterator[str]:
+    """These are no errors, since a study may set them for all of its variants."""
+    if not config.lora_rank and (config.lora_alpha or config.lora_modules):
+        yield "finetune.lora_alpha and finetune.lora_modules do nothing without finetune.lora_rank."
+    if config.freeze and not has_init:
+        yield "finetune.freeze keeps weights as they were drawn at random, since there is no init."
+
+
 def merged(weights: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
     """The weights of a plain model that computes the same. The adapted ones are changed in place."""
     plain = {name: value for name, value in weights.items() if _PATH not in name}
@@ -72,6 +80,8 @@ def _named(names: Iterable[str], patterns: Iterable[str], key: str) -> set[str]:
                 name.removesuffix(".weight") for name in names if ".blocks." not in name or ".0." in name
             )
             shown = [part for part in parts if not part.endswith(".bias")]
-            raise InputError(f"{key} names {pattern}, which the model lacks. Give words of {', '.join(shown)}.")
+            raise InputError(
+                f"{key} names {pattern}, which matches nothing that it can apply to. Give words of {', '.join(shown)}."
+            )
         found |= own
     return found

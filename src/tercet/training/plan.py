@@ -26,7 +26,7 @@ from tercet.nn.initialisation import initialise
 from tercet.runs.identity import run_hash
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
-from tercet.training.finetuning import restrict
+from tercet.training.finetuning import finetuning_notes, restrict
 from tercet.training.init import InitModel
 from tercet.training.optimiser import Schedule, check_optimiser
 
@@ -66,7 +66,8 @@ class Plan:
         inherited = init.settings_for(spec) if init else {}
         learnt = spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
         spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest, columns=dataset.corpus.columns)
-        spec = replace(spec, family=init.model.spec.family if init else None)
+        if init:
+            spec = replace(spec, family=init.model.spec.family, pooling=init.model.spec.pooling)
         if init and init.model.task.tokenizer.size and dataset.traits.texts:
             tokenizer = tokenizer or init.model.task.tokenizer
         task = spec.build_task(tokenizer or dataset.tokenizer(config.tokenizer))
@@ -188,6 +189,7 @@ class Plan:
         config, examples = self.config, self.batches.examples
         found = [note for own in (examples, *self.held_out.values()) for note in own.notes]
         found += self.init.notes(self.spec, self.meta_model) if self.init else []
+        found += finetuning_notes(config.finetune, bool(self.init))
         if left_out := len(examples) - self.batches.n_kept:
             found.append(f"{left_out:,} of {len(examples):,} training examples {examples.left_out_because}: left out.")
         for name, held_out in self.held_out.items():
