@@ -23,6 +23,7 @@ from tercet.jobs.placement import device_type
 from tercet.jobs.run import open_run
 from tercet.runs.folder import RunFolder
 from tercet.text.huggingface import Pretrained
+from tercet.text.tokenizer import Conventions
 from tercet.training.fit import fit, gpu_kernels
 from tercet.training.plan import Plan
 from timing import speed_up
@@ -56,7 +57,7 @@ def random_plan(overrides: list[str], folder: Path) -> Plan:
         else:
             lines = [sentence(length) + "\n" * (number % 10 == 9) for number, length in enumerate(lengths)]
         (folder / f"{split}.txt").write_text("\n".join(lines))
-    return Plan.make(config, Pretrained.of(backend, SPECIALS))
+    return Plan.make(config, Pretrained.of(backend, SPECIALS, Conventions()))
 
 
 def peer_steps(plan: Plan, device: torch.device, precision: str) -> Callable[[range], float]:

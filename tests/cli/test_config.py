@@ -107,7 +107,7 @@ def test_the_hash_covers_what_changes_a_result_and_no_more(override, same):
         ("lr=2", "Did you mean optim.lr or tune.lr?"),
         ("+model.colour=red", "There is no setting model.colour"),
         ("+task.colour=red", "There is no setting task.colour"),
-        ("pe=sinusoid", "There is no pe=sinusoid. Choose one of alibi, learned, none, rope, sinusoidal."),
+        ("pe=sinusoid", "There is no pe=sinusoid. Choose one of alibi, learned, none, relative, rope, sinusoidal"),
         ("sweep=nothing", "There is no sweep=nothing"),
         ("model.n_heads=5", "model.n_heads=5 does not divide model.d_model=32"),
         ("model.dropout=1.5", "model.dropout=1.5 is not valid"),
@@ -175,7 +175,7 @@ def test_hydras_own_options_work(tmp_path):
     shown = Command("train", "size=mine", "--cfg", "job", "seed=7", "--config-dir", tmp_path).succeeded().stdout
 
     assert (yaml.safe_load(shown)["model"]["d_model"], yaml.safe_load(shown)["seed"]) == (48, 7)
-    assert "sweep: arch, heads, length" in Command("train", "--help").succeeded().stdout
+    assert "sweep: arch, block, heads, length" in Command("train", "--help").succeeded().stdout
 
 
 def imported_by(*arguments):

@@ -22,6 +22,7 @@ from tercet.errors import InputError
 from tercet.metrics import score_answers
 from tercet.tasks.classification import score_labels
 from tercet.tasks.ner import score_entities
+from tercet.text.tokenizer import Conventions
 
 TAGS = ["O", "O", *(f"{prefix}-{label}" for prefix in "BIES" for label in ("PER", "creative-work"))]
 phrases = st.lists(st.sampled_from(["The", "a", "king", "King's", "of", "U.S.", "1,000", "é"]), min_size=1).map(
@@ -92,7 +93,7 @@ def test_macro_f1_equals_scikit_learns(outcomes):
 
 @given(st.integers(0, 20), st.integers(0, 20), st.booleans())
 def test_a_pair_loses_only_what_does_not_fit(first, second, bracketed):
-    tokenizer = type("Specials", (), {"start": 2, "end": 3})
+    tokenizer = type("Specials", (), {"start": 2, "end": 3, "conventions": Conventions()})
     encoded = Template(tokenizer, 12, bracketed, bracketed).encode([7] * first, [8] * second)
     whole = first + second + 1 + 2 * bracketed
 

@@ -18,7 +18,7 @@ _ROW_MULTIPLE = 64
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`. For fp32 torch prefers MKL, which is a third slower than oneDNN on AMD's processors."""
     n_rows = x.numel() // x.size(-1)
-    if x.is_cpu and n_rows >= _ONEDNN_ROWS and not torch.compiler.is_compiling():
+    if x.is_cpu and not torch.compiler.is_compiling() and n_rows >= _ONEDNN_ROWS:
         if torch.is_autocast_enabled("cpu"):
             if n_rows % _ROW_MULTIPLE:
                 return F.linear(rounded(x.flatten(0, -2)), weight, bias)[:n_rows].unflatten(0, x.shape[:-1])

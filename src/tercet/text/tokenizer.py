@@ -5,6 +5,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -81,7 +82,7 @@ class Tokenizer(ABC):
     def specials(self) -> list[int]:
         return [self.pad, self.unknown, self.start, self.end, self.mask]
 
-    @property
+    @cached_property
     def lead(self) -> list[int]:
         return list(self.conventions.lead) or [self.start]
 
