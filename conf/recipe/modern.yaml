@@ -1,5 +1,5 @@
 # @package _global_
-# The best block that we know at equal training time (docs/findings.md). Its tuned values may improve between releases.
+# The best block that we know; docs/findings.md has the evidence. Its tuned values may improve between releases.
 defaults:
   - override /pe: rope
 
