@@ -106,6 +106,7 @@ def _main(arguments, cwd, env, streams, gpu):
 
     gc.freeze()
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may be running under nohup.
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

@@ -4,6 +4,9 @@ import importlib
 import re
 from typing import Any
 
+DIVERGED = "Training diverged"
+"""How the message of such a run begins. Only messages pass from a job to its study."""
+
 
 class InputError(Exception):
     """A file, setting or argument is wrong. The message names the place, the fault and the fix."""

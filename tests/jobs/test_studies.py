@@ -104,6 +104,28 @@ def test_each_variant_finds_its_own_rate_with_a_seed_that_the_verdict_does_not_u
     assert "Against the learning rate" in (tmp_path / "optim.warmup/report.html").read_text()
 
 
+def test_a_trial_that_fails_without_diverging_is_not_taken_for_a_bad_rate(tmp_path, corpus):
+    settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=0.03", "optim.warmup=1", "tune.lr=true", "-m"]
+    train(tmp_path, *settings, "study=rates").succeeded()
+    [counted] = tercet.list_runs(tmp_path / "rates")
+    trials = {run.config["optim"]["lr"]: run.folder for run in tercet.list_runs(tmp_path / "rates/.tuning")}
+    best = trials[counted.config["optim"]["lr"]] / "result.json"
+    stale = json.loads(best.read_text())
+    stale["fingerprints"]["code"] = "older"
+    best.write_text(json.dumps(stale))
+
+    message = train(tmp_path, *settings, "study=rates").refused()
+    assert "No rate was chosen" in message
+    assert "The code has changed" in message
+    assert len(tercet.list_runs(tmp_path / "rates")) == 1
+
+
+def test_rates_at_which_training_diverges_are_bad_ones(tmp_path, corpus):
+    settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=1e30", "tune.lr=true", "-m"]
+
+    assert "diverged at every rate" in train(tmp_path, *settings).refused()
+
+
 def test_matched_parameters_agree_within_a_hundredth(tmp_path, corpus):
     settings = [
         *corpus["lm"],

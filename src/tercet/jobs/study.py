@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from tercet.config.schema import Config
 from tercet.console import notice
-from tercet.errors import InputError
+from tercet.errors import DIVERGED, InputError
 from tercet.jobs.compose import Composer
 from tercet.jobs.progress import Outcome
 from tercet.jobs.sweep import Job, Sweep, open_sweep
@@ -180,6 +180,10 @@ class Study:
             outcomes = self.sweep.launch(jobs)
             if any(outcome.status == "unfinished" for outcome in outcomes):
                 return False
+            for (name, power), outcome in zip(trials, outcomes, strict=True):
+                if outcome.error and DIVERGED not in outcome.error:  # No other failure says that the rate is bad.
+                    trial = f"{name} optim.lr={rate(name, power):g}".strip()
+                    raise InputError(f"No rate was chosen, since the trial of {trial} failed. {outcome.error}")
             folders = [RunFolder(one.folder) for one in outcomes if one.folder and one.status == "finished"]
             metric = metric or (validation_metric(folders[0], self.plan.metric) if folders else "")
             for (name, power), outcome in zip(trials, outcomes, strict=True):
@@ -192,7 +196,7 @@ class Study:
             }
 
         if failed := [name for name in scores if scores[name][best(name)] is None]:
-            raise InputError(f"{failed[0]} failed at every learning rate. Its runs are in {self.folder / '.tuning'}.")
+            raise InputError(f"{failed[0]} diverged at every rate. Its runs are in {self.folder / '.tuning'}.")
         rates = {name: [(rate(name, power), own[power]) for power in sorted(own)] for name, own in scores.items()}
         self._store(replace(self.plan, rate_metric=metric, rates=self.plan.rates | rates))
         self._derive({name: {"optim.lr": rate(name, best(name))} for name in scores})
