@@ -61,6 +61,7 @@ model:
   qk_norm: false
   short_conv: false
   tie_embeddings: true
+  embedding_offsets: false
   scale_logits: false
   logit_bias: false
   pooler_activation: tanh

@@ -2,6 +2,7 @@
 # The best block that we know; docs/findings.md has the evidence. Its tuned values may improve between releases.
 defaults:
   - override /pe: rope
+  - override /optim: modern
 
 recipe: modern
 model:
@@ -13,7 +14,9 @@ model:
   attention_dropout: 0.0
   scale_embeddings: true
   embedding_norm: false
+  embedding_offsets: true
   head_transform: false
-  initialisation: fast
+  logit_bias: true
+  initialisation: modern
 checkpoint:
   select: best

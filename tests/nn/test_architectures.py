@@ -126,6 +126,20 @@ def test_variants_start_alike_wherever_they_are_alike():
     assert not torch.equal(plain["embedder.tokens.weight"], start("sinusoidal", 2)["embedder.tokens.weight"])
 
 
+def test_offsets_start_at_zero_and_move_the_input_but_not_the_tied_output():
+    plain, offset = (toys.built("decoder", "rope", 17, embedding_offsets=own) for own in (False, True))
+    tokens, states = torch.tensor([[3, 5, 3]]), torch.randn(2, 24)
+    for model in (plain, offset):
+        initialise(model, 1)
+    assert torch.equal(offset(tokens), plain(tokens))
+
+    offset.embedder.offsets.weight.data[3] = 1
+    moved = offset.embedder(tokens, None) - plain.embedder(tokens, None)
+
+    assert_close(moved[0, :, 0], torch.tensor([1.0, 0, 1]) * 24**0.5)
+    assert torch.equal(offset.token_head(states), plain.token_head(states))
+
+
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("n_targets", [0, 7, 700])
 def test_the_chunked_loss_and_its_gradients_equal_cross_entropy(smoothing, n_targets):

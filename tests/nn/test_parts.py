@@ -109,7 +109,8 @@ def check_all(rank, meeting, chosen):
 )
 def test_no_combination_sees_the_future_or_padding_or_differs_with_a_cache_or_on_two_ranks(tmp_path, crossed):
     """The settings that are not crossed with the parts are drawn."""
-    draw, drawn = random.Random(0), SETTINGS | {"activation": get_args(Activation), "short_conv": [False, True]}
+    draw, drawn = random.Random(0), SETTINGS | {"activation": get_args(Activation)}
+    drawn |= {"short_conv": [False, True], "embedding_offsets": [False, True]}
     chosen = [{key: draw.choice(own) for key, own in drawn.items()} | one for one in combinations(PARTS | crossed)]
     jobs = [{"job": (rank, tmp_path / "meeting", chosen)} for rank in (0, 1)]
     ranks = [PROCESSES.Process(target=runpy.run_path, args=(__file__, job, "__main__")) for job in jobs]

@@ -43,12 +43,13 @@ class ModelConfig:
     scale_embeddings: bool = True
     embedding_norm: bool = False
     tie_embeddings: bool = True
+    embedding_offsets: bool = False
     scale_logits: bool = False
     logit_bias: bool = False
     head_transform: bool = False
     pooler_activation: Literal["tanh", "relu"] = "tanh"
     max_segments: Natural | None = None
-    initialisation: Literal["fast", "xavier", "bert", "gpt2", "llama", "t5"] = "xavier"
+    initialisation: Literal["fast", "modern", "xavier", "bert", "gpt2", "llama", "t5"] = "xavier"
     parts: Annotated[Mapping[str, Callable[..., Any]], Field(exclude=True)] = field(default_factory=dict, compare=False)
     """The classes that `attention=`, `ffn=` and `norm_layer=` chose. They are stored as those groups, not here."""
 

@@ -6,6 +6,10 @@ from tercet.nn.config import ModelConfig
 from tercet.nn.layers import Linear
 
 
+class Offsets(nn.Embedding):
+    """What a token's vector has at the input alone. It starts at zero, so a tied output parts from it only by need."""
+
+
 class TokenEmbedder(nn.Module):
     """A vector for each token, plus one for its segment if it has a table of segments."""
 
@@ -13,12 +17,13 @@ class TokenEmbedder(nn.Module):
         super().__init__()
         self.scale = config.embedding_scale
         self.tokens = nn.Embedding(vocab_size, config.d_model)
+        self.offsets = Offsets(vocab_size, config.d_model) if config.embedding_offsets else None
         if config.max_segments is not None:
             n_segments = min(n_segments, config.max_segments)
         self.segments = nn.Embedding(n_segments, config.d_model) if n_segments else None
 
     def forward(self, tokens: Tensor, segments: Tensor | None) -> Tensor:
-        x = self.tokens(tokens)
+        x = self.tokens(tokens) if self.offsets is None else self.tokens(tokens) + self.offsets(tokens)
         if segments is not None and self.segments is not None:  # Those that it has no row for share the last.
             x = x + self.segments(segments.clamp(max=self.segments.num_embeddings - 1))
         return self.scale * x

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import ShortConvolution
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import ResidualLinear, row_blocks
+from tercet.nn.embedders import Offsets
+from tercet.nn.layers import LayerNorm, ResidualLinear, RMSNorm, row_blocks
 from tercet.nn.positions import BiasTable
 
 
@@ -29,6 +30,9 @@ def initialise(model: Transformer, seed: int) -> None:
                 module.bias.zero_()
             if model.config.initialisation == "t5" and name.endswith((".qkv", ".query")):
                 module.weight[: row_blocks(module)[0]] /= math.sqrt(model.config.key_width)  # In place of the scale.
+    last = (model.encoder if model.arch == "encoder" else model.decoder).output_norm
+    if model.config.initialisation == "modern" and isinstance(last, LayerNorm | RMSNorm):
+        last.weight.fill_(1.5)  # The logits of a small table would take many steps to grow.
 
 
 def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torch.Generator) -> None:
@@ -36,6 +40,10 @@ def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torc
     match config.initialisation:
         case _ if isinstance(owner, BiasTable):
             matrix.normal_(std=config.d_model**-0.5, generator=generator)
+        case _ if isinstance(owner, Offsets):
+            matrix.zero_()
+        case "modern":
+            matrix.normal_(std=0.5 * matrix.size(1) ** -0.5, generator=generator)
         case "llama":
             matrix.normal_(std=0.02, generator=generator)
         case "t5" if isinstance(owner, nn.Embedding):

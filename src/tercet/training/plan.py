@@ -24,7 +24,7 @@ from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
 from tercet.runs.identity import run_hash
-from tercet.tasks.base import Task
+from tercet.tasks.base import Task, prior_nats
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.finetuning import finetuning_notes, restrict
 from tercet.training.init import InitModel
@@ -34,6 +34,7 @@ DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
 _CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
 _SAMPLED_BATCHES, _TRACED_BATCHES, _TRACED_EXAMPLES = 500, 12, 4
+_COUNTED_BATCHES = 50
 _COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 
@@ -181,9 +182,21 @@ class Plan:
             torch.default_generator.manual_seed(self.config.seed)  # For what a user's class draws by itself.
             model = self.spec.build_transformer(self.task)
             initialise(model, self.config.seed)
+            if self.config.model.initialisation == "modern" and "token_head.bias" in model.weights():
+                model.load_weights(model.weights() | {"token_head.bias": -self._target_nats()})
             if self.init is not None:  # What it lacks stays as drawn.
                 model.load_weights(model.weights() | self.init.weights_for(self.spec, model))
             return self.restricted(model)
+
+    def _target_nats(self) -> torch.Tensor:
+        """Each token's loss (V) by its frequency among the first targets, which a model need then not learn.
+
+        Meister et al. (2023) start the logits' bias this way.
+        """
+        counts = torch.zeros(self.task.tokenizer.size)
+        for step in range(min(self.batches.steps_per_epoch, _COUNTED_BATCHES)):
+            counts += micro_batch(self.batches.at(step), 0, 1).batch["targets"].bincount(minlength=len(counts))
+        return prior_nats(counts)
 
     def warnings(self) -> list[str]:
         config, examples = self.config, self.batches.examples
