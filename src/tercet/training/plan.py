@@ -16,7 +16,7 @@ from tercet.config.schema import Config, FinetuneConfig
 from tercet.data.batching import Batches, Mixture, micro_batch, moved
 from tercet.data.checks import check_corpus, unknown_words
 from tercet.data.dataset import Dataset, Split
-from tercet.data.examples import Batch, Example, Examples
+from tercet.data.examples import Batch, Example, Examples, joined
 from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.models.folder import PREDICTIONS
@@ -182,8 +182,9 @@ class Plan:
             torch.default_generator.manual_seed(self.config.seed)  # For what a user's class draws by itself.
             model = self.spec.build_transformer(self.task)
             initialise(model, self.config.seed)
-            if self.config.model.initialisation == "modern" and "token_head.bias" in model.weights():
-                model.load_weights(model.weights() | {"token_head.bias": -self._target_nats()})
+            bias = model.weights().get("token_head.bias")
+            if self.config.model.initialisation == "modern" and bias is not None:
+                bias.copy_(-self._target_nats())
             if self.init is not None:  # What it lacks stays as drawn.
                 model.load_weights(model.weights() | self.init.weights_for(self.spec, model))
             return self.restricted(model)
@@ -195,7 +196,8 @@ class Plan:
         """
         counts = torch.zeros(self.task.tokenizer.size)
         for step in range(min(self.batches.steps_per_epoch, _COUNTED_BATCHES)):
-            counts += micro_batch(self.batches.at(step), 0, 1).batch["targets"].bincount(minlength=len(counts))
+            targets = joined(*(one.targets for one in self.batches.at(step)))
+            counts += torch.from_numpy(targets).bincount(minlength=len(counts))
         return prior_nats(counts)
 
     def warnings(self) -> list[str]:
