@@ -99,6 +99,7 @@ optim:
   muon: false
   momentum: 0.95
   adam_lr_share: 1.0
+  gain_lr_share: 1.0
 
 checkpoint:
   every_n_steps: null

@@ -1,4 +1,4 @@
-# optim=muon as tuned for recipe=modern: a shorter memory, a later decay, and a lower rate for the embeddings.
+# optim=muon as tuned for recipe=modern: shorter memories, a later decay, slower embeddings and quicker gains.
 defaults:
   - muon
   - _self_
@@ -6,5 +6,7 @@ defaults:
 name: modern
 lr: 0.02
 momentum: 0.88
+betas: [0.8, 0.95]
 adam_lr_share: 0.4
+gain_lr_share: 5.0
 decay_share: 0.6

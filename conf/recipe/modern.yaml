@@ -5,6 +5,7 @@ defaults:
   - override /optim: modern
 
 recipe: modern
+recipe_dropout: 0.0  # Sizes take it for `model.dropout`. Raise that for a run of many epochs.
 model:
   norm: pre
   norm_eps: 1.0e-5

@@ -6,5 +6,5 @@ model:
   n_heads: 8
   n_layers: 6
   d_ff: 2048
-  dropout: 0.1
+  dropout: ${oc.select:recipe_dropout,0.1}
   max_length: 512

@@ -6,5 +6,5 @@ model:
   n_heads: 16
   n_layers: 6
   d_ff: 4096
-  dropout: 0.3
+  dropout: ${oc.select:recipe_dropout,0.3}
   max_length: 512

@@ -6,5 +6,5 @@ model:
   n_heads: 12
   n_layers: 12
   d_ff: 3072
-  dropout: 0.1
+  dropout: ${oc.select:recipe_dropout,0.1}
   max_length: 1024

@@ -6,5 +6,5 @@ model:
   n_heads: 4
   n_layers: 3
   d_ff: 256
-  dropout: 0.1
+  dropout: ${oc.select:recipe_dropout,0.1}
   max_length: 512

@@ -66,6 +66,14 @@ def test_sizes_and_recipes_set_different_keys():
     assert not keys("size") & keys("recipe")
 
 
+@pytest.mark.parametrize(
+    ("overrides", "dropout"),
+    [("size=big", 0.3), ("recipe=llama", 0.1), ("recipe=modern size=big", 0), ("recipe=modern model.dropout=0.2", 0.2)],
+)
+def test_the_modern_recipe_turns_off_a_sizes_dropout_but_not_the_users(overrides, dropout):
+    assert config(overrides).model.dropout == dropout
+
+
 def test_a_study_brings_its_task_and_a_row_reaches_what_follows_from_it():
     assert config("sweep=nsp task.mask_rate=0.2").task["mask_rate"] == 0.2
     assert config("sweep=table3 recipe=bert row=D_dropout_0").model.attention_dropout == 0

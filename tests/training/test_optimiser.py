@@ -40,6 +40,16 @@ def test_without_muon_it_is_torchs_adamw_with_no_decay_on_norms_and_biases():
     assert_close(ours.weights(), theirs.weights())
 
 
+def test_the_modern_optimiser_moves_gains_faster_than_tables_and_does_not_decay_them():
+    ours, theirs = (toys.model("decoder", short_conv=True) for _ in range(2))
+    gains = [one for name, one in theirs.named_parameters() if one.ndim == 1 or "convolution" in name]
+    take_steps(ours, MuonAdamW(ours, optim("optim=modern", "optim.gain_lr_share=3", "optim.adam_lr_share=0.5")), 0.01)
+    take_steps(theirs, torch.optim.AdamW(gains, betas=(0.8, 0.95), weight_decay=0), 0.015)
+
+    assert_close(ours.decoder.blocks[0].convolution.weight, theirs.decoder.blocks[0].convolution.weight)
+    assert_close(ours.decoder.blocks[0].attention_norm.weight, theirs.decoder.blocks[0].attention_norm.weight)
+
+
 def test_berts_optimiser_does_not_correct_its_bias():
     model = toys.model("encoder")
     bias = model.encoder.blocks[0].feed_forward.expand.bias

@@ -121,12 +121,13 @@ class OptimConfig:
     muon: bool = False
     momentum: Rate = 0.95
     adam_lr_share: Positive = 1.0
+    gain_lr_share: Positive = 1.0
     algorithm: Component | None = None
 
     def __post_init__(self) -> None:
         if self.algorithm is None:
             return
-        for name in ("betas", "eps", "bias_correction", "muon", "momentum", "adam_lr_share"):
+        for name in ("betas", "eps", "bias_correction", "muon", "momentum", "adam_lr_share", "gain_lr_share"):
             if getattr(self, name) != getattr(OptimConfig, name):
                 raise InputError(
                     f"optim.{name} is a setting of Tercet's own optimiser, which optim.algorithm replaces. "

@@ -136,7 +136,8 @@ def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
 
 def _validated(job: DictConfig) -> Config:
     values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
-    values.pop("rows", None)
+    for spent in ("rows", "recipe_dropout"):  # They have set other keys by now.
+        values.pop(spent, None)
     data = values["data"]
     for split in ("train", "val", "test"):  # So that `tercet evaluate` finds them from any folder.
         if isinstance(names := data.get(split), list | str | int | float):

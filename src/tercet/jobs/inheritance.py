@@ -88,7 +88,7 @@ def _settings(conf: Path, file: str, section: str, d_model: int = 1) -> dict[str
     """A file's settings under their full keys. Of the root config, only those of one section."""
     loaded: Any = OmegaConf.load(conf / f"{file}.yaml")
     if section in ("size", "recipe"):
-        return flatten(OmegaConf.to_container(loaded))  # type: ignore[arg-type]
+        return flatten(OmegaConf.to_container(loaded, resolve=True))  # type: ignore[arg-type]
     own = loaded[section] if file == "config" else loaded
     placed = OmegaConf.create({"model": {"d_model": d_model}} | {section: own})
     return flatten({section: OmegaConf.to_container(placed[section], resolve=True)})

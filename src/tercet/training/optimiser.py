@@ -21,6 +21,7 @@ from tercet.config.components import instantiate
 from tercet.config.schema import OptimConfig
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
+from tercet.nn.block import ShortConvolution
 from tercet.nn.layers import row_blocks
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024): steep at 0, at the price of never settling on 1.
@@ -77,6 +78,7 @@ class MuonAdamW(torch.optim.Optimizer):
         blocks = model.blocks() if config.muon else []
         layers = [[layer for layer in block.modules() if isinstance(layer, nn.Linear)] for block in blocks]
         self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for own in layers for layer in own}
+        self._taps = {layer.weight for layer in model.modules() if isinstance(layer, ShortConvolution)}
         # Muon needs whole matrices. Sharded ones are gathered a block at a time, so that no rank holds them all.
         sharded = any(isinstance(matrix, DTensor) for matrix in self._matrices)
         self._together = [[layer.weight for layer in own] for own in layers] if sharded else [list(self._matrices)]
@@ -89,9 +91,13 @@ class MuonAdamW(torch.optim.Optimizer):
         with torch.no_grad():
             for matrices in self._together:
                 self._muon([matrix for matrix in matrices if matrix.grad is not None], group["lr"])
-            self._adamw([parameter for parameter in others if parameter.ndim > 1], adam_lr, self.config.weight_decay)
-            self._adamw([parameter for parameter in others if parameter.ndim <= 1], adam_lr, 0.0)  # Norms and biases.
+            self._adamw([one for one in others if not self._is_gain(one)], adam_lr, self.config.weight_decay)
+            self._adamw([one for one in others if self._is_gain(one)], adam_lr * self.config.gain_lr_share, 0.0)
         return loss
+
+    def _is_gain(self, parameter: Tensor) -> bool:
+        """Whether it acts on each channel alone, as a norm, a bias or a short convolution does."""
+        return parameter.ndim <= 1 or parameter in self._taps
 
     def _muon(self, parameters: list[Any], lr: float) -> None:
         if not parameters:
