@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import toys
-from tercet.decoding.beam import beam_search, length_penalty, top_k
+from tercet.decoding.beam import beam_search, best_moves, length_penalty
 from tercet.decoding.sampling import Sampling, sample
 from tercet.decoding.steps import CachedStepper
 
@@ -25,12 +25,14 @@ def log_probs(model, source, written):
 
 
 @pytest.mark.parametrize("n_scores", [5, 512, 1000, 4099])
-def test_the_grouped_top_k_is_torchs(n_scores):
+@pytest.mark.parametrize("width", [1, 3])
+def test_the_best_moves_are_those_of_torchs_top_k(n_scores, width):
     torch.manual_seed(0)
-    scores = torch.randn(200, n_scores)
-    scores[0, -4:] += 9
+    scores, log_probs = torch.randn(200, width), torch.randn(200, width, n_scores)
+    log_probs[0, -1, -4:] += 9
 
-    torch.testing.assert_close(top_k(scores, 4), tuple(scores.topk(4)))
+    expected = (log_probs + scores[:, :, None]).flatten(1).topk(4)
+    torch.testing.assert_close(best_moves(scores, log_probs, 4), tuple(expected))
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tercet.decoding.steps import Stepper
 
-_GROUP = 64
+_GROUPS = 64  # As many numbers as torch compares at once.
 
 
 class Hypothesis(NamedTuple):
@@ -21,19 +21,23 @@ def length_penalty(length: int, alpha: float) -> float:
     return ((5 + length) / 6) ** alpha
 
 
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The k best of each row (B, N), and their places. Only the k groups with the best maxima can hold them.
+def best_moves(scores: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k best sums of a hypothesis's score (B, W) and a token's (B, W, V), and their places among the W·V.
 
-    On a CPU a maximum is many times quicker than `topk`.
+    On a CPU a maximum is many times quicker than `topk`, and only the k groups with the best maxima can hold them.
     """
-    n_groups = scores.size(1) // _GROUP
-    if not scores.is_cpu or n_groups < 2 * k:
-        return scores.topk(k)
-    grouped = n_groups * _GROUP  # Group g holds the places g, g + n_groups, and so on.
-    groups = scores[:, :grouped].unflatten(1, (_GROUP, n_groups)).amax(dim=1).topk(k).indices  # (B, k)
-    members = (groups[:, :, None] + torch.arange(0, grouped, n_groups)).flatten(1)
-    places = torch.cat([members, torch.arange(grouped, scores.size(1)).expand(len(scores), -1)], dim=1)
-    best, chosen = scores.gather(1, places).topk(k)
+    n_sources, width, vocab_size = log_probs.shape
+    if not log_probs.is_cpu or vocab_size < 4 * _GROUPS or 2 * k > width * _GROUPS:
+        return (log_probs + scores[:, :, None]).flatten(1).topk(k)
+    grouped = vocab_size - vocab_size % _GROUPS  # A hypothesis's group g holds the tokens g, g + _GROUPS, and so on.
+    maxima = log_probs[:, :, :grouped].unflatten(2, (-1, _GROUPS)).amax(dim=2) + scores[:, :, None]
+    groups = maxima.flatten(1).topk(k).indices[:, :, None]  # (B, k, 1)
+    parents = groups // _GROUPS
+    members = parents * vocab_size + groups % _GROUPS + torch.arange(0, grouped, _GROUPS)  # (B, k, size of a group)
+    rest = torch.arange(width)[:, None] * vocab_size + torch.arange(grouped, vocab_size)  # (W, ungrouped)
+    places = torch.cat([members.flatten(1), rest.flatten().expand(n_sources, -1)], dim=1)
+    owners = torch.cat([parents.expand_as(members).flatten(1), (rest.flatten() // vocab_size).expand(n_sources, -1)], 1)
+    best, chosen = (log_probs.flatten(1).gather(1, places) + scores.gather(1, owners)).topk(k)
     return best, places.gather(1, chosen)
 
 
@@ -54,7 +58,7 @@ def beam_search(stepper: Stepper, limits: Tensor, start: int, end: int, beam: in
         vocab_size = log_probs.size(-1)
         ending = scores + log_probs[:, :, end]  # (B, hypotheses)
         log_probs[:, :, end] = -math.inf
-        going, choices = top_k(log_probs.add_(scores[:, :, None]).flatten(1), min(beam, width * vocab_size))
+        going, choices = best_moves(scores, log_probs, min(beam, width * vocab_size))
 
         # A hypothesis may end if ending is among the `beam` likeliest moves, and must end at the limit.
         at_limit = limits[sources] <= length
@@ -75,5 +79,6 @@ def beam_search(stepper: Stepper, limits: Tensor, start: int, end: int, beam: in
         parents, chosen = choices[rows] // vocab_size, choices[rows] % vocab_size  # (B, beam)
         tokens = torch.cat([tokens[rows[:, None], parents], chosen[:, :, None]], dim=2)
         sources, scores, finished = sources[rows], going[rows], finished[rows]
-        stepper.keep((rows[:, None] * width + parents).flatten(), rows if len(rows) < n_sources else None)
+        if beam > 1 or len(rows) < n_sources:
+            stepper.keep((rows[:, None] * width + parents).flatten(), rows if len(rows) < n_sources else None)
     return best

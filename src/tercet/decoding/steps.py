@@ -29,7 +29,8 @@ class CachedStepper:
         self.read: Tensor | None = None  # (N, T), in place of the cache for a model that cannot use one.
 
     def advance(self, tokens: Tensor) -> Tensor:
-        return self.logits(tokens).log_softmax(dim=-1)
+        logits = self.logits(tokens)
+        return torch.log_softmax(logits, -1, out=logits if logits.is_cpu else None)  # In place: memory sets its pace.
 
     def logits(self, tokens: Tensor) -> Tensor:
         logits = self.model.token_head(self._states(tokens)[:, -1]).float()

@@ -1,7 +1,6 @@
 """The key-value cache, with which decoding computes each token once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,27 +8,50 @@ from torch import Tensor, nn
 KeysValues = tuple[Tensor, Tensor]
 
 
+class _History:
+    """A layer's keys or values, with room for more. Time comes first, so that a new token's go at the end."""
+
+    def __init__(self, like: Tensor) -> None:
+        self.length, self.room = 0, like.permute(2, 0, 1, 3)[:0]  # (room, B, H, K)
+
+    def extend(self, new: Tensor) -> Tensor:
+        """Append (B, H, T, K), and return (B, H, S, K) of all tokens."""
+        start, self.length = self.length, self.length + new.size(2)
+        if self.length > len(self.room):
+            full, self.room = self.room, new.new_empty(2 * self.length, *self.room.shape[1:])
+            self.room[:start] = full[:start]
+        self.room[start : self.length] = new.permute(2, 0, 1, 3)
+        return self.room[: self.length].permute(1, 2, 0, 3)
+
+    def keep(self, rows: Tensor) -> None:
+        past, self.room = (
+            self.room[: self.length],
+            self.room.new_empty(self.length + 1, len(rows), *self.room.shape[2:]),
+        )
+        torch.index_select(past, 1, rows, out=self.room[: self.length])
+
+
 class Cache:
     """Each attention layer's keys and values: of the tokens decoded so far, and of the encoder's states."""
 
     def __init__(self) -> None:
         self.length = 0
-        self._past: dict[nn.Module, tuple[Tensor, ...]] = {}  # A row for each hypothesis.
+        self._past: dict[nn.Module, tuple[_History, _History]] = {}  # A row for each hypothesis.
+        self._latest: dict[nn.Module, Tensor] = {}  # The same.
         self._memory: dict[nn.Module, KeysValues] = {}  # A row for each source, shared by its hypotheses.
 
     def extend(self, layer: nn.Module, keys: Tensor, values: Tensor) -> KeysValues:
         """Append the keys and values of new tokens, and return those of all tokens."""
-        if layer in self._past:
-            past_keys, past_values = self._past[layer]
-            keys, values = torch.cat([past_keys, keys], dim=2), torch.cat([past_values, values], dim=2)
-        self._past[layer] = keys, values
-        return keys, values
+        if layer not in self._past:
+            self._past[layer] = _History(keys), _History(values)
+        past_keys, past_values = self._past[layer]
+        return past_keys.extend(keys), past_values.extend(values)
 
     def after_last(self, layer: nn.Module, x: Tensor, n: int) -> Tensor:
         """Put before `x` (B, T, C) the last `n` states that the layer was given, or zeros at the start."""
-        [past] = self._past.get(layer) or [x.new_zeros(len(x), n, x.size(2))]
+        past = self._latest[layer] if layer in self._latest else x.new_zeros(len(x), n, x.size(2))
         joined = torch.cat([past, x], dim=1)
-        self._past[layer] = (joined[:, -n:],)
+        self._latest[layer] = joined[:, -n:]
         return joined
 
     def once(self, layer: nn.Module, compute: Callable[[], KeysValues]) -> KeysValues:
@@ -38,11 +60,11 @@ class Cache:
         return self._memory[layer]
 
     def keep_hypotheses(self, rows: Tensor) -> None:
-        self._past = _select(self._past, rows)
+        for keys, values in self._past.values():
+            keys.keep(rows)
+            values.keep(rows)
+        self._latest = {layer: states.index_select(0, rows) for layer, states in self._latest.items()}
 
     def keep_sources(self, rows: Tensor) -> None:
-        self._memory = _select(self._memory, rows)
-
-
-def _select(entries: dict[nn.Module, Any], rows: Tensor) -> dict[nn.Module, Any]:
-    return {layer: tuple(one.index_select(0, rows) for one in own) for layer, own in entries.items()}
+        for layer, (keys, values) in self._memory.items():
+            self._memory[layer] = keys.index_select(0, rows), values.index_select(0, rows)

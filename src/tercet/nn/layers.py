@@ -1,6 +1,5 @@
 """Stock layers, each with one change."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -11,18 +10,19 @@ from torch.nn import functional as F
 from tercet.nn.config import Activation, ModelConfig
 
 # The operator is private to torch, so it may go. For fewer rows, MKL's smaller overhead wins.
-_ONEDNN_ROWS = 32 if hasattr(torch.ops.mkldnn, "_linear_pointwise") else math.inf
+_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and "Intel" not in torch.cpu.get_capabilities()["cpu_name"]
+_FEW_ROWS = 32
 _ROW_MULTIPLE = 64
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`. For fp32 torch prefers MKL, which is a third slower than oneDNN on AMD's processors."""
+    """`F.linear`. For fp32 torch prefers MKL, which is the quicker on Intel's processors alone: oneDNN is on AMD's."""
     n_rows = x.numel() // x.size(-1)
-    if x.is_cpu and not torch.compiler.is_compiling() and n_rows >= _ONEDNN_ROWS:
+    if x.is_cpu and not torch.compiler.is_compiling() and n_rows >= _FEW_ROWS:
         if torch.is_autocast_enabled("cpu"):
             if n_rows % _ROW_MULTIPLE:
                 return F.linear(rounded(x.flatten(0, -2)), weight, bias)[:n_rows].unflatten(0, x.shape[:-1])
-        elif x.dtype == torch.float32 and not torch.is_grad_enabled():  # It has no gradient.
+        elif _ONEDNN and x.dtype == torch.float32 and not torch.is_grad_enabled():  # It has no gradient.
             return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
