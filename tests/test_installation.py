@@ -9,6 +9,7 @@ import pytest
 
 from harness import ROOT, SMALL, result, runs
 from tercet.errors import InputError, optional
+from tercet.startup import limit_spinning
 from wandb_server import WandbServer
 
 
@@ -71,3 +72,26 @@ def test_a_torch_without_its_private_operators_is_only_slower():
     uses = "from tercet.nn.layers import linear; print(linear(torch.ones(99, 2), torch.ones(3, 2), None).sum().item())"
 
     assert run(sys.executable, "-c", f"{without}; torch.set_grad_enabled(False); {uses}") == "594.0\n"
+
+
+def test_a_command_starts_without_most_of_torchmetrics_and_a_callback_can_still_use_it():
+    script = """
+import sys, torch
+from tercet.startup import preload
+preload(["tercet.jobs.run"])
+print({"scipy.signal", "transformers"} & sys.modules.keys())
+from torchmetrics.regression import MeanAbsoluteError
+from torchmetrics import MeanMetric, Metric
+print(MeanAbsoluteError()(torch.ones(2), torch.zeros(2)).item(), issubclass(MeanMetric, Metric))
+"""
+    assert run(sys.executable, "-c", script) == "set()\n1.0 True\n"
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"), [({}, "2000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]
+)
+def test_threads_spin_briefly_unless_the_user_says_otherwise(monkeypatch, given, spins):
+    monkeypatch.setattr(os, "environ", dict(given))
+    limit_spinning()
+
+    assert os.environ.get("GOMP_SPINCOUNT") == spins

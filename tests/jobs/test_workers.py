@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness import SMALL, children, is_alive, result, rows, runs, train, wait_until, workers_of
+from tercet.jobs import placement
 from tercet.jobs.launch import Machine, Slot, divide
 
 GIGABYTE = 10**9
@@ -59,3 +60,15 @@ def test_jobs_share_a_machine_as_far_as_its_memory_and_cores_allow(gpus, most, d
     slots = divide(Machine(16, tuple(gpus), 80 * GIGABYTE), most, devices, gigabytes * GIGABYTE)
 
     assert slots == [Slot(16 // len(expected), tuple(own)) for own in expected]
+
+
+@pytest.mark.parametrize(("asked", "quota", "expected"), [(None, 2, [2]), (None, 64, [8]), ("8", 2, [])])
+def test_threads_stay_within_a_containers_quota_unless_the_user_counts_them(monkeypatch, asked, quota, expected):
+    chosen = []
+    monkeypatch.setattr(os, "environ", {"OMP_NUM_THREADS": asked} if asked else {})
+    monkeypatch.setattr(placement, "cpu_count", lambda: quota)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 8)
+    monkeypatch.setattr("torch.set_num_threads", chosen.append)
+    placement.share_threads()
+
+    assert chosen == expected

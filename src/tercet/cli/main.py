@@ -11,6 +11,7 @@ from importlib.metadata import version
 
 from tercet.cli import models, studies
 from tercet.errors import InputError, explain
+from tercet.startup import limit_spinning
 
 _CONFIGURED = {  # Hydra parses their arguments.
     "train": "train a model, or run a sweep",
@@ -23,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Whatever the locale.
+    limit_spinning()
     with _clean_exit():
         _run(arguments)
 

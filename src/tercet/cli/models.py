@@ -30,7 +30,11 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _load_model(arguments: argparse.Namespace) -> Model:
-    keep_memory()  # Here, and not in `load`, since a library has no business changing the allocator.
+    from tercet.jobs.placement import share_threads
+
+    # Here, and not in `load`, since a library has no business changing the allocator or the threads.
+    keep_memory()
+    share_threads()
     return tercet.load(arguments.model, device=arguments.device, trust_code=arguments.trust_code)
 
 

@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tercet.allocator import preload
 from tercet.config.schema import Config
 from tercet.console import notice_once
 from tercet.errors import BusyError, InputError
@@ -24,6 +23,7 @@ from tercet.jobs.workers import Worker, poll_all
 from tercet.runs.folder import RunFolder
 from tercet.runs.identity import run_name
 from tercet.signals import StopRequest
+from tercet.startup import preload
 
 _USABLE_MEMORY = 0.8  # Estimates leave out the allocator's slack.
 _PROCESS_BYTES = 10**9  # What a process takes before it holds a model: a CUDA context, or the libraries.
@@ -68,11 +68,12 @@ def divide(machine: Machine, most: int, devices: int, job_bytes: int) -> list[Sl
 def run_alone(config: Config) -> Outcome:
     """A job of one rank runs in this process, where a debugger can follow it."""
     preload(["tercet.jobs.run"])
-    from tercet.jobs.placement import own_ranks
+    from tercet.jobs.placement import own_ranks, share_threads
     from tercet.jobs.run import run_rank
 
     with Display().job("Training") as show:
         if len(worlds := own_ranks(config, 0, Path())) == 1:
+            share_threads()
             return run_rank(config, worlds[0], show)
     return run_apart(config)
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import torch
+from joblib import cpu_count  # It heeds a container's quota, which torch does not.
 
 from tercet.config.schema import Config, TrainerConfig
 from tercet.distributed import World
@@ -32,10 +33,10 @@ def count_devices(config: TrainerConfig) -> int:
     return 1 if device_type(config) == "cpu" else torch.accelerator.device_count()
 
 
-def share_threads(threads: int | None, n_ranks: int) -> None:
+def share_threads(threads: int | None = None, n_ranks: int = 1) -> None:
     """Give this rank its part of a slot's threads, or of the machine's. The user's OMP_NUM_THREADS is for each."""
     if threads is None and "OMP_NUM_THREADS" not in os.environ:
-        threads = torch.get_num_threads()
+        threads = min(torch.get_num_threads(), cpu_count())
     if threads is not None:
         torch.set_num_threads(max(1, threads // n_ranks))
 

@@ -20,10 +20,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, TypeVar
 
-from tercet.allocator import preload
 from tercet.console import notice, redirect_notices
 from tercet.errors import InputError, describe, explain
 from tercet.signals import SIGNALS
+from tercet.startup import preload
 
 T = TypeVar("T")
 
