@@ -25,15 +25,6 @@ PILOT, FIRST, SHORTER, LONGER = 0.5, 3, 2, 5
 N_SEEDS = 3
 
 TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.5 data.batch_tokens=1000"
-CHARACTERS = "task=lm data=tinyshakespeare tokenizer=char model.dropout=0"
-CHARACTER_MODEL = (
-    f"{CHARACTERS} pe=rope model.d_model=96 model.n_layers=2 trainer.max_steps=310 "
-    "optim.lr=0.03 optim.adam_lr_share=0.4 optim.momentum=0.9 optim.weight_decay=0"
-)
-NANOGPT = (
-    f"{CHARACTERS} recipe=gpt2 model.n_layers=4 model.d_ff=512 model.max_length=64 data.batch_tokens=768 "
-    "trainer.max_steps=2000 optim.lr=1e-3 optim.warmup=100"
-)
 MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=340 optim.lr=0.024"
 
 Rival = Callable[[rivals.Trial], float]
@@ -135,21 +126,3 @@ def to_masked_loss() -> Iterator[Row | Point]:
     peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert pe=learned"))
     race = Race("WikiText-2, to an MLM loss of 4.25", "val/loss", 4.25, MASKED_MODEL)
     return race.against({"BERT": (peer, (5e-4, 1e-3, 2e-3))})
-
-
-def to_character_loss() -> Iterator[Row | Point]:
-    """nanoGPT's recipe has its own rate and length, so it runs once, with ours in its pauses."""
-    keep_memory()
-    race, ours = Race("Shakespeare, to a loss of 1.88", "val/loss", 1.88, CHARACTER_MODEL), []
-    plan = plan_of(NANOGPT)
-    for step, seconds, loss in rivals.nanogpt(plan, scored_steps=[200, 700, 1200, *range(1700, 2001, 100)]):  # noqa: B007
-        if len(ours) < N_SEEDS:
-            ours.append(race.ours(seed=len(ours) + 1))
-            yield ours[-1]
-        yield (theirs := race.point("nanoGPT's recipe", seconds, loss, plan.schedule.peak))
-        if race.reached(theirs):
-            break
-    yield race.our_row(ours)
-    ratio = spread([seconds / run.seconds for run in ours], "{:.1f}×")
-    result = f"{ratio}: it has {loss:.4g} after {seconds:.0f} s, at step {step:,}"
-    yield Row(f"{race.title}: sooner than nanoGPT's recipe", result)

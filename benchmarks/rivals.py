@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 import venv
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from tercet.data.examples import Batch, Epoch, collate
 from tercet.files import cache_root
 from tercet.metrics import score_overlap
 from tercet.training.plan import Plan
-from timing import in_turns
+from timing import in_turns, run_timed
 
 WARM_UP = 0.2  # Of a peer's time. Its rate then falls to zero in a straight line.
 
@@ -50,18 +50,6 @@ def marian(plan: Plan, trial: Trial) -> float:
 def bert(plan: Plan, trial: Trial) -> float:
     peer = _trained(plan, transformers_loss, trial)
     return _held_out_loss(plan, lambda batch: peer(batch["tokens"], batch["real"], batch["segments"]).prediction_logits)
-
-
-def nanogpt(plan: Plan, scored_steps: Collection[int]) -> Iterator[tuple[int, float, float]]:
-    """At each of these steps: its number, the seconds so far, and the loss on the whole validation split."""
-    peer = untrained(plan)
-    optimiser, seconds = _adamw(peer, 0.1, (0.9, 0.99)), 0.0
-    for step in range(1, plan.steps + 1):
-        start = time.perf_counter()
-        _descend(peer, optimiser, transformers_loss(peer, collate(plan.batches.at(step - 1))), plan.schedule(step))
-        seconds += time.perf_counter() - start
-        if step in scored_steps:
-            yield step, seconds, _held_out_loss(plan, lambda batch: peer(batch["tokens"]).logits)
 
 
 def joeynmt_python() -> Path:
@@ -101,9 +89,7 @@ def joeynmt(plan: Plan, python: Path, trial: Trial) -> float:
                 (folder / f"{name}.{suffix}").write_text("\n".join(lines) + "\n")
         command = [python, Path(__file__).with_name("joeynmt_run.py"), json.dumps(settings)]
         threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-        ran = subprocess.run(command, cwd=folder, env=os.environ | threads, capture_output=True, text=True)
-        if ran.returncode:
-            raise SystemExit(ran.stderr)
+        run_timed(command, folder, os.environ | threads)
         found = json.loads((folder / "outputs.json").read_text())
     outputs = [tokenizer.decode([int(word) for word in line.split() if word.isdecimal()]) for line in found]
     return score_overlap(outputs, [reference for _, reference in plan.splits["val"].records()]).metrics["bleu"]
@@ -123,7 +109,7 @@ def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
     times = in_turns({bf16: lambda step, bf16=bf16: forward(0, bf16).backward() for bf16 in (False, True)}, 3)
     bf16 = min(times, key=lambda precision: sum(times[precision]))
     peer.zero_grad()
-    optimiser, start = _adamw(peer, 0.01, (0.9, 0.98)), time.perf_counter()
+    optimiser, start = _adamw(peer), time.perf_counter()
     for step in count():
         if (spent := (time.perf_counter() - start) / trial.seconds) >= 1:
             break
@@ -131,10 +117,10 @@ def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
     return peer.eval()
 
 
-def _adamw(peer: Any, weight_decay: float, betas: tuple[float, float]) -> torch.optim.AdamW:
+def _adamw(peer: Any) -> torch.optim.AdamW:
     matrices, vectors = ([one for one in peer.parameters() if (one.ndim > 1) == wanted] for wanted in (True, False))
-    groups = [{"params": matrices, "weight_decay": weight_decay}, {"params": vectors, "weight_decay": 0.0}]
-    return torch.optim.AdamW(groups, betas=betas, fused=True)
+    groups = [{"params": matrices, "weight_decay": 0.01}, {"params": vectors, "weight_decay": 0.0}]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
 
 def _descend(peer: Any, optimiser: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:

@@ -17,6 +17,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 import chat
 import decoding
+import nanogpt
 import races
 import startup
 import training
@@ -30,7 +31,7 @@ RESULTS = Path(__file__).with_name("results.json")
 DOCS = Path(__file__).parents[1] / "docs"
 BENCHMARKS = {
     "bleu": races.to_bleu,
-    "shakespeare": races.to_character_loss,
+    "shakespeare": nanogpt.to_character_loss,
     "mlm": races.to_masked_loss,
     "throughput": training.throughput,
     "utilisation": training.utilisation,
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "chat": chat.replies,
     "adapters": chat.adapters,
     "startup": startup.startup,
+    "busy": startup.busy_machine,
     "study": startup.study,
     "memory": training.memory,
 }
@@ -49,6 +51,8 @@ def measure(name: str) -> None:
     for entry in BENCHMARKS[name]():
         print(*(f"{field:.4g}" if isinstance(field, float) else field for field in entry), sep=" | ", flush=True)
         found.append(entry)
+    if not found:
+        return
     machine, instructions = hardware(World()), torch.backends.cpu.get_cpu_capability()
     own = {
         "machine": f"{machine['device']} with {instructions}, {machine['threads']} threads, torch {torch.__version__}",

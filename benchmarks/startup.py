@@ -1,4 +1,4 @@
-"""How soon a command answers, a cached run takes its first step, and a study of short runs ends."""
+"""Whole commands: how soon they start, how they fare on a busy machine, and when a study of short runs ends."""
 
 import json
 import multiprocessing
@@ -9,17 +9,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import tercet.cli.train
 import tercet.jobs.launch
 import tercet.training.wandb_logger  # noqa: F401
 from tercet.cli.main import main
-from timing import Row, spread
+from timing import Row, speed_up, spread, train_timed
 
 RUN = ["train", "experiment=multi30k_quick", "logger.mode=offline", "trainer.log_every_n_steps=1"]
 STUDY = ["train", "-m", "pe=rope,alibi", "seed=1,2,3", "experiment=shakespeare_quick", "logger.mode=offline"]
 STUDY += ["model.d_model=96", "model.n_layers=2", "trainer.max_steps=200"]
+OPENMP_SPINS = "300000"  # The default of GNU's OpenMP.
 
 
 def first_step() -> float:
@@ -51,6 +53,23 @@ def study() -> Iterator[Row]:
     ratios = spread([own / floor for own, floor in zip(seconds, floors, strict=True)], "{:.2f}")
     yield Row("Six short runs, from the command to the report, with W&B offline", spread(seconds, "{:.1f} s"))
     yield Row("The same, as a multiple of their training's core-seconds divided by the cores", ratios)
+
+
+def busy_machine() -> Iterator[Row]:
+    """Training beside a process that keeps a core busy, and what Tercet's short spin costs on an idle machine."""
+    run = "experiment=shakespeare_race trainer.max_steps=80"
+    spins = {"ours": os.environ, "default": os.environ | {"GOMP_SPINCOUNT": OPENMP_SPINS}}
+    idle, busy = ({name: [] for name in spins} for _ in range(2))
+    for _, name in product(range(3), spins):
+        idle[name].append(train_timed(run, spins[name]).training)
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                busy[name].append(train_timed(run, spins[name]).training)
+            finally:
+                other.kill()
+    yield Row("Slow-down while another process keeps a core busy", speed_up(idle["ours"], busy["ours"]))
+    yield Row("The same, with OpenMP's default spin", speed_up(idle["default"], busy["default"]))
+    yield Row("Time on an idle machine, against that spin", speed_up(idle["default"], idle["ours"]))
 
 
 def startup() -> Iterator[Row]:

@@ -1,11 +1,16 @@
 """Timing rivals in turns, so that a machine whose speed drifts treats them alike, and what a benchmark yields."""
 
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tercet.jobs.compose import Composer
+from tercet.runs.folder import find_runs
 from tercet.training.plan import Plan
 
 
@@ -23,6 +28,30 @@ class Point(NamedTuple):
     score: float
     goal: float
     lr: float
+
+
+class Timed(NamedTuple):
+    """A training command's seconds from the prompt to its end, those of its steps alone, and its validation loss."""
+
+    whole: float
+    training: float
+    loss: float
+
+
+def run_timed(command: Sequence[str], folder: Path | str, env: Mapping[str, str] | None = None) -> tuple[float, str]:
+    """Its seconds, and what it printed."""
+    start = time.perf_counter()
+    ran = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    if ran.returncode:
+        raise SystemExit(ran.stderr)
+    return time.perf_counter() - start, ran.stdout
+
+
+def train_timed(overrides: str, env: Mapping[str, str] | None = None) -> Timed:
+    with tempfile.TemporaryDirectory() as folder:
+        whole, _ = run_timed([sys.executable, "-m", "tercet", "train", "logger=none", *overrides.split()], folder, env)
+        [result] = [run.read_result() for run in find_runs(Path(folder))]
+    return Timed(whole, result.train_seconds, result.metrics["val/loss"])
 
 
 def plan_of(overrides: str) -> Plan:

@@ -4,6 +4,7 @@ import multiprocessing
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -30,7 +31,7 @@ Step = Callable[[int], object]
 
 
 def uses_bf16(plan: Plan) -> bool:
-    return resolve_precision(plan.config.trainer.precision, False, plan.config.model.d_model) == "bf16-mixed"
+    return resolve_precision(plan.config.trainer.precision, World().device, plan.config.model.d_model) == "bf16-mixed"
 
 
 def our_step(plan: Plan, bf16: bool) -> Step:
@@ -68,12 +69,12 @@ def their_step(plan: Plan, bf16: bool) -> Step:
 def throughput() -> Iterator[Row]:
     """Where the CPU has bf16, each side's choice of precision is compared too: ours is automatic, theirs the faster."""
     keep_memory()  # For both sides alike.
-    for name, overrides in MODELS.items():
-        plan = plan_of(overrides)
+    for (size, rounds), (peer, overrides) in product({"tiny": 16, "base": 4}.items(), MODELS.items()):
+        plan, name = plan_of(f"{overrides} size={size}"), f"{peer} at `size={size}`"
         rivals = {"ours": our_step(plan, False), "theirs": their_step(plan, False)}
         if uses_bf16(plan):
             rivals |= {"ours in bf16": our_step(plan, True), "theirs in bf16": their_step(plan, True)}
-        seconds = in_turns(rivals, rounds=16, warm_up=2)
+        seconds = in_turns(rivals, rounds, warm_up=1)
         yield Row(f"Tokens/s against {name}, both in fp32", speed_up(seconds["ours"], seconds["theirs"]))
         if uses_bf16(plan):
             best = min(seconds["theirs"], seconds["theirs in bf16"], key=sum)
