@@ -66,6 +66,7 @@ model:
   logit_bias: false
   pooler_activation: tanh
   max_segments: null
+  mup: false
 
 data:
   batch_tokens: 1500

@@ -18,6 +18,7 @@ model:
   embedding_offsets: true
   head_transform: false
   logit_bias: true
+  mup: true
   initialisation: modern
 checkpoint:
   select: best

@@ -27,6 +27,8 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
     stored = ModelSpec.read(folder / "config.json")
     named = {override.partition("=")[0].lstrip("+~") for override in overrides}
     values, free = plain(config), _free_keys(config, named, conf)
+    if "model.mup" not in named:  # Whatever the recipe, since the weights were learnt under its multipliers.
+        values["model"]["mup"] = stored.model.mup
     wanted = stored.shape()
     if stored.imported or stored.family or config.finetune.lora_rank or stored.task["name"] != config.task["name"]:
         if not (folder / NoTokenizer.file_name).exists():

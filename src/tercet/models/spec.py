@@ -25,7 +25,7 @@ from tercet.text.tokenizer import Tokenizer
 
 # Format 3 lacks the block's parts, `family`, `pooling` and `suggested`, 2 also `columns` and `data.weights`, and 1 also
 # `imported` and `data.pair`. The defaults hold.
-FORMAT = 4
+FORMAT = 5
 
 # Settings that no weight depends on.
 _FREE = ("dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation")

@@ -82,7 +82,7 @@ class Attention(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.n_heads, self.kv_heads, self.scale = config.n_heads, config.kv_heads, config.attention_scale
+        self.n_heads, self.kv_heads, self.scale = config.n_heads, config.kv_heads, config.score_scale
         self.dropout = Dropout(config.attention_dropout)
         self.query_norm = norm(config, config.key_width) if config.qk_norm else nn.Identity()
         self.key_norm = norm(config, config.key_width) if config.qk_norm else nn.Identity()

@@ -63,7 +63,7 @@ class Block(nn.Module):
 
     def __init__(self, config: ModelConfig, cross: bool, causal: bool = False) -> None:
         super().__init__()
-        self.pre_norm = config.norm == "pre"
+        self.pre_norm, self.branch_scale = config.norm == "pre", config.branch_scale
         self.attention, self.attention_norm = config.build("attention", SelfAttention), norm(config)
         if cross:
             self.cross_attention, self.cross_norm = CrossAttention(config), norm(config)
@@ -92,5 +92,5 @@ class Block(nn.Module):
 
     def _residual(self, x: Tensor, normalise: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         if self.pre_norm:  # As in GPT-2: nothing stands in the residual path.
-            return x + self.dropout(sublayer(normalise(x)))
-        return normalise(x + self.dropout(sublayer(x)))  # As in Vaswani et al. and BERT.
+            return x.add(self.dropout(sublayer(normalise(x))), alpha=self.branch_scale)
+        return normalise(x.add(self.dropout(sublayer(x)), alpha=self.branch_scale))  # As in Vaswani et al. and BERT.

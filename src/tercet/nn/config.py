@@ -14,6 +14,8 @@ Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "relu2"]
 
 T = TypeVar("T")
 
+_BASE_WIDTH, _BASE_DEPTH, _BASE_KEY_WIDTH = 128, 3, 32  # Of size=tiny, at which `mup` changes nothing.
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
@@ -49,6 +51,7 @@ class ModelConfig:
     head_transform: bool = False
     pooler_activation: Literal["tanh", "relu"] = "tanh"
     max_segments: Natural | None = None
+    mup: bool = False
     initialisation: Literal["fast", "modern", "xavier", "bert", "gpt2", "llama", "t5"] = "xavier"
     parts: Annotated[Mapping[str, Callable[..., Any]], Field(exclude=True)] = field(default_factory=dict, compare=False)
     """The classes that `attention=`, `ffn=` and `norm_layer=` chose. They are stored as those groups, not here."""
@@ -89,3 +92,29 @@ class ModelConfig:
     @property
     def decoder_layers(self) -> int:
         return self.n_decoder_layers or self.n_layers
+
+    # With `mup`, a step changes every layer's output by as much at any size, so one learning rate suits all sizes.
+    # The rules are those of CompleteP (Dey et al., 2025). The optimiser and the initialisation have the rest of them.
+
+    @property
+    def width_ratio(self) -> float:
+        return self.d_model / _BASE_WIDTH if self.mup else 1.0
+
+    @property
+    def branch_scale(self) -> float:
+        return _BASE_DEPTH / max(self.n_layers, self.decoder_layers) if self.mup else 1.0
+
+    @property
+    def score_scale(self) -> float | None:
+        """None stands for 1/√d_k."""
+        return self.attention_scale or (_BASE_KEY_WIDTH**0.5 / self.key_width if self.mup else None)
+
+    @property
+    def table_rate(self) -> float:
+        """The share of the learning rate that a table of tokens takes. It undoes the growth of `embedding_scale`."""
+        return self.width_ratio**-0.5 if self.scale_embeddings else 1.0
+
+    @property
+    def logit_scale(self) -> float:
+        fixed = 1.0 if not self.scale_logits else (self.d_model / self.width_ratio) ** -0.5
+        return fixed / (self.width_ratio * self.table_rate)

@@ -13,7 +13,7 @@ class TokenHead(nn.Module):
 
     def __init__(self, config: ModelConfig, embedding: nn.Embedding) -> None:
         super().__init__()
-        self.scale = config.d_model**-0.5 if config.scale_logits else None
+        self.scale = config.logit_scale
         self.transform: nn.Module = nn.Identity()
         self.bias: nn.Parameter | None = None
         if config.head_transform:
@@ -33,7 +33,7 @@ class TokenHead(nn.Module):
 
     def _features(self, states: Tensor) -> Tensor:
         features = self.transform(states)
-        return features if self.scale is None else self.scale * features
+        return features if self.scale == 1 else self.scale * features
 
 
 class LabelHead(nn.Module):

@@ -37,6 +37,7 @@ def initialise(model: Transformer, seed: int) -> None:
 
 def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torch.Generator) -> None:
     residual = isinstance(owner, ResidualLinear)
+    fixed = 0.02 / math.sqrt(config.width_ratio if isinstance(owner, nn.Linear) else 1)
     match config.initialisation:
         case _ if isinstance(owner, BiasTable):
             matrix.normal_(std=config.d_model**-0.5, generator=generator)
@@ -45,13 +46,14 @@ def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torc
         case "modern":
             matrix.normal_(std=0.5 * matrix.size(1) ** -0.5, generator=generator)
         case "llama":
-            matrix.normal_(std=0.02, generator=generator)
+            matrix.normal_(std=fixed, generator=generator)
         case "t5" if isinstance(owner, nn.Embedding):
             matrix.normal_(generator=generator)
         case "bert":
-            nn.init.trunc_normal_(matrix, std=0.02, a=-0.04, b=0.04, generator=generator)
+            nn.init.trunc_normal_(matrix, std=fixed, a=-2 * fixed, b=2 * fixed, generator=generator)
         case "gpt2":
-            matrix.normal_(std=0.02 / math.sqrt(2 * config.n_layers) if residual else 0.02, generator=generator)
+            depth = config.n_layers * config.branch_scale
+            matrix.normal_(std=fixed / math.sqrt(2 * depth) if residual else fixed, generator=generator)
         case "xavier" if isinstance(owner, nn.Linear):
             nn.init.xavier_uniform_(matrix, generator=generator)
         case "fast" if residual:  # Every block starts as the identity, which needs little warm-up.

@@ -22,6 +22,8 @@ from tercet.config.schema import OptimConfig
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import ShortConvolution
+from tercet.nn.embedders import TokenEmbedder, VectorEmbedder
+from tercet.nn.heads import TokenHead
 from tercet.nn.layers import row_blocks
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024): steep at 0, at the price of never settling on 1.
@@ -78,7 +80,8 @@ class MuonAdamW(torch.optim.Optimizer):
         blocks = model.blocks() if config.muon else []
         layers = [[layer for layer in block.modules() if isinstance(layer, nn.Linear)] for block in blocks]
         self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for own in layers for layer in own}
-        self._taps = {layer.weight for layer in model.modules() if isinstance(layer, ShortConvolution)}
+        self._muon_decay = config.weight_decay / model.config.width_ratio
+        self._adam_rates = _adam_rates(model, config)
         # Muon needs whole matrices. Sharded ones are gathered a block at a time, so that no rank holds them all.
         sharded = any(isinstance(matrix, DTensor) for matrix in self._matrices)
         self._together = [[layer.weight for layer in own] for own in layers] if sharded else [list(self._matrices)]
@@ -86,18 +89,16 @@ class MuonAdamW(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         (group,) = self.param_groups
-        others = [one for one in group["params"] if one.grad is not None and one not in self._matrices]
-        adam_lr = group["lr"] * self.config.adam_lr_share
+        others = defaultdict(list)
+        for parameter in group["params"]:
+            if parameter.grad is not None and parameter not in self._matrices:
+                others[self._adam_rates[parameter]].append(parameter)
         with torch.no_grad():
             for matrices in self._together:
                 self._muon([matrix for matrix in matrices if matrix.grad is not None], group["lr"])
-            self._adamw([one for one in others if not self._is_gain(one)], adam_lr, self.config.weight_decay)
-            self._adamw([one for one in others if self._is_gain(one)], adam_lr * self.config.gain_lr_share, 0.0)
+            for (share, weight_decay), alike in others.items():
+                self._adamw(alike, group["lr"] * self.config.adam_lr_share * share, weight_decay)
         return loss
-
-    def _is_gain(self, parameter: Tensor) -> bool:
-        """Whether it acts on each channel alone, as a norm, a bias or a short convolution does."""
-        return parameter.ndim <= 1 or parameter in self._taps
 
     def _muon(self, parameters: list[Any], lr: float) -> None:
         if not parameters:
@@ -116,7 +117,7 @@ class MuonAdamW(torch.optim.Optimizer):
         for alike in by_shape.values():
             torch._foreach_copy_(alike, orthogonalise(torch.stack(alike), self.dtype).unbind())
         shards = [_shard(parameter) for parameter in parameters]
-        torch._foreach_mul_(shards, 1 - lr * self.config.weight_decay)
+        torch._foreach_mul_(shards, 1 - lr * self._muon_decay)
         torch._foreach_sub_(shards, list(map(_own_part, updates, parameters)), alpha=lr)
 
     def _adamw(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
@@ -142,6 +143,28 @@ class MuonAdamW(torch.optim.Optimizer):
             amsgrad=False,
             maximize=False,
         )
+
+
+def _adam_rates(model: Transformer, config: OptimConfig) -> dict[Tensor, tuple[float, float]]:
+    """Each parameter's share of Adam's rate, and its weight decay. Under `model.mup` their product stays as it is."""
+    shares, gains = dict[Tensor, float](), set[Tensor]()
+    for layer in model.modules():
+        if isinstance(layer, TokenEmbedder):
+            shares |= dict.fromkeys(layer.parameters(), model.config.table_rate)
+        elif isinstance(layer, TokenHead):
+            shares[layer.table.weight] = model.config.table_rate
+        elif isinstance(layer, VectorEmbedder):  # What it reads is as wide at any size.
+            shares |= dict.fromkeys(layer.parameters(), 1.0)
+        elif isinstance(layer, nn.Linear):
+            shares.setdefault(layer.weight, 1 / model.config.width_ratio)
+        elif isinstance(layer, ShortConvolution):  # It acts on each channel alone, as a norm or a bias does.
+            gains.add(layer.weight)
+    return {
+        one: (config.gain_lr_share, 0.0)
+        if one.ndim <= 1 or one in gains
+        else (shares.get(one, 1.0), config.weight_decay / shares.get(one, 1.0))
+        for one in model.parameters()
+    }
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
