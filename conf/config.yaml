@@ -33,6 +33,8 @@ row: null
 rows: {}
 callbacks: {}
 match: null
+rung: null
+tokens_per_parameter: 20
 
 decide:
   margin: null

@@ -239,6 +239,8 @@ class Config:
     decide: DecideConfig = DecideConfig()
     tune: TuneConfig = TuneConfig()
     match: Literal["parameters", "flops"] | None = None
+    rung: Positive | None = None
+    tokens_per_parameter: Positive = 20.0
     row: str | None = None
     varied: dict[str, str] = field(default_factory=dict)
     output_dir: str = "outputs"

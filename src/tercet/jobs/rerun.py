@@ -15,8 +15,8 @@ from tercet.jobs.compose import STORED, Composer, bundled, spelt
 from tercet.runs.folder import RunFolder
 from tercet.runs.identity import PLACE_AND_SPEED
 
-# A row's changes are in the config already.
-_NEW_RUN: dict[str, Any] = {"study": None, "row": None, "existing": "ask", "match": None}
+# The changes of a row and of a rung are in the config already.
+_NEW_RUN: dict[str, Any] = {"study": None, "row": None, "rung": None, "existing": "ask", "match": None}
 _NEW_RUN |= {"decide": plain(DecideConfig()), "tune": plain(TuneConfig())}
 _REPLACED_WHOLE = (*COMPONENTS, "optim", "logger", "data")  # Sections that another choice of their group starts anew.
 _TRUSTED = ("tercet.", "pytorch_lightning.", "torch.optim.")
@@ -79,7 +79,7 @@ def command_of(run: RunFolder) -> str:
             and (bundled("conf") / f"{group}/{choice}.yaml").exists()
         ):
             found = composed(overrides := [*overrides, f"{group}={choice}"])
-    idle = {*PLACE_AND_SPEED, "row", "pretraining"} - {
+    idle = {*PLACE_AND_SPEED, "row", "rung", "pretraining"} - {
         "init",
         *(key for key in PLACE_AND_SPEED if key.startswith("data.")),
     }

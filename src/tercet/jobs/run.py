@@ -120,6 +120,7 @@ def _first_result(plan: Plan, world: World, code: dict[str, str]) -> Result:
         status="unfinished",
         planned_steps=plan.steps,
         parameters=plan.meta_model.count_parameters(),
+        flops_per_step=plan.flops_per_step if plan.config.rung else None,
         synthetic=plan.dataset.corpus.synthetic,
         fingerprints=plan.fingerprints() | code,
         resolved={

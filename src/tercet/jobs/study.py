@@ -1,4 +1,4 @@
-"""A study from its plan to its last run: matching the variants, tuning their rates, and adding seeds."""
+"""A study from its plan to its last run: sizing and matching the variants, tuning their rates, and adding seeds."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 from tercet.config.schema import Config
 from tercet.console import notice
 from tercet.errors import DIVERGED, InputError
+from tercet.jobs import ladder
 from tercet.jobs.compose import Composer
 from tercet.jobs.progress import Outcome
 from tercet.jobs.sweep import Job, Sweep, open_sweep
@@ -49,8 +50,13 @@ class Study:
         self._check()
         if self.decide.margin:
             self.jobs = self._first_round()
-        if self.config.match:
-            self._derive(call(_match, self.config.match, self.baseline, _configs(self.variants)))
+        if self.config.rung:
+            self._size_rungs()
+        for own in self.groups.values() if self.config.match else ():
+            self._derive(call(_match, self.config.match, self._baseline(own).variant, _configs(own)))
+        if self.config.rung:
+            found, n_seeds = call(ladder.costs, _configs(self.variants)), len({job.config.seed for job in self.jobs})
+            notice(ladder.describe_costs(found, n_seeds, self.config.tokens_per_parameter))
 
     @property
     def variants(self) -> dict[str, Job]:
@@ -59,11 +65,22 @@ class Study:
         return {name: first[name] for name in sorted(first, key=natural_order)}
 
     @property
+    def groups(self) -> dict[float, dict[str, Job]]:
+        """The variants that are compared with each other: those of each rung, or else all."""
+        groups: dict[float, dict[str, Job]] = {}
+        for name, job in self.variants.items():
+            groups.setdefault(job.config.rung or 1, {})[name] = job
+        return dict(sorted(groups.items()))
+
+    @property
     def baseline(self) -> str:
-        wanted = self.decide.baseline or self.plan.baseline
-        named = {Variant(job.choices, job.choices, []): name for name, job in self.variants.items()}
-        source = "decide.baseline=" if self.decide.baseline else f"The baseline in {self.folder / FILE}, "
-        return named[choose_baseline(list(named), self.same_runs.get(wanted or "", wanted), source)]
+        """As the plan names it, which is the same for every rung."""
+        choices = self._baseline(next(iter(self.groups.values()))).choices
+        return Variant(choices, choices, []).name_on_any_rung
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.variants) - len(self.groups)
 
     def run(self) -> StudyResult:
         import_module("tercet.studies.formats.files")  # For the report, while the workers' server is starting.
@@ -77,6 +94,23 @@ class Study:
             ended += self._add_seeds(ended)
         return StudyResult([(job.config, outcome) for job, outcome in ended], self.sweep.signal)
 
+    def _baseline(self, variants: dict[str, Job]) -> Job:
+        wanted = self.decide.baseline or self.plan.baseline or None
+        named = {Variant(job.choices, job.choices, []): job for job in variants.values()}
+        source = "decide.baseline=" if self.decide.baseline else f"The baseline in {self.folder / FILE}, "
+        return named[choose_baseline(list(named), self.same_runs.get(wanted or "", wanted), source)]
+
+    def _size_rungs(self) -> None:
+        if any(job.config.init or not job.config.rung for job in self.jobs):
+            raise InputError("Every run of a ladder has a rung, and starts from scratch. Leave out init and rung=null.")
+        if len({job.config.tokens_per_parameter for job in self.jobs}) > 1:
+            raise InputError("tokens_per_parameter describes a whole ladder. Give it one value.")
+        if given := ladder.overruled_budgets(self.config):
+            notice(f"Warning: tokens_per_parameter sets each rung's budget, in place of {' and '.join(given)}.")
+        self._change(ladder.narrowed({rung: _configs(own) for rung, own in self.groups.items()}))
+        budgets = call(ladder.budgets, {rung: self._baseline(own).config for rung, own in self.groups.items()})
+        self._change({name: budgets[rung] for rung, own in self.groups.items() for name in own})
+
     def _check(self) -> None:
         asked = [
             self.decide.margin and "decide.margin",
@@ -87,7 +121,7 @@ class Study:
             return
         if len({(job.config.decide, job.config.tune, job.config.match, job.config.study) for job in self.jobs}) > 1:
             raise InputError("decide.*, tune.lr, match and study describe a whole study. Give each one value.")
-        if len(self.variants) < 2 and (self.decide.margin or self.config.match):
+        if not self.comparisons and (self.decide.margin or self.config.match):
             raise InputError(f"{name} compares variants, and this sweep has one. List several, as in pe=rope,learned.")
         if self.decide.margin and self.config.pretraining:
             raise InputError("decide.margin adds seeds, and each would need a run of its own in init. Leave it out.")
@@ -115,6 +149,9 @@ class Study:
     def _derive(self, changes: dict[str, dict[str, Any]]) -> None:
         for name, own in changes.items():
             notice(f"{name or 'The run'} takes {' '.join(f'{key}={value}' for key, value in own.items() if value)}.")
+        self._change(changes)
+
+    def _change(self, changes: dict[str, dict[str, Any]]) -> None:
         self.jobs = [
             self.sweep.changed(job, derived=changes[job.variant]) if job.variant in changes else job
             for job in self.jobs
@@ -135,7 +172,7 @@ class Study:
         baseline = self.baseline if decide.baseline or decide.margin or self.config.match else old.baseline
         plan = replace(plan, metric=decide.metric or old.metric, baseline=baseline)
         if decide.margin:
-            comparisons = max(old.comparisons, len(self.variants) - 1)
+            comparisons = max(old.comparisons, self.comparisons)
             plan = replace(
                 plan, margin=decide.margin, max_seeds=decide.max_seeds, seeds=self._seeds(), comparisons=comparisons
             )
@@ -212,11 +249,14 @@ class Study:
         for n_seeds in range(FIRST_LOOK, self.decide.max_seeds + 1):
             if self.sweep.signal or not names:
                 return
-            table = look(self.folder, self.plan, n_seeds)
-            going = [row for row in table.open_rows if row.paired_seeds == n_seeds < self.decide.max_seeds]
-            notice(standing(table, going, n_seeds, self.plan, self.sweep.seconds_per_run))
-            folders = (run.folder.path.resolve() for row in [table.rows[0], *going] for run in row.variant.runs)
-            if len(variants := dict.fromkeys(names[folder] for folder in folders if folder in names)) < 2:
+            variants = []
+            for table in look(self.folder, self.plan, n_seeds):
+                going = [row for row in table.open_rows if row.paired_seeds == n_seeds < self.decide.max_seeds]
+                notice(standing(table, going, n_seeds, self.plan, self.sweep.seconds_per_run))
+                folders = (run.folder.path.resolve() for row in [table.rows[0], *going] for run in row.variant.runs)
+                own = dict.fromkeys(names[folder] for folder in folders if folder in names)
+                variants += list(own) * (len(own) > 1)
+            if not variants:
                 return
             seed = self.plan.seeds[n_seeds]
             jobs = [self.sweep.changed(self.variants[name], seed) for name in variants if (name, seed) not in done]
@@ -232,6 +272,8 @@ def open_study(composer: Composer, composed: DictConfig, options: Sequence[str] 
 def require_one_run(config: Config) -> Config:
     if config.decide.margin or config.tune.lr or config.match:
         raise InputError("decide.margin, tune.lr and match are for a study. Add -m (in Python, call tercet.study).")
+    if config.rung:
+        raise InputError("rung is for a ladder. Add sweep=scale, or set model.d_model and model.d_ff instead.")
     return config
 
 

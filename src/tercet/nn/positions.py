@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tercet.bounds import Count, Positive
 from tercet.errors import InputError
 from tercet.nn.config import ModelConfig
+from tercet.nn.layers import widened
 
 
 class PositionEncoding(nn.Module):
@@ -89,8 +90,9 @@ class Rotary(PositionEncoding):
 
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
         cos, sin = (_turns if torch.compiler.is_compiling() else _last_turns)(self, positions, x.size(-1))
+        x = widened(x) if x.is_cpu else x  # A CPU attends in fp32, and is slow to mix precisions.
         partners = x.roll(x.size(-1) // 2, dims=-1)  # Whole heads at once: half of one may not fill a CPU's vector.
-        return (x * cos + partners * sin).to(x.dtype)
+        return (x * cos).addcmul(partners, sin).to(x.dtype)
 
 
 def _turns(rotary: Rotary, positions: Tensor, width: int) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ PLACE_AND_SPEED = (
     "decide",
     "tune",
     "match",
+    "tokens_per_parameter",
     "dry_run",
     "init",
     "logger",

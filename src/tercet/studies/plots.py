@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line, verdict
 from tercet.studies.report import Report, Table, leading
@@ -95,8 +96,9 @@ def styled() -> Iterator[None]:
 
 
 def draw_plots(report: Report) -> dict[str, Plot]:
-    """Those of "differences", "lengths", "curves", "rates" and "heat_map" that apply."""
+    """Those of "scaling", "differences", "lengths", "curves", "rates" and "heat_map" that apply."""
     painters = {
+        "scaling": _scaling,
         "differences": _differences,
         "lengths": _lengths,
         "curves": _curves,
@@ -105,6 +107,26 @@ def draw_plots(report: Report) -> dict[str, Plot]:
     }
     with styled():
         return {name: plot for name, paint in painters.items() if (plot := paint(report))}
+
+
+def _scaling(report: Report) -> Plot | None:
+    if not report.ladder:
+        return None
+    figure = Figure(figsize=(WIDTH, 4.2))
+    axes, climbs = figure.subplots(), report.ladder.climbs
+    for climb, colour in zip(climbs, LINE_COLOURS, strict=False):
+        seeds = [(flops, loss) for flops, own in zip(climb.flops, climb.losses, strict=True) for loss in own]
+        axes.plot(*zip(*seeds, strict=True), "o", color=colour, markersize=4, label=_label(climb.name))
+        if climb.fit:
+            flops = np.geomspace(climb.flops[0], climb.flops[-1], 40)
+            axes.plot(flops, climb.fit.laws[0].loss(flops), color=colour, linewidth=1.5)
+            axes.fill_between(flops, *climb.fit.band(flops), color=colour, alpha=0.16, linewidth=0)
+    axes.set(xscale="log", xlabel="training FLOPs", ylabel=_label(report.ladder.metric))
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:.0e}", minor_formatter=NullFormatter())
+    _add_legend(figure, axes)
+    caption = f"A dot is a run, a line its variant's fitted law, and a band that law's {CONFIDENCE} interval."
+    shown = f" The first {len(LINE_COLOURS)} variants are shown." * (len(climbs) > len(LINE_COLOURS))
+    return Plot("Loss against compute", caption + shown, figure)
 
 
 def _differences(report: Report) -> Plot | None:

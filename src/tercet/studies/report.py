@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tercet.errors import InputError
 from tercet.studies.bootstrap import interval_over_examples
 from tercet.studies.caveats import departures, find_notes, find_warnings, losses_compare
+from tercet.studies.ladder import Ladder, read_ladder
 from tercet.studies.plan import StudyPlan
 from tercet.studies.runs import (
     LeftOut,
@@ -36,7 +37,7 @@ from tercet.studies.statistics import (
     level_of_a_look,
     paired_differences,
 )
-from tercet.studies.variants import Variant, at_best_rates, choose_baseline, factors, find_variants, matches
+from tercet.studies.variants import RUNG, Variant, at_best_rates, choose_baseline, factors, find_variants, matches
 
 MOST_POINTS = 200
 """A page cannot show more, and would only grow."""
@@ -164,6 +165,7 @@ class Report:
     notes: list[str]
     warnings: list[str]
     left_out: list[LeftOut]
+    ladder: Ladder | None = None
 
     @property
     def study(self) -> str:
@@ -232,7 +234,7 @@ def build_report(
     warnings = departures(plan, metric if not planned else None, chosen, margin, bool(by or best_lr))
     stopping = bool(plan.margin) and not warnings  # Seeds were added for this very comparison.
     if stopping:
-        groups = {"": _as_decided(groups[""], metric, margin, rule)}
+        groups = {name: _as_decided(own, metric, margin, rule) for name, own in groups.items()}
     variants = [variant for own in groups.values() for variant in own]
     tables = [
         _tabulate(
@@ -258,17 +260,23 @@ def build_report(
         notes=[*find_notes(variants, plan), *notes],
         warnings=[*warnings, *plan.changes, *fairness, *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
+        ladder=read_ladder(list(groups.values()), metric) if _is_ladder(variants) and by in (None, RUNG) else None,
     )
 
 
-def look(directory: Path, plan: StudyPlan, n_seeds: int) -> Table:
-    """Where a sequential study stands after its first `n_seeds`, whatever later runs its folder holds."""
+def look(directory: Path, plan: StudyPlan, n_seeds: int) -> Iterator[Table]:
+    """Where a sequential study, or each of its rungs, stands after its first `n_seeds`, whatever later runs it has."""
     runs = [run for run in read_runs(directory)[0] if run.seed in plan.seeds[:n_seeds]]
-    metric, variants = choose_metric(runs, plan.metric), _groups(_named_variants(runs, plan), None, None, plan)[""]
-    found = _rule([variants], [metric], plan).apply(variants, metric, plan.margin, stopping=True)
-    return Table(
-        metric, plan.margin, [Row(one, estimate([*one.scores(metric).values()]), found.get(one)) for one in variants]
-    )
+    metric, groups = choose_metric(runs, plan.metric), _groups(_named_variants(runs, plan), None, None, plan)
+    rule = _rule(list(groups.values()), [metric], plan)
+    for variants in groups.values():
+        found = rule.apply(variants, metric, plan.margin, stopping=True)
+        rows = [Row(one, estimate([*one.scores(metric).values()]), found.get(one)) for one in variants]
+        yield Table(metric, plan.margin, rows)
+
+
+def _is_ladder(variants: Sequence[Variant]) -> bool:
+    return RUNG in factors(variants)
 
 
 def _named_variants(runs: Sequence[StudyRun], plan: StudyPlan) -> list[Variant]:
@@ -283,6 +291,7 @@ def _groups(variants: list[Variant], by: str | None, baseline: str | None, plan:
     if by and (by not in factors(variants) or len(factors(variants)) < 2):
         varied = ", ".join(factors(variants)) or "nothing"
         raise InputError(f"--by {by} needs a study that varies it beside another setting. This one varies {varied}.")
+    by = by or (RUNG if _is_ladder(variants) else None)
     groups: dict[str, list[Variant]] = {} if by else {"": []}
     for variant in variants:
         groups.setdefault(f"{by}={variant.choices.get(by)}" if by else "", []).append(variant)

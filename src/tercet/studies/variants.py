@@ -13,7 +13,8 @@ from tercet.errors import InputError
 from tercet.runs.identity import PLACE_AND_SPEED
 from tercet.studies.runs import StudyRun, badness, quantity
 
-PRESETS = ("pretraining", "row", "experiment", "recipe", "size")
+RUNG = "rung"
+PRESETS = (RUNG, "pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
 GROUPS = ("task", "arch", "pe", "attention", "ffn", "norm_layer", "data", "tokenizer", "optim")
@@ -52,6 +53,10 @@ class Variant:
     def name(self) -> str:
         name = " ".join(f"{key}={value}" for key, value in self.choices.items()) or "all runs"
         return f"{name} (also {', '.join(self.also)})" if self.also else name
+
+    @property
+    def name_on_any_rung(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.choices.items() if key != RUNG)
 
     @cached_property
     def counted(self) -> dict[int, StudyRun]:

@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import write_json, write_text
+from tercet.studies.formats import scaling
 from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections, verdict
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
 from tercet.studies.report import Report, Row
@@ -82,6 +83,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "margin": report.tables[0].margin,
         "max_seeds": len(report.rule.seeds) or None,
         "learning_rates": report.plan.rates,
+        "scaling": report.ladder and scaling.as_values(report.ladder),
         "rows": as_records(report),
         "findings": {
             f"{table.metric} {table.group}".strip(): section.findings

@@ -10,6 +10,7 @@ from statistics import fmean, median
 
 from rich.cells import cell_len
 
+from tercet.studies.formats import scaling
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.report import Report, Row, Table
 from tercet.studies.runs import choose_metric, lower_is_better, quantity
@@ -40,7 +41,13 @@ class Section:
 
 
 def sections(report: Report) -> list[Section]:
-    return [_section(report, table) for table in report.tables if table.rows]
+    found = [_section(report, table) for table in report.tables if table.rows]
+    if ladder := report.ladder:
+        rows = list(map(scaling.cells, ladder.climbs))
+        found.append(
+            Section(f"{ladder.metric} against compute", scaling.HEADER, rows, scaling.findings(ladder), (0, 2))
+        )
+    return found
 
 
 def facts(report: Report) -> dict[str, str]:
@@ -196,9 +203,9 @@ def _next_step(report: Report, table: Table, row: Row) -> str:
     # Only what the study would not choose by itself.
     decide = [f"decide.margin={margin:g}", *[f"decide.max_seeds={cap}"] * (cap != StudyPlan.max_seeds)]
     decide += [f"decide.metric={table.metric}"] * (table.metric != choose_metric(report.runs, plan.metric))
-    usual = choose_baseline(sorted(report.variants, key=lambda one: natural_order(one.name)), None)
+    usual = choose_baseline(sorted((one.variant for one in table.rows), key=lambda one: natural_order(one.name)), None)
     if not (matches(baseline.variant, plan.baseline) if plan.baseline else baseline.variant is usual):
-        decide.append("decide.baseline=" + " ".join(map("=".join, baseline.variant.choices.items())))
+        decide.append("decide.baseline=" + baseline.variant.name_on_any_rung)
     command = f"tercet train {shlex.join(plan.command)}" if plan.command else "the sweep's command with"
     failed = [run for one in (row, baseline) for run in one.variant.runs if run.result.status == "failed"]
     first = (

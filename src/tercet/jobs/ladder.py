@@ -1,0 +1,102 @@
+"""Planning a ladder: each rung's widths and budget, and what the whole will cost."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tercet.config.schema import Config
+from tercet.errors import InputError
+
+Changes = dict[str, dict[str, Any]]
+"""For each variant, the settings that the study derives."""
+
+_OTHER_BUDGETS = ("max_steps", "max_epochs", "max_flops")
+
+
+class Cost(NamedTuple):
+    """Of one run."""
+
+    parameters: int
+    tokens: int
+    epochs: float
+    flops: float
+
+
+def narrowed(rungs: Mapping[float, Mapping[str, Config]]) -> Changes:
+    """Every width of each variant, times its rung. Depth and heads stay, so that the loss falls on a smooth curve."""
+    changes, taken = Changes(), dict[tuple[int, ...], float]()
+    for rung, variants in rungs.items():
+        models = {name: config.model for name, config in variants.items()}
+        unit = 2 * math.lcm(*(model.n_heads for model in models.values()))  # RoPE turns a head's channels in pairs.
+        for name, model in models.items():
+            d_model = model.d_model if rung == 1 else _nearest(rung * model.d_model, unit)
+            share, heads = d_model / model.d_model, {"d_k": model.d_k, "d_v": model.d_v}
+            widths = {"d_model": d_model, "d_ff": _nearest(share * model.d_ff, 1)}
+            widths |= {key: _nearest(share * width, 2) for key, width in heads.items() if width and share != 1}
+            changes[name] = {f"model.{key}": width for key, width in widths.items()}
+        d_models = tuple(changes[name]["model.d_model"] for name in models)
+        if (twin := taken.setdefault(d_models, rung)) != rung:
+            raise InputError(
+                f"rung={twin:g} and rung={rung:g} both come to a width of {d_models[0]}, since the heads need a "
+                f"multiple of {unit}. Choose a wider size, fewer heads, or rungs further apart."
+            )
+    return changes
+
+
+def budgets(send: object, baselines: Mapping[float, Config]) -> dict[float, dict[str, Any]]:
+    """A rung's variants all read as many tokens as its baseline, so that its verdicts compare like with like."""
+    from tercet.training.plan import Plan
+
+    lifted = {f"trainer.{key}": None for key in _OTHER_BUDGETS}
+    counts = {rung: Plan.make(config).meta_model.count_parameters() for rung, config in baselines.items()}
+    return {
+        rung: lifted | {"trainer.max_tokens": math.ceil(config.tokens_per_parameter * counts[rung])}
+        for rung, config in baselines.items()
+    }
+
+
+def overruled_budgets(config: Config) -> list[str]:
+    given = {key: getattr(config.trainer, key) for key in (*_OTHER_BUDGETS, "max_tokens")}
+    return [f"trainer.{key}={value:g}" for key, value in given.items() if value]
+
+
+def costs(send: object, variants: Mapping[str, Config]) -> dict[str, Cost]:
+    from tercet.training.plan import Plan
+
+    found = {}
+    for name, config in variants.items():
+        plan = Plan.make(config)
+        epochs, parameters = plan.steps / plan.batches.steps_per_epoch, plan.meta_model.count_parameters()
+        found[name] = Cost(parameters, round(epochs * plan.batches.n_tokens), epochs, plan.flops_per_step * plan.steps)
+    return found
+
+
+def describe_costs(found: Mapping[str, Cost], n_seeds: int, tokens_per_parameter: float) -> str:
+    lines = [
+        f"  {name}: {cost.parameters:,} parameters, {cost.tokens:,} tokens, {cost.flops:.2e} FLOPs"
+        for name, cost in found.items()
+    ]
+    flops = [cost.flops for cost in found.values()]
+    lines.insert(
+        0,
+        f"The ladder takes {n_seeds * len(found):,} runs and {n_seeds * sum(flops):.2e} FLOPs, "
+        f"or {n_seeds * sum(flops) / max(flops):.1f} times its largest run. One run of each variant has:",
+    )
+    if repeating := {name: cost.epochs for name, cost in found.items() if cost.epochs > 1}:
+        most = max(repeating.values())
+        lines.append(
+            f"Warning: {next(iter(repeating))}{' and others' * (len(repeating) > 1)} would read the data up to "
+            f"{most:,.2f} times, and a scaling law holds for fresh data. Give more data, or "
+            f"tokens_per_parameter={_round_down(tokens_per_parameter / most):g}."
+        )
+    return "\n".join(lines)
+
+
+def _nearest(width: float, unit: int) -> int:
+    return unit * max(1, round(width / unit))
+
+
+def _round_down(value: float) -> float:
+    """To two significant digits."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return unit * math.floor(value / unit)

@@ -1,0 +1,95 @@
+import json
+import shutil
+
+import pytest
+
+import tercet
+from harness import Command, result, runs, train
+from tercet.config.schema import Config
+from tercet.config.validation import validate
+from tercet.errors import InputError
+from tercet.jobs.compose import Composer
+from tercet.jobs.ladder import narrowed
+from tercet.training.plan import Plan
+
+LADDER = ["sweep=scale", "ffn=mlp,swiglu", "rung=0.25,0.5,0.75,1", "tokens_per_parameter=0.4", "optim.lr=0.04"]
+
+
+@pytest.fixture(scope="module")
+def climbed(tmp_path_factory, corpus):
+    folder = tmp_path_factory.mktemp("ladder")
+    return folder / "scale", train(folder, *corpus["lm"], *LADDER, "seed=1", "trainer.max_steps=5").succeeded()
+
+
+def test_each_rung_reads_tokens_in_proportion_to_its_baselines_parameters(climbed):
+    study, command = climbed
+    found = {(run.config["rung"], run.config["ffn"]["name"]): run for run in tercet.list_runs(study)}
+
+    for rung in (0.25, 0.5, 0.75, 1):
+        base, gated = (result(found[rung, ffn].folder) for ffn in ("mlp", "swiglu"))
+        model = found[rung, "swiglu"].config["model"]
+        assert (model["d_model"], model["d_ff"], model["mup"]) == (32 * rung, 64 * rung, True)
+        assert base["train_tokens"] == gated["train_tokens"] == pytest.approx(0.4 * base["parameters"], abs=200)
+    assert "in place of trainer.max_steps=5" in command.stderr
+    assert command.stderr.index("The ladder takes 8 runs") < command.stderr.index("8 jobs in")
+
+
+def test_the_report_has_a_verdict_for_each_rung_and_a_law_for_each_variant(climbed):
+    study, command = climbed
+    report = json.loads((study / "report.json").read_text())
+    base, gated = report["scaling"]["variants"]
+    top = next(run for run in tercet.list_runs(study) if run.folder.name.startswith("rung_1-ffn_mlp"))
+    plan = Plan.make(validate(Config, top.config))
+
+    assert [row["verdict"] for row in report["rows"]] == ["baseline", "undecided"] * 4
+    assert not report["warnings"]
+    assert base["flops"][-1] == pytest.approx(plan.flops_per_step * plan.steps)
+    assert gated["compute_shares"][1]["low"] < gated["compute_shares"][1]["share"]
+    assert "To reach a loss of" in command.stdout
+    assert 'id="scaling"' in (study / "report.html").read_text()
+
+
+def test_too_few_rungs_claim_nothing(climbed, tmp_path):
+    study = shutil.copytree(climbed[0], tmp_path / "scale")
+    shutil.rmtree(next(study.glob("rung_0.5-ffn_swiglu*")))
+    printed = Command("report", study).succeeded().stdout
+
+    assert "ffn=swiglu has no law, since it has 3 of the 4 rungs" in printed
+    assert "To reach a loss of" not in printed
+
+
+def test_a_rung_trains_again_as_it_was(climbed):
+    run = next(climbed[0].glob("rung_0.5-*"))
+
+    assert "d_model: 16" in Command("train", "--from", run, "--cfg", "job").succeeded().stdout
+
+
+def test_a_ladder_matches_and_adds_seeds_within_each_rung(tmp_path, corpus):
+    settings = [*corpus["lm"], "sweep=scale", "ffn=mlp,swiglu", "rung=0.5,1", "tokens_per_parameter=0.02"]
+    settings += ["match=parameters", "seed=1", "decide.margin=1e-9", "decide.max_seeds=4", "model.dropout=0.5"]
+    train(tmp_path, *settings, "optim.lr=1e-4").succeeded()
+    rows = json.loads((tmp_path / "scale/report.json").read_text())["rows"]
+
+    for base, gated in (rows[:2], rows[2:]):
+        assert gated["parameters"] == pytest.approx(base["parameters"], rel=0.01)
+        assert base["seeds"] == gated["seeds"] == (4 if gated["verdict"] == "undecided" else gated["paired_seeds"])
+    assert len(runs(tmp_path)) == sum(row["seeds"] for row in rows) > 12
+
+
+def test_a_ladder_that_would_repeat_its_data_says_which_ratio_would_not(tmp_path, corpus):
+    def said(ratio):
+        ladder = ["sweep=scale", "rung=0.5,1", "seed=1", f"tokens_per_parameter={ratio}", "dry_run=true"]
+        return train(tmp_path, *corpus["lm"], *ladder).succeeded().stderr
+
+    fitting = said(500).partition("Give more data, or tokens_per_parameter=")[2].split()[0].rstrip(".")
+
+    assert "would read the data" not in said(fitting)
+    assert not runs(tmp_path)
+
+
+def test_rungs_that_come_to_one_width_and_a_rung_without_a_ladder_are_refused(tmp_path):
+    config = Composer().config(["model.d_model=32"])
+
+    with pytest.raises(InputError, match="both come to a width of 8"):
+        narrowed({0.2: {"a": config}, 0.3: {"b": config}})
+    assert "Add sweep=scale" in train(tmp_path, "rung=0.5").refused()
