@@ -15,7 +15,7 @@ model:
   attention_dropout: 0.0
   scale_embeddings: true
   embedding_norm: false
-  embedding_offsets: true
+  embedding_offsets: causal
   head_transform: false
   logit_bias: true
   mup: true

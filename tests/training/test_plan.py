@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from harness import SMALL
@@ -25,3 +26,10 @@ def test_every_task_can_start_from_the_modern_recipe_and_reaches_its_offsets(pla
         gradients = {name: weight.grad for name, weight in model.named_parameters()}
         assert all(own is not None and own.isfinite().all() for own in gradients.values()), settings
         assert all(own.any() for name, own in gradients.items() if "offsets" in name), settings
+
+
+@pytest.mark.parametrize("arch", ["encoder", "enc_dec", "decoder"])
+def test_the_modern_recipe_has_offsets_only_with_a_causal_stack(plan_of, corpus, arch):
+    model = plan_of(*SMALL, *corpus["lm"], f"arch={arch}", "recipe=modern").meta_model
+
+    assert (model.embedder.offsets is None) == (arch == "encoder")

@@ -14,6 +14,7 @@ from tercet.text.tokenizer import NoTokenizer
 
 _CLASSES = ("pe", *PARTS)
 _GROUPS = ("size", "recipe", *_CLASSES, "optim")  # Those that set what a model can bring.
+_RETUNED = ("mup", "embedding_offsets")  # An earlier release's recipe=modern had other values, which its models keep.
 _ADAPTERS_RATE = 10  # Adapters start at zero, and learn best at several times the rate of the weights themselves.
 
 
@@ -27,8 +28,7 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
     stored = ModelSpec.read(folder / "config.json")
     named = {override.partition("=")[0].lstrip("+~") for override in overrides}
     values, free = plain(config), _free_keys(config, named, conf)
-    if "model.mup" not in named:  # Whatever the recipe, since the weights were learnt under its multipliers.
-        values["model"]["mup"] = stored.model.mup
+    values["model"] |= {key: getattr(stored.model, key) for key in _RETUNED if f"model.{key}" not in named}
     wanted = stored.shape()
     if stored.imported or stored.family or config.finetune.lora_rank or stored.task["name"] != config.task["name"]:
         if not (folder / NoTokenizer.file_name).exists():

@@ -144,7 +144,10 @@ class ModelSpec:
 
     def build_transformer(self, task: Task) -> Transformer:
         parts = self.make_parts
-        model = task.build_model(self.arch, replace(self.model, parts=parts), self.make_positions)
+        # An encoder predicts the token at the very place that it reads, so one table suits both ends.
+        offsets = self.arch != "encoder" if self.model.embedding_offsets == "causal" else self.model.embedding_offsets
+        config = replace(self.model, parts=parts, embedding_offsets=offsets)
+        model = task.build_model(self.arch, config, self.make_positions)
         model.cacheable = all(_is_cacheable(parts[group]) for group in self.users_parts)
         return model
 

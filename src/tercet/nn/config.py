@@ -45,7 +45,7 @@ class ModelConfig:
     scale_embeddings: bool = True
     embedding_norm: bool = False
     tie_embeddings: bool = True
-    embedding_offsets: bool = False
+    embedding_offsets: bool | Literal["causal"] = False
     scale_logits: bool = False
     logit_bias: bool = False
     head_transform: bool = False
