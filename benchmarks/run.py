@@ -34,6 +34,7 @@ BENCHMARKS = {
     "shakespeare": nanogpt.to_character_loss,
     "mlm": races.to_masked_loss,
     "throughput": training.throughput,
+    "recipes": training.recipes,
     "utilisation": training.utilisation,
     "framework": training.framework_cost,
     "decoding": decoding.beam_search,

@@ -31,7 +31,7 @@ Step = Callable[[int], object]
 
 
 def uses_bf16(plan: Plan) -> bool:
-    return resolve_precision(plan.config.trainer.precision, World().device, plan.config.model.d_model) == "bf16-mixed"
+    return resolve_precision(plan.config, World().device) == "bf16-mixed"
 
 
 def our_step(plan: Plan, bf16: bool) -> Step:
@@ -80,6 +80,14 @@ def throughput() -> Iterator[Row]:
             best = min(seconds["theirs"], seconds["theirs in bf16"], key=sum)
             ratio = speed_up(seconds["ours in bf16"], best)
             yield Row(f"Tokens/s against {name}, each in its faster precision", ratio)
+
+
+def recipes() -> Iterator[Row]:
+    keep_memory()
+    for experiment in ("shakespeare_quick", "multi30k_quick", "wikitext2_bert_quick"):
+        plans = {recipe: plan_of(f"experiment={experiment} recipe={recipe}") for recipe in ("fast", "modern")}
+        seconds = in_turns({recipe: our_step(plan, uses_bf16(plan)) for recipe, plan in plans.items()}, 60, warm_up=5)
+        yield Row(f"A step of `recipe=modern` over `fast`'s, in `{experiment}`", speed_up(*seconds.values()))
 
 
 def utilisation() -> Iterator[Row]:

@@ -3,6 +3,7 @@
 # stack gets the layers of both, and widens its feed-forward layers by what cross-attention would have held.
 model:
   n_decoder_layers: null
+  embedding_offsets: false  # recipe=modern would give the encoder none, and the others some.
 rows:
   enc_dec:
     arch: enc_dec

@@ -54,7 +54,7 @@ def test_too_few_rungs_claim_nothing(climbed, tmp_path):
     shutil.rmtree(next(study.glob("rung_0.5-ffn_swiglu*")))
     printed = Command("report", study).succeeded().stdout
 
-    assert "ffn=swiglu has no law, since it has 3 of the 4 rungs" in printed
+    assert "ffn=swiglu has no law, since a law needs 4 finished rungs, not 3" in printed
     assert "To reach a loss of" not in printed
 
 
@@ -93,3 +93,11 @@ def test_rungs_that_come_to_one_width_and_a_rung_without_a_ladder_are_refused(tm
     with pytest.raises(InputError, match="both come to a width of 8"):
         narrowed({0.2: {"a": config}, 0.3: {"b": config}})
     assert "Add sweep=scale" in train(tmp_path, "rung=0.5").refused()
+
+
+def test_a_swept_width_keeps_its_name_on_every_rung(tmp_path, corpus):
+    ladder = ["sweep=scale", "model.d_ff=32,64", "rung=0.5,1", "seed=1", "tokens_per_parameter=0.01"]
+    train(tmp_path, *corpus["lm"], *ladder).succeeded()
+    climbs = json.loads((tmp_path / "scale/report.json").read_text())["scaling"]["variants"]
+
+    assert {one["variant"]: len(one["flops"]) for one in climbs} == {"model.d_ff=32": 2, "model.d_ff=64": 2}

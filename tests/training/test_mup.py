@@ -7,11 +7,12 @@ from torch.testing import assert_close
 from harness import SMALL
 from tercet.data.batching import micro_batch
 from tercet.jobs.compose import Composer
+from tercet.jobs.rerun import compose_from
 from tercet.training.optimiser import MuonAdamW
 
 RECIPES = {
     "muon": ["recipe=modern"],
-    "adamw": ["recipe=modern", "optim.muon=false", "optim.lr=0.005"],
+    "adamw": ["recipe=modern", "optim.muon=false", "optim.lr=0.005", "pe=learned"],
     "llama": ["recipe=llama", "optim.lr=0.002"],
     "gpt2": ["recipe=gpt2", "optim.lr=0.002"],
 }
@@ -20,12 +21,12 @@ RECIPES = {
 @pytest.fixture
 def stepped(plan_of, corpus):
     def outputs_before_and_after(*overrides):
-        """Of the embedder, the last block and the logits."""
+        """Of the embeddings with their positions, the last block and the logits."""
         plan = plan_of(*corpus["lm"], "tokenizer.vocab_size=450", "data.length=16", "data.batch_tokens=64", *overrides)
         model, part = plan.starting_model().eval(), micro_batch(plan.batches.at(0), 0, 1)
         optimiser, seen = MuonAdamW(model, plan.config.optim), []
         optimiser.param_groups[0]["lr"] = plan.config.optim.lr
-        for layer in (model.embedder, model.blocks()[-1], model.token_head):
+        for layer in (model.decoder.input_norm, model.blocks()[-1], model.token_head):
             layer.register_forward_hook(lambda _, __, output: seen.append(output.detach()))
         model(part.batch["tokens"])
         for _ in range(3):
@@ -77,3 +78,13 @@ def test_a_model_that_is_trained_further_keeps_its_own_rule(trained, corpus):
     stored = trained("lm")
 
     assert not Composer().config([*SMALL, *corpus["lm"], f"init={stored}", "recipe=modern"]).model.mup
+
+
+def test_another_recipe_undoes_what_a_stored_run_had_from_its_own(trained):
+    def rerun(*overrides):
+        composer, overrides = compose_from(trained("lm", "recipe=modern"), list(overrides), None, False)
+        return composer.config(overrides).model
+
+    assert not rerun("recipe=fast").mup
+    assert not rerun("recipe=fast").short_conv
+    assert rerun("size=small").dropout == 0

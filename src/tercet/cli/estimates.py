@@ -104,7 +104,7 @@ def _precision(config: Config) -> str:
         return trainer.precision
     if trainer.accelerator == "gpu":
         return "bf16-mixed"
-    return resolve_precision("auto", torch.device(device_type(trainer)), config.model.d_model)
+    return resolve_precision(config, torch.device(device_type(trainer)))
 
 
 def _gigabytes(n_bytes: int) -> str:

@@ -72,6 +72,10 @@ class Batches:
         batches = _cut(indices[order], sizes[order], int(self._pool_steps[pool]))
         return [batches[index] for index in rng.permutation(len(batches))]
 
+    def readings(self, steps: int) -> float:
+        """How many times so many steps read the examples that they read most often."""
+        return steps / self.steps_per_epoch
+
 
 class Mixture(Batches):
     """Each batch comes from one of several corpora, which take turns by their weights. An epoch is as long as all."""
@@ -96,6 +100,9 @@ class Mixture(Batches):
             if given.sum() == step:
                 return self.parts[part].at(int(given[part]))
             given[part] += 1
+
+    def readings(self, steps: int) -> float:
+        return max(share * part.readings(steps) for part, share in zip(self.parts, self.shares, strict=True))
 
 
 def micro_batch(examples: Sequence[Example], part: int, n_parts: int) -> MicroBatch:

@@ -41,14 +41,16 @@ def inherit(config: Config, overrides: Sequence[str], conf: Path) -> Config:
         wanted |= flatten({"model": plain(stored.model), "checkpoint": {"select": "last"}})
         if "optim.name" in free:
             wanted |= _settings(conf, "config", "optim")
-            wanted |= _finetune(conf, stored.model.d_model, config)
+            wanted |= _finetune(conf, stored.model.base_width, config)
     elif "tokenizer" in named and not (folder / NoTokenizer.file_name).exists():
         kind = kind_of(load_tokenizer(folder))
         if config.tokenizer.name not in ("pretrained", kind):
             raise InputError(f"init={config.init} brings its own tokenizer, which is {kind}. Leave out tokenizer=.")
     own_rate = _settings(conf, "optim/finetune", "optim", config.model.d_model)["optim.lr"]
     if (config.optim.name, config.optim.lr) == ("finetune", own_rate) and "optim.lr" not in named:
-        values["optim"]["lr"] = _finetune(conf, stored.model.d_model, config)["optim.lr"]  # Hydra knew no true width.
+        values["optim"]["lr"] = _finetune(conf, stored.model.base_width, config)[
+            "optim.lr"
+        ]  # Hydra knew no true width.
     current = flatten(values)
     changed = {key: value for key, value in wanted.items() if key in free and value != current[key]}
     for key, value in changed.items():

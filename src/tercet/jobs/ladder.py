@@ -19,6 +19,7 @@ class Cost(NamedTuple):
     parameters: int
     tokens: int
     epochs: float
+    """Of the corpus that it reads most often."""
     flops: float
 
 
@@ -67,7 +68,8 @@ def costs(send: object, variants: Mapping[str, Config]) -> dict[str, Cost]:
     for name, config in variants.items():
         plan = Plan.make(config)
         epochs, parameters = plan.steps / plan.batches.steps_per_epoch, plan.meta_model.count_parameters()
-        found[name] = Cost(parameters, round(epochs * plan.batches.n_tokens), epochs, plan.flops_per_step * plan.steps)
+        tokens = round(epochs * plan.batches.n_tokens)
+        found[name] = Cost(parameters, tokens, plan.batches.readings(plan.steps), plan.flops_per_step * plan.steps)
     return found
 
 

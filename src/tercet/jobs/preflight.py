@@ -53,7 +53,7 @@ def measure_machine(configs: Sequence[Config]) -> tuple[Machine, int]:
     needs = [0]
     for config in {repr(replace(config, seed=0, varied={})): config for config in configs}.values():
         with suppress(InputError):  # The job will say so itself.
-            precision = resolve_precision(config.trainer.precision, device, config.model.d_model)
+            precision = resolve_precision(config, device)
             cost = estimate(
                 Plan.make(config), 1 if config.trainer.devices == "auto" else config.trainer.devices, precision
             )

@@ -50,6 +50,10 @@ def compose_from(
     store({})
     first_choices = [f"{group}={named[group].split(',')[0]}" for (group,) in groups if group in named]
     choices = composer.compose(first_choices).hydra.runtime.choices  # A recipe or an experiment makes some too.
+    if choices.get("recipe"):
+        values["model"] |= {key: value for key, value in root["model"].items() if key in _set_by_recipes()}
+    elif values["recipe"] == "modern":
+        values["recipe_dropout"] = 0.0
     store({group: root.get(group, {}) for group in _REPLACED_WHOLE if choices.get(group)})
     if "task" in named and any(override.startswith("arch=") for override in overrides):
         raise InputError("With --from, a task brings its own architecture. Change task= or arch=, and not both.")
@@ -79,7 +83,7 @@ def command_of(run: RunFolder) -> str:
             and (bundled("conf") / f"{group}/{choice}.yaml").exists()
         ):
             found = composed(overrides := [*overrides, f"{group}={choice}"])
-    idle = {*PLACE_AND_SPEED, "row", "rung", "pretraining"} - {
+    idle = {*PLACE_AND_SPEED, "row", "rung", "tokens_per_parameter", "pretraining"} - {
         "init",
         *(key for key in PLACE_AND_SPEED if key.startswith("data.")),
     }
@@ -90,6 +94,12 @@ def command_of(run: RunFolder) -> str:
     }
     overrides += [f"{'+' * (key not in found)}{key}={spelt(value, key)}" for key, value in changed.items()]
     return shlex.join(["tercet", "train", *(re.sub(r"'([\w./-]*[a-z][\w./-]*)'", r"\1", one) for one in overrides)])
+
+
+def _set_by_recipes() -> set[str]:
+    """Another recipe undoes these settings of the model, even if it leaves them at their default."""
+    recipes: list[Any] = [OmegaConf.load(path) for path in (bundled("conf") / "recipe").glob("*.yaml")]
+    return {key for recipe in recipes for key in recipe.model}
 
 
 def _literal(value: Any) -> Any:

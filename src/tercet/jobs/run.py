@@ -124,7 +124,7 @@ def _first_result(plan: Plan, world: World, code: dict[str, str]) -> Result:
         synthetic=plan.dataset.corpus.synthetic,
         fingerprints=plan.fingerprints() | code,
         resolved={
-            "precision": resolve_precision(config.trainer.precision, world.device, config.model.d_model),
+            "precision": resolve_precision(config, world.device),
             "accelerator": world.device_type,
             "compile": resolve_compile(plan, world),
             "loss": plan.task.loss_name,

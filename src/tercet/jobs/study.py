@@ -50,10 +50,11 @@ class Study:
         self._check()
         if self.decide.margin:
             self.jobs = self._first_round()
-        if self.config.rung:
+        if any(job.config.rung for job in self.jobs):
             self._size_rungs()
-        for own in self.groups.values() if self.config.match else ():
-            self._derive(call(_match, self.config.match, self._baseline(own).variant, _configs(own)))
+        if self.config.match:
+            for own in self.groups.values():
+                self._derive(call(_match, self.config.match, self._baseline(own).variant, _configs(own)))
         if self.config.rung:
             found, n_seeds = call(ladder.costs, _configs(self.variants)), len({job.config.seed for job in self.jobs})
             notice(ladder.describe_costs(found, n_seeds, self.config.tokens_per_parameter))
@@ -76,7 +77,7 @@ class Study:
     def baseline(self) -> str:
         """As the plan names it, which is the same for every rung."""
         choices = self._baseline(next(iter(self.groups.values()))).choices
-        return Variant(choices, choices, []).name_on_any_rung
+        return Variant(choices, choices, []).name_on_any_rung()
 
     @property
     def comparisons(self) -> int:
@@ -249,13 +250,14 @@ class Study:
         for n_seeds in range(FIRST_LOOK, self.decide.max_seeds + 1):
             if self.sweep.signal or not names:
                 return
-            variants = []
+            variants: list[str] = []
             for table in look(self.folder, self.plan, n_seeds):
                 going = [row for row in table.open_rows if row.paired_seeds == n_seeds < self.decide.max_seeds]
                 notice(standing(table, going, n_seeds, self.plan, self.sweep.seconds_per_run))
                 folders = (run.folder.path.resolve() for row in [table.rows[0], *going] for run in row.variant.runs)
                 own = dict.fromkeys(names[folder] for folder in folders if folder in names)
-                variants += list(own) * (len(own) > 1)
+                if len(own) > 1:
+                    variants += own
             if not variants:
                 return
             seed = self.plan.seeds[n_seeds]

@@ -23,8 +23,8 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-# Format 3 lacks the block's parts, `family`, `pooling` and `suggested`, 2 also `columns` and `data.weights`, and 1 also
-# `imported` and `data.pair`. The defaults hold.
+# Format 4 lacks `model.mup`, 3 also the block's parts, `family`, `pooling` and `suggested`, 2 also `columns` and
+# `data.weights`, and 1 also `imported` and `data.pair`. The defaults hold.
 FORMAT = 5
 
 # Settings that no weight depends on.

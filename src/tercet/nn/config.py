@@ -97,8 +97,13 @@ class ModelConfig:
     # The rules are those of CompleteP (Dey et al., 2025). The optimiser and the initialisation have the rest of them.
 
     @property
+    def base_width(self) -> int:
+        """The width that a learning rate is meant for."""
+        return _BASE_WIDTH if self.mup else self.d_model
+
+    @property
     def width_ratio(self) -> float:
-        return self.d_model / _BASE_WIDTH if self.mup else 1.0
+        return self.d_model / self.base_width
 
     @property
     def branch_scale(self) -> float:
@@ -116,5 +121,5 @@ class ModelConfig:
 
     @property
     def logit_scale(self) -> float:
-        fixed = 1.0 if not self.scale_logits else (self.d_model / self.width_ratio) ** -0.5
+        fixed = self.base_width**-0.5 if self.scale_logits else 1.0
         return fixed / (self.width_ratio * self.table_rate)

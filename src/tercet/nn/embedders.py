@@ -29,12 +29,16 @@ class TokenEmbedder(nn.Module):
         return self.scale * x
 
 
+class InputLinear(Linear):
+    """What it reads is as wide at any size, so `mup` leaves it alone."""
+
+
 class VectorEmbedder(nn.Module):
     """A projection of anything that is T vectors already: image patches, audio frames, observations."""
 
     def __init__(self, config: ModelConfig, width: int) -> None:
         super().__init__()
-        self.projection = Linear(width, config.d_model)
+        self.projection = InputLinear(width, config.d_model)
 
     def forward(self, vectors: Tensor, segments: Tensor | None) -> Tensor:
         return self.projection(vectors).float()  # The residual path stays in fp32, as it does from a table.

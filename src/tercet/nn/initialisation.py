@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import ShortConvolution
 from tercet.nn.config import ModelConfig
-from tercet.nn.embedders import Offsets
+from tercet.nn.embedders import InputLinear, Offsets
 from tercet.nn.layers import LayerNorm, ResidualLinear, RMSNorm, row_blocks
 from tercet.nn.positions import BiasTable
 
@@ -37,7 +37,8 @@ def initialise(model: Transformer, seed: int) -> None:
 
 def _draw(matrix: Tensor, owner: nn.Module, config: ModelConfig, generator: torch.Generator) -> None:
     residual = isinstance(owner, ResidualLinear)
-    fixed = 0.02 / math.sqrt(config.width_ratio if isinstance(owner, nn.Linear) else 1)
+    hidden = isinstance(owner, nn.Linear) and not isinstance(owner, InputLinear)
+    fixed = 0.02 / math.sqrt(config.width_ratio) if hidden else 0.02
     match config.initialisation:
         case _ if isinstance(owner, BiasTable):
             matrix.normal_(std=config.d_model**-0.5, generator=generator)

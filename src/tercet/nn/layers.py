@@ -10,7 +10,9 @@ from torch.nn import functional as F
 from tercet.nn.config import Activation, ModelConfig
 
 # The operator is private to torch, so it may go.
-_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and "Intel" not in torch.cpu.get_capabilities()["cpu_name"]
+_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and "Intel" not in torch.cpu.get_capabilities().get(
+    "cpu_name", ""
+)
 _FEW_ROWS = 32  # For fewer, the smaller overhead of `F.linear` wins.
 _ROW_MULTIPLE = 64
 

@@ -17,7 +17,6 @@ PLACE_AND_SPEED = (
     "decide",
     "tune",
     "match",
-    "tokens_per_parameter",
     "dry_run",
     "init",
     "logger",
@@ -42,7 +41,7 @@ PLACE_AND_SPEED = (
 """Settings and sections that cannot change a result. Files count by their content instead."""
 
 # They act only through the settings that they bring.
-_LABELS = ("size", "recipe", "experiment", "row", "pretraining", "optim.name")
+_LABELS = ("size", "recipe", "experiment", "row", "tokens_per_parameter", "pretraining", "optim.name")
 
 
 def run_hash(config: Config, contents: dict[str, Any]) -> str:

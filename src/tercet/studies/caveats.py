@@ -27,6 +27,11 @@ def find_warnings(variants: Sequence[Variant], metrics: Sequence[str], plan: Stu
     ]
 
 
+def unequal_conditions(variants: Sequence[Variant]) -> list[str]:
+    """What must be alike even across a ladder's rungs."""
+    return [*_unequal_arithmetic(variants), *_unequal_code(variants)]
+
+
 def departures(
     plan: StudyPlan, other_metric: str | None, baselines: Sequence[Variant], margin: float | None, regrouped: bool
 ) -> list[str]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tercet.errors import InputError
 from tercet.studies.bootstrap import interval_over_examples
-from tercet.studies.caveats import departures, find_notes, find_warnings, losses_compare
+from tercet.studies.caveats import departures, find_notes, find_warnings, losses_compare, unequal_conditions
 from tercet.studies.ladder import Ladder, read_ladder
 from tercet.studies.plan import StudyPlan
 from tercet.studies.runs import (
@@ -249,6 +249,8 @@ def build_report(
     if stopping and unused:
         notes.append(f"{unused:,} finished runs are not counted: their seeds follow a verdict, or are not in the plan.")
     fairness = dict.fromkeys(warning for own in groups.values() for warning in find_warnings(own, metrics, plan))
+    if climbs := _is_ladder(variants) and by in (None, RUNG):
+        fairness |= dict.fromkeys(unequal_conditions(variants))
     return Report(
         directory=directory,
         runs=runs,
@@ -260,7 +262,7 @@ def build_report(
         notes=[*find_notes(variants, plan), *notes],
         warnings=[*warnings, *plan.changes, *fairness, *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
-        ladder=read_ladder(list(groups.values()), metric) if _is_ladder(variants) and by in (None, RUNG) else None,
+        ladder=read_ladder(list(groups.values()), metric, best_lr) if climbs else None,
     )
 
 

@@ -92,10 +92,11 @@ class Fit:
         variance = np.square(weights.T @ misses).sum() / freedom
         if seeds.min() > 1:
             # (R, R): the variance of each rung's term of the sum, if it had each rung's noise.
-            terms = np.stack([(weights.T @ own).var(axis=1, ddof=1) / seeds for own in self.log_losses], axis=1)
-            pooled, own = np.average(terms.sum(axis=0), weights=seeds - 1), terms.diagonal()
+            terms = np.stack([(weights.T @ rung).var(axis=1, ddof=1) / seeds for rung in self.log_losses], axis=1)
+            pooled = np.average(terms.sum(axis=0), weights=seeds - 1)
             if variance < pooled * fdtri(freedom, (seeds - 1).sum(), 1 - ALPHA):
-                variance, freedom = own.sum(), own.sum() ** 2 / (own**2 / (seeds - 1)).sum()  # Welch's.
+                variance = terms.trace()
+                freedom = variance**2 / (terms.diagonal() ** 2 / (seeds - 1)).sum()  # Welch's.
         error = math.sqrt(variance)
         reach = -float(stdtrit(freedom, level / 2)) * error
         return Estimate(value, int(seeds.min()), error, (value - reach, value + reach))

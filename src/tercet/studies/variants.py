@@ -14,7 +14,7 @@ from tercet.runs.identity import PLACE_AND_SPEED
 from tercet.studies.runs import StudyRun, badness, quantity
 
 RUNG = "rung"
-PRESETS = (RUNG, "pretraining", "row", "experiment", "recipe", "size")
+PRESETS = (RUNG, "tokens_per_parameter", "pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
 GROUPS = ("task", "arch", "pe", "attention", "ffn", "norm_layer", "data", "tokenizer", "optim")
@@ -54,9 +54,11 @@ class Variant:
         name = " ".join(f"{key}={value}" for key, value in self.choices.items()) or "all runs"
         return f"{name} (also {', '.join(self.also)})" if self.also else name
 
-    @property
-    def name_on_any_rung(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.choices.items() if key != RUNG)
+    def name_on_any_rung(self, *left_out: str) -> str:
+        """By the values that were typed, since a rung changes the widths."""
+        typed = self.runs[0].config if self.runs and self.choices.get(RUNG) else {}
+        keys = [key for key in self.choices if key not in (RUNG, *left_out)]
+        return " ".join(f"{key}={typed.get(f'varied.{key}', self.choices[key])}" for key in keys)
 
     @cached_property
     def counted(self) -> dict[int, StudyRun]:

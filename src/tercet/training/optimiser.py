@@ -22,9 +22,10 @@ from tercet.config.schema import OptimConfig
 from tercet.errors import InputError
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import ShortConvolution
-from tercet.nn.embedders import TokenEmbedder, VectorEmbedder
+from tercet.nn.embedders import InputLinear, TokenEmbedder
 from tercet.nn.heads import TokenHead
 from tercet.nn.layers import row_blocks
+from tercet.nn.positions import Learned, Relative
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. (2024): steep at 0, at the price of never settling on 1.
 _ITERATIONS = 5
@@ -151,13 +152,12 @@ def _adam_rates(model: Transformer, config: OptimConfig) -> dict[Tensor, tuple[f
     for layer in model.modules():
         if isinstance(layer, TokenEmbedder):
             shares |= dict.fromkeys(layer.parameters(), model.config.table_rate)
-        elif isinstance(layer, TokenHead):
+        elif isinstance(layer, TokenHead | Learned | Relative):
             shares[layer.table.weight] = model.config.table_rate
-        elif isinstance(layer, VectorEmbedder):  # What it reads is as wide at any size.
-            shares |= dict.fromkeys(layer.parameters(), 1.0)
-        elif isinstance(layer, nn.Linear):
-            shares.setdefault(layer.weight, 1 / model.config.width_ratio)
-        elif isinstance(layer, ShortConvolution):  # It acts on each channel alone, as a norm or a bias does.
+        elif isinstance(layer, nn.Linear) and not isinstance(layer, InputLinear):
+            shares[layer.weight] = 1 / model.config.width_ratio
+        elif isinstance(layer, ShortConvolution) and config.gain_lr_share != 1:
+            # It acts on each channel alone, as a norm does. Without the setting it decays, as in stored runs.
             gains.add(layer.weight)
     return {
         one: (config.gain_lr_share, 0.0)

@@ -139,7 +139,7 @@ class Plan:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.config.optim, self.steps, self.config.model.d_model)
+        return Schedule(self.config.optim, self.steps, self.config.model.base_width)
 
     @cached_property
     def meta_model(self) -> Transformer:
@@ -249,9 +249,10 @@ def _shape_terms(batch: Batch) -> list[int]:
     return [len(batch["targets"]), *(rows * n for n in (1, width, context, width**2, context**2, width * context))]
 
 
-def resolve_precision(wanted: str, device: torch.device, d_model: int) -> str:
-    """A rule, not a timing, so that all the runs of a study on one machine get the same."""
-    if wanted != "auto":
+def resolve_precision(config: Config, device: torch.device) -> str:
+    """A rule, not a timing, so that all the runs of a study on one machine get the same. A rung gets its size's."""
+    d_model = config.model.d_model / (config.rung or 1)
+    if (wanted := config.trainer.precision) != "auto":
         return wanted
     if device.type == "cuda":
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"

@@ -7,7 +7,7 @@ from tercet.studies.ladder import Climb, Ladder
 from tercet.studies.scaling import HOLDS_WITHIN, Saving, sign
 from tercet.studies.statistics import Estimate
 
-HEADER = ["Variant", "Rungs", "Law, with C in FLOPs of its top rung", "Top rung", "Its prediction is off by"]
+HEADER = ["Variant", "Rungs", "Law (C = FLOPs / the top rung's)", "Top rung", "Its prediction is off by"]
 _TRENDS = {
     "grows": "The lead grows with scale",
     "holds": f"That holds across the ladder, within a factor of {HOLDS_WITHIN:g}",

@@ -205,7 +205,7 @@ def _next_step(report: Report, table: Table, row: Row) -> str:
     decide += [f"decide.metric={table.metric}"] * (table.metric != choose_metric(report.runs, plan.metric))
     usual = choose_baseline(sorted((one.variant for one in table.rows), key=lambda one: natural_order(one.name)), None)
     if not (matches(baseline.variant, plan.baseline) if plan.baseline else baseline.variant is usual):
-        decide.append("decide.baseline=" + baseline.variant.name_on_any_rung)
+        decide.append("decide.baseline=" + baseline.variant.name_on_any_rung())
     command = f"tercet train {shlex.join(plan.command)}" if plan.command else "the sweep's command with"
     failed = [run for one in (row, baseline) for run in one.variant.runs if run.result.status == "failed"]
     first = (
