@@ -56,7 +56,8 @@ class Study:
             for own in self.groups.values():
                 self._derive(call(_match, self.config.match, self._baseline(own).variant, _configs(own)))
         if self.config.rung:
-            found, n_seeds = call(ladder.costs, _configs(self.variants)), len({job.config.seed for job in self.jobs})
+            rising = {name: job.config for own in self.groups.values() for name, job in own.items()}
+            found, n_seeds = call(ladder.costs, rising), len({job.config.seed for job in self.jobs})
             notice(ladder.describe_costs(found, n_seeds, self.config.tokens_per_parameter))
 
     @property

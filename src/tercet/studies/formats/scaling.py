@@ -50,8 +50,8 @@ def _finding(name: str, base: str, saving: Saving) -> str:
 
 
 def _share(saving: Estimate) -> str:
-    share, least, most = _shares(saving)
-    return f"{share:.0%} [{least:.0%}, {most:.0%}]"
+    share, least, most = (f"{one:.0%}" if one < 10 else "over 1,000%" for one in _shares(saving))
+    return f"{share} [{least} to {most}]"
 
 
 def _shares(saving: Estimate) -> list[float]:
