@@ -24,8 +24,8 @@ US = "Tercet"
 PILOT, FIRST, SHORTER, LONGER = 0.5, 3, 2, 5
 N_SEEDS = 3
 
-TRANSLATOR = "experiment=multi30k_race"
-MASKED_MODEL = "experiment=wikitext2_bert_quick recipe=modern pe=learned model.dropout=0 trainer.max_steps=240"
+TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.5 data.batch_tokens=1000"
+MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=340 optim.lr=0.024"
 
 Rival = Callable[[rivals.Trial], float]
 """Trains, and returns its score."""
@@ -123,6 +123,6 @@ def to_bleu() -> Iterator[Row | Point]:
 
 def to_masked_loss() -> Iterator[Row | Point]:
     keep_memory()
-    peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert"))
+    peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert pe=learned"))
     race = Race("WikiText-2, to an MLM loss of 4.25", "val/loss", 4.25, MASKED_MODEL)
     return race.against({"BERT": (peer, (5e-4, 1e-3, 2e-3))})

@@ -9,7 +9,11 @@ defaults:
 experiment: shakespeare_race
 model:
   d_model: 96
+  n_heads: 2
   n_layers: 2
+  d_ff: 384
+optim:
+  lr: 0.03
 trainer:
-  max_steps: 170
+  max_steps: 155
   val_every_n_steps: ${trainer.max_steps}
