@@ -62,10 +62,10 @@ def pretrained():
     """A function from a model's name on Hugging Face to the same, which skips the test if it cannot be had."""
 
     def available(name):
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import snapshot_download
 
         try:
-            hf_hub_download(name, "config.json")
+            snapshot_download(name, allow_patterns=["config.json"])  # As Tercet asks for it.
         except Exception as error:
             pytest.skip(f"{name} cannot be downloaded: {error}")
         return name

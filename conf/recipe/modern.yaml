@@ -12,7 +12,6 @@ model:
   activation: relu
   bias: false
   short_conv: true
-  dropout: ${recipe_dropout}
   attention_dropout: 0.0
   scale_embeddings: true
   embedding_norm: false

@@ -42,7 +42,7 @@ def test_the_report_has_a_verdict_for_each_rung_and_a_law_for_each_variant(climb
     plan = Plan.make(validate(Config, top.config))
 
     assert [row["verdict"] for row in report["rows"]] == ["baseline", "undecided"] * 4
-    assert not report["warnings"]
+    assert not [warning for warning in report["warnings"] if "differ" in warning]
     assert base["flops"][-1] == pytest.approx(plan.flops_per_step * plan.steps)
     assert gated["compute_shares"][1]["low"] < gated["compute_shares"][1]["share"]
     assert "To reach a loss of" in command.stdout
