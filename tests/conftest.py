@@ -18,11 +18,6 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
-def pytest_collection_modifyitems(items):
-    """The longest test goes first, so that no core is left waiting for it at the end."""
-    items.sort(key=lambda item: item.name != "test_the_gpu_check_passes_on_a_cpu")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _own_folders(tmp_path_factory):
     """Keep the tests away from the user's cache, W&B login and W&B server."""

@@ -65,6 +65,7 @@ def test_every_line_runs_in_an_unguarded_script_that_has_used_two_threads(tmp_pa
     assert done.stdout == b"The script runs.\n"
 
 
+@pytest.mark.slow
 def test_the_example_notebook_and_every_line_run_in_a_jupyter_kernel(tmp_path, env):
     notebook = nbformat.read(ROOT / "examples/from_file_to_verdict.ipynb", 4)
     notebook.cells.append(nbformat.v4.new_code_cell(f"import os; os.mkdir('more'); os.chdir('more')\n{EVERY_LINE}"))

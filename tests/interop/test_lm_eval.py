@@ -73,6 +73,7 @@ def test_the_command_scores_a_decoder_that_no_family_fits_and_refuses_an_encoder
         evaluated(tasks, "tercet", pretrained=str(trained("mlm_nsp")))
 
 
+@pytest.mark.slow
 def test_a_wrong_option_gets_one_message(monkeypatch):
     from tercet.inference.lm_eval import TercetLM, run_harness
 

@@ -19,13 +19,13 @@ def assert_agrees(run, expected):
     [
         ("translation", ["arch=encoder", "task.beam=1"], "ddp"),
         ("lm", ["arch=enc_dec"], "fsdp"),
-        ("classification", ["task.freeze=true"], "fsdp"),
+        pytest.param("classification", ["task.freeze=true"], "fsdp", marks=pytest.mark.slow),
         ("ner", [], "ddp"),
-        ("qa", [], "ddp"),
-        ("chat", [], "ddp"),
+        pytest.param("qa", [], "ddp", marks=pytest.mark.slow),
+        pytest.param("chat", [], "ddp", marks=pytest.mark.slow),
         ("action", ["task.env=CartPole-v1", "task.episodes=3"], "ddp"),
         ("caption", ["task.beam=1"], "ddp"),
-        ("speech", ["task.beam=1"], "ddp"),
+        pytest.param("speech", ["task.beam=1"], "ddp", marks=pytest.mark.slow),
     ],
 )
 def test_the_other_tasks_come_out_the_same_when_stopped_and_resumed_on_two_ranks(
@@ -45,7 +45,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.mark.parametrize("task", ["translation", "lm", "mlm_nsp"])
+@pytest.mark.parametrize("task", ["translation", "lm", pytest.param("mlm_nsp", marks=pytest.mark.slow)])
 def test_one_process_ddp_fsdp_and_accumulation_agree(tmp_path, corpus, task):
     ways = {
         "one": [],
@@ -70,7 +70,14 @@ def test_four_ranks_agree_with_one_on_a_test_set_of_many_batches(tmp_path):
     assert_agrees(only_run(tmp_path / "four"), only_run(tmp_path / "one"))
 
 
-@pytest.mark.parametrize(("recipe", "task"), [("vaswani", "translation"), ("bert", "mlm_nsp"), ("gpt2", "lm")])
+@pytest.mark.parametrize(
+    ("recipe", "task"),
+    [
+        pytest.param("vaswani", "translation", marks=pytest.mark.slow),
+        pytest.param("bert", "mlm_nsp", marks=pytest.mark.slow),
+        ("gpt2", "lm"),
+    ],
+)
 def test_the_faithful_recipes_agree_under_ddp_and_fsdp(tmp_path, corpus, recipe, task):
     settings = [*corpus[task], *EXACT, f"recipe={recipe}", "optim.warmup=2", "optim.lr=0.001"]
     train(tmp_path / "one", *settings).succeeded()

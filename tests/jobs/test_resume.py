@@ -67,7 +67,7 @@ def stopped(folder, settings, number=signal.SIGTERM, step=20):
         ("mlm_nsp", signal.SIGINT, "trainer.accumulate_grad_batches=3"),
         ("lm", signal.SIGUSR2, "trainer.precision=16-mixed recipe=gpt2 optim.warmup=0.1"),
         ("translation", signal.SIGTERM, "trainer=ddp trainer.devices=2"),
-        ("lm", signal.SIGTERM, "trainer=ddp trainer.devices=3"),
+        pytest.param("lm", signal.SIGTERM, "trainer=ddp trainer.devices=3", marks=pytest.mark.slow),
         ("mlm_nsp", signal.SIGTERM, "trainer=fsdp trainer.devices=2"),
     ],
 )

@@ -197,6 +197,7 @@ def test_apples_gpu_can_be_asked_for(tmp_path, corpus):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.slow
 def test_multi30k_quick_takes_steps(tmp_path, log):
     briefly = ["trainer.max_time=0.000001", "logger=none", f"output_dir={tmp_path}"]
     for _ in range(3):

@@ -122,6 +122,7 @@ def test_under_fsdp_blocks_are_gathered_in_16_bits_and_memory_falls_with_the_ran
     assert on_sixteen < on_two / 3
 
 
+@pytest.mark.slow
 def test_the_gpu_check_passes_on_a_cpu():
     done = subprocess.run(
         [ROOT / "scripts/gpu-check", "--cpu"], env=os.environ | {"VENV": sys.prefix}, capture_output=True, text=True

@@ -6,7 +6,7 @@ from tercet.data.batching import micro_batch
 
 
 def test_a_modern_model_starts_near_the_loss_of_its_targets_frequencies(plan_of, corpus):
-    plan = plan_of(*SMALL, *corpus["translation"], "recipe=modern")
+    plan = plan_of(*SMALL, *corpus["translation"], "recipe=modern", "model.mup=false")
     batches = [micro_batch(plan.batches.at(step), 0, 1).batch for step in range(plan.batches.steps_per_epoch)]
     counts = torch.cat([batch["targets"] for batch in batches]).bincount()
     entropy = torch.distributions.Categorical(counts.float()).entropy()

@@ -129,6 +129,7 @@ def test_an_outage_stops_no_job_and_one_command_uploads_the_study(tmp_path, corp
     assert sorted(run.config["seed"] for run in server.runs.values()) == [1, 2]
 
 
+@pytest.mark.slow
 def test_an_outage_that_begins_during_a_run_does_not_stop_it_and_no_file_holds_the_key(tmp_path, corpus):
     key = "abcdef0123" * 4
     with WandbServer() as server:
