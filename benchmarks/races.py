@@ -2,7 +2,7 @@
 
 import statistics
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,13 @@ from tercet.training.plan import Plan
 from timing import Point, Row, plan_of, spread
 
 US = "Tercet"
-# What a peer is given, in multiples of our time: for each pilot, for its first long run, and after a hit or a miss.
-PILOT, FIRST, SHORTER, LONGER = 0.5, 3, 2, 5
+# Shares of a peer's long run: for each pilot, and for the next run if that one reached the goal.
+PILOT, SHORTER = 1 / 6, 0.7
 N_SEEDS = 3
 
-TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.5 data.batch_tokens=1000"
-MASKED_MODEL = "experiment=wikitext2_bert_quick model.dropout=0 trainer.max_steps=340 optim.lr=0.024"
+TRANSLATOR = "experiment=multi30k_race"
+PAPER_TRANSLATOR = "experiment=multi30k_quick trainer.max_epochs=1.5 data.batch_tokens=1000"
+MASKED_MODEL = "experiment=wikitext2_bert_quick pe=learned model.dropout=0 trainer.max_steps=210"
 
 Rival = Callable[[rivals.Trial], float]
 """Trains, and returns its score."""
@@ -66,37 +67,29 @@ class Race:
             f"{self.title}: Tercet, {len(runs)} seeds", f"{scores[0]:.4g} to {scores[-1]:.4g} in {seconds}{missed}"
         )
 
-    def against(self, peers: Mapping[str, tuple[Rival, Sequence[float]]]) -> Iterator[Row | Point]:
-        """Each peer has a pilot at each rate, and a long run at the best. The best peer has a second long run."""
-        ours: list[Point] = []
-        theirs: dict[str, list[Point]] = {name: [] for name in peers}
+    def against(self, name: str, peer: Rival, rates: Sequence[float], multiple: float) -> Iterator[Row | Point]:
+        """The peer has a pilot at each rate, and `multiple` times our time at the best. Then less, until it misses."""
+        ours = [self.ours(seed=1)]
+        theirs: list[Point] = []
 
-        def run_ours() -> Iterator[Point]:  # Amid theirs, so that both meet the same machine.
-            if len(ours) < N_SEEDS:
-                ours.append(self.ours(seed=len(ours) + 1))
-                yield ours[-1]
+        def run_theirs(share: float, lr: float) -> Point:
+            seconds = share * multiple * statistics.median(run.seconds for run in ours)
+            trial = rivals.Trial(lr, seconds, beam=1 if share == PILOT else 4)
+            theirs.append(self.point(name, seconds, peer(trial), lr))
+            return theirs[-1]
 
-        def run_theirs(name: str, multiple: float, lr: float) -> Iterator[Point]:
-            seconds = multiple * statistics.median(run.seconds for run in ours)
-            trial = rivals.Trial(lr, seconds, beam=1 if multiple == PILOT else 4)
-            theirs[name].append(self.point(name, seconds, peers[name][0](trial), lr))
-            yield theirs[name][-1]
-
-        def best(runs: Iterable[Point]) -> Point:
-            return min(runs, key=lambda run: badness(self.metric, run.score))
-
-        for name, (_, rates) in peers.items():
-            yield from run_ours()
-            for lr in rates:
-                yield from run_theirs(name, PILOT, lr)
-            yield from run_theirs(name, FIRST, best(theirs[name]).lr)
-        while len(ours) < N_SEEDS:
-            yield from run_ours()
-        leader = best(runs[-1] for runs in theirs.values())
-        yield from run_theirs(leader.contender, SHORTER if self.reached(leader) else LONGER, leader.lr)
+        for lr in rates:
+            yield run_theirs(PILOT, lr)
+        # Amid theirs, so that both meet the same machine.
+        ours += [self.ours(seed) for seed in range(2, N_SEEDS + 1)]
+        yield from ours
+        share, lr = 1.0, min(theirs, key=lambda run: badness(self.metric, run.score)).lr
+        yield run_theirs(share, lr)
+        while self.reached(theirs[-1]):
+            share *= SHORTER
+            yield run_theirs(share, lr)
         yield self.our_row(ours)
-        for name, runs in theirs.items():
-            yield Row(f"{self.title}: sooner than {name}", self._bounds(runs, ours))
+        yield Row(f"{self.title}: sooner than {name}", self._bounds(theirs, ours))
 
     def _bounds(self, theirs: Sequence[Point], ours: Sequence[Point]) -> str:
         """Their longest miss and their shortest hit, as multiples of our median time."""
@@ -113,16 +106,19 @@ class Race:
 
 def to_bleu() -> Iterator[Row | Point]:
     keep_memory()
-    plan = plan_of(f"{TRANSLATOR} recipe=vaswani")
-    peers = {
-        "Marian": (partial(rivals.marian, plan), (1e-3, 2e-3, 4e-3)),
-        "JoeyNMT": (partial(rivals.joeynmt, plan, rivals.joeynmt_python()), (2e-3, 4e-3, 8e-3)),
-    }
-    return Race("Multi30k, to 30 BLEU", "val/bleu", 30, TRANSLATOR).against(peers)
+    peer = partial(rivals.marian, plan_of(f"{TRANSLATOR} recipe=vaswani model.dropout=0"))
+    return Race("Multi30k, to 30 BLEU", "val/bleu", 30, TRANSLATOR).against("Marian", peer, (1.5e-3, 3e-3, 6e-3), 5)
+
+
+def to_bleu_beside_joeynmt() -> Iterator[Row | Point]:
+    keep_memory()
+    peer = partial(rivals.joeynmt, plan_of(f"{PAPER_TRANSLATOR} recipe=vaswani"), rivals.joeynmt_python())
+    race = Race("Multi30k, to 30 BLEU with recipe=fast", "val/bleu", 30, PAPER_TRANSLATOR)
+    return race.against("JoeyNMT", peer, (2e-3, 4e-3, 8e-3), 3)
 
 
 def to_masked_loss() -> Iterator[Row | Point]:
     keep_memory()
-    peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert pe=learned"))
-    race = Race("WikiText-2, to an MLM loss of 4.25", "val/loss", 4.25, MASKED_MODEL)
-    return race.against({"BERT": (peer, (5e-4, 1e-3, 2e-3))})
+    peer = partial(rivals.bert, plan_of(f"{MASKED_MODEL} recipe=bert"))
+    race = Race("WikiText-2, to an MLM loss of 4.25", "val/loss", 4.25, f"{MASKED_MODEL} recipe=modern")
+    return race.against("BERT", peer, (5e-4, 1e-3, 2e-3), 5)

@@ -31,6 +31,7 @@ RESULTS = Path(__file__).with_name("results.json")
 DOCS = Path(__file__).parents[1] / "docs"
 BENCHMARKS = {
     "bleu": races.to_bleu,
+    "joeynmt": races.to_bleu_beside_joeynmt,
     "shakespeare": nanogpt.to_character_loss,
     "mlm": races.to_masked_loss,
     "throughput": training.throughput,
