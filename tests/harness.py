@@ -136,8 +136,9 @@ def train(output_dir, *overrides, **settings):
 
 
 def runs(root):
-    found = Path(root).rglob("result.json")
-    return sorted(path.parent for path in found if ".replaced" not in path.parts)
+    # Unlike rglob, os.walk passes over a folder that a live run removes meanwhile.
+    found = (Path(folder) for folder, _, files in os.walk(root) if "result.json" in files)
+    return sorted(folder for folder in found if ".replaced" not in folder.parts)
 
 
 def only_run(root):

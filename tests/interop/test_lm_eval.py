@@ -61,6 +61,7 @@ def test_the_adapter_gives_the_scores_of_the_harnesss_own(saved, tasks, kind):
         ]
 
 
+@pytest.mark.slow
 def test_the_command_scores_a_decoder_that_no_family_fits_and_refuses_an_encoder(trained, tasks, tmp_path):
     options = ["--tasks", tasks / "perplexity.yaml", "--output_path", tmp_path, "--model_args", "max_length=2000"]
     Command("lm-eval", trained("lm"), *options).succeeded()

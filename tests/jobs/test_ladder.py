@@ -64,6 +64,7 @@ def test_a_rung_trains_again_as_it_was(climbed):
     assert "d_model: 16" in Command("train", "--from", run, "--cfg", "job").succeeded().stdout
 
 
+@pytest.mark.slow
 def test_a_ladder_matches_and_adds_seeds_within_each_rung(tmp_path, corpus):
     settings = [*corpus["lm"], "sweep=scale", "ffn=mlp,swiglu", "rung=0.5,1", "tokens_per_parameter=0.02"]
     settings += ["match=parameters", "seed=1", "decide.margin=1e-9", "decide.max_seeds=4", "model.dropout=0.5"]

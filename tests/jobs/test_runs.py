@@ -34,6 +34,7 @@ def test_the_main_job_learns_to_say_i_love_you(tmp_path):
 
 
 @pytest.mark.parametrize(("task", "metric"), [("lm", "test/loss"), ("mlm_nsp", "test/mask_loss")])
+@pytest.mark.slow
 def test_the_other_tasks_beat_the_unigram_model_on_the_demo_corpus(tmp_path, task, metric):
     settings = ["pe=rope", "optim.lr=0.03", "data.batch_tokens=1000", "trainer.max_steps=250"]
     train(tmp_path, f"task={task}", *settings, "trainer.val_every_n_steps=250").succeeded()

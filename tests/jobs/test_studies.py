@@ -53,6 +53,7 @@ def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_o
     assert "more runs are likely" in printed
 
 
+@pytest.mark.slow
 def test_an_undecided_study_names_the_command_that_goes_on_without_retraining(tmp_path, corpus):
     settings = [*corpus["translation"], "task.beam=1", "trainer.max_steps=2", "-m"]
     printed = train("out", *settings, "model.dropout=0.1,0.11", "seed=1,2", cwd=tmp_path).succeeded().stdout
@@ -104,6 +105,7 @@ def test_each_variant_finds_its_own_rate_with_a_seed_that_the_verdict_does_not_u
     assert "Against the learning rate" in (tmp_path / "optim.warmup/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_without_diverging_is_not_taken_for_a_bad_rate(tmp_path, corpus):
     settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=0.03", "optim.warmup=1", "tune.lr=true", "-m"]
     train(tmp_path, *settings, "study=rates").succeeded()
@@ -155,6 +157,7 @@ def counted_flops(plan):
     return counter.get_total_flops()
 
 
+@pytest.mark.slow
 def test_matched_flops_and_a_budget_of_flops_agree_with_torchs_counter(plan_of, corpus):
     settings = [*SMALL, *corpus["translation"], "data.batch_tokens=150", "trainer.max_epochs=2"]
     base, other = plan_of(*settings), plan_of(*settings, "arch=decoder")

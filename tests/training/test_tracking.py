@@ -113,6 +113,7 @@ def test_the_confusion_matrix_of_many_labels_stays_within_the_limit(n_predicted,
     assert ["149", "1", 150] in cells
 
 
+@pytest.mark.slow
 def test_an_outage_stops_no_job_and_one_command_uploads_the_study(tmp_path, corpus):
     settings = [*corpus["lm"], "logger=wandb", "logger.timeout=2", "trainer.max_steps=5", "-m", "seed=1,2"]
     settings += ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
