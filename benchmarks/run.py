@@ -1,6 +1,6 @@
 """Run the CPU benchmarks, and write their table and plot into docs/performance.md.
 
-`python benchmarks/run.py [NAME ...]`. By default it runs all, in about an hour on two cores.
+`python benchmarks/run.py [NAME ...]`. By default it runs all, in one to two hours on two cores.
 """
 
 import json
