@@ -1,6 +1,8 @@
 """Progress and notices. They go to stderr, so that stdout holds results alone."""
 
-from collections.abc import Callable
+import re
+import shlex
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from rich.console import Console
@@ -23,6 +25,11 @@ def redirect_notices(show: Callable[[str], object]) -> None:
     """Have this process leave the terminal to another."""
     global _show
     _show, console.quiet = show, True
+
+
+def train_command(overrides: Iterable[str]) -> str:
+    """A line to paste. A plain name loses Hydra's quotes, which are unreadable inside the shell's."""
+    return shlex.join(["tercet", "train", *(re.sub(r"'([\w./-]*[a-z][\w./-]*)'", r"\1", one) for one in overrides)])
 
 
 def progress_bar(*columns: ProgressColumn) -> Progress:

@@ -60,6 +60,7 @@ def test_an_undecided_study_names_the_command_that_goes_on_without_retraining(tm
     _, *command = shlex.split(printed.partition(", run: ")[2].splitlines()[0])
 
     assert "On loss" in printed
+    assert "output_dir=out" in command
     assert (
         "6 jobs: 4 finished before, 2 finished."
         in Command(*command, "decide.max_seeds=3", cwd=tmp_path).succeeded().stderr

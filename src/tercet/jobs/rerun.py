@@ -1,7 +1,6 @@
 """Training a stored config again: by `--from RUN`, which takes it for `conf/config.yaml`, or by a plain command."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from omegaconf import OmegaConf
 
 from tercet.config.schema import COMPONENTS, Config, DecideConfig, TuneConfig
 from tercet.config.validation import flatten, plain, validate
+from tercet.console import train_command
 from tercet.errors import InputError
 from tercet.jobs.compose import STORED, Composer, bundled, spelt
 from tercet.runs.folder import RunFolder
@@ -93,7 +93,7 @@ def command_of(run: RunFolder) -> str:
         if not {key, key.partition(".")[0]} & idle and key not in groups and found.get(key, ...) != value
     }
     overrides += [f"{'+' * (key not in found)}{key}={spelt(value, key)}" for key, value in changed.items()]
-    return shlex.join(["tercet", "train", *(re.sub(r"'([\w./-]*[a-z][\w./-]*)'", r"\1", one) for one in overrides)])
+    return train_command(overrides)
 
 
 def _set_by_recipes() -> set[str]:

@@ -10,6 +10,7 @@ from statistics import fmean, median
 
 from rich.cells import cell_len
 
+from tercet.console import train_command
 from tercet.studies.formats import scaling
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.report import Report, Row, Table
@@ -206,7 +207,7 @@ def _next_step(report: Report, table: Table, row: Row) -> str:
     usual = choose_baseline(sorted((one.variant for one in table.rows), key=lambda one: natural_order(one.name)), None)
     if not (matches(baseline.variant, plan.baseline) if plan.baseline else baseline.variant is usual):
         decide.append("decide.baseline=" + baseline.variant.name_on_any_rung())
-    command = f"tercet train {shlex.join(plan.command)}" if plan.command else "the sweep's command with"
+    command = train_command(plan.command) if plan.command else "the sweep's command with"
     failed = [run for one in (row, baseline) for run in one.variant.runs if run.result.status == "failed"]
     first = (
         f" Seed {failed[0].seed} failed in {failed[0].name}, and no other takes its place: mend that." if failed else ""
