@@ -19,6 +19,6 @@ task:
 data:
   batch_tokens: 2000
 trainer:
-  max_epochs: 24
+  max_epochs: 32
 checkpoint:
   select: last
