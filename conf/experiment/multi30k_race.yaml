@@ -18,5 +18,5 @@ task:
 data:
   batch_tokens: 1000
 trainer:
-  max_steps: 560
+  max_steps: 620
   val_every_n_steps: ${trainer.max_steps}
