@@ -88,7 +88,7 @@ print(MeanAbsoluteError()(torch.ones(2), torch.zeros(2)).item(), issubclass(Mean
 
 
 @pytest.mark.parametrize(
-    ("given", "spins"), [({}, "2000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]
+    ("given", "spins"), [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]
 )
 def test_threads_spin_briefly_unless_the_user_says_otherwise(monkeypatch, given, spins):
     monkeypatch.setattr(os, "environ", dict(given))

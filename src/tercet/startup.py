@@ -10,7 +10,7 @@ from importlib.metadata import version
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
-_SPINS = 2000
+_SPINS = 300  # Fewer slow an idle machine, and more a busy one: docs/performance.md has the figures.
 
 
 def limit_spinning() -> None:
