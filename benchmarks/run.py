@@ -86,7 +86,8 @@ def plot(points: Iterable[Point]) -> Plot:
     figure = Figure(figsize=(3.8 * max(1, len(by_race)), 3.4))
     for number, (race, contenders) in enumerate(by_race.items(), start=1):
         axes = figure.add_subplot(1, len(by_race), number, xscale="log", xlabel="Seconds of training", title=race)
-        for colour, (name, own) in zip(LINE_COLOURS[1:], contenders.items(), strict=False):
+        ours_first = sorted(contenders.items(), key=lambda item: item[0] != races.US)  # One colour in every panel.
+        for colour, (name, own) in zip(LINE_COLOURS[1:], ours_first, strict=False):
             chosen = sorted((point.seconds, point.score) for point in own if point.lr == own[-1].lr)
             axes.plot(*zip(*chosen, strict=True), "o" if name == races.US else "o-", color=colour, label=name)
             axes.scatter([point.seconds for point in own], [point.score for point in own], c="none", edgecolors=colour)
