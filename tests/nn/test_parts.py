@@ -102,6 +102,8 @@ def check_all(rank, meeting, chosen):
         except AssertionError as error:
             error.add_note(str(combination))
             raise
+    distributed.barrier()  # A rank that left now could cut off the other's last gather.
+    distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize(
