@@ -11,10 +11,16 @@ import pytest
 
 from harness import Command, result, rows
 
+RENAMED = {"Exercise": "Example", "Listed": "ExampleList", "framing": "template", "frame_all": "encode_all"}
+"""The changelog's upgrade step for a user's code."""
+
 
 @pytest.fixture
 def kept(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format_2"), tmp_path / "kept"))
+    source = Path("rating.py")
+    for old, new in RENAMED.items():
+        source.write_text(source.read_text().replace(old, new))
     commands = [line.split() for line in Path("commands.txt").read_text().splitlines()]
     return dict(zip(sorted(Path("runs").iterdir()), commands, strict=True))
 

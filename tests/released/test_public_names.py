@@ -1,4 +1,6 @@
-"""Every Python name that the docs of `a2e8db9` give, used as they show it. None may stop working."""
+"""Every Python name that the docs of `a2e8db9` give, used as they show it. None may stop working, but for
+those that the changelog renames.
+"""
 
 import shutil
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ import yaml
 
 import tercet
 from harness import ROOT, only_run, result, train
-from tercet.data.examples import Exercise, Listed
+from tercet.data.examples import Example, ExampleList
 from tercet.nn.embedders import VectorEmbedder
 from tercet.nn.heads import StateHead, picked
 from tercet.nn.positions import PositionEncoding
@@ -28,9 +30,9 @@ TASKS = (
 )
 POSITIONS = "positions.PositionEncoding positions.Sinusoidal positions.Learned positions.Rotary positions.Alibi"
 PARTS = (
-    "embedders.TokenEmbedder embedders.VectorEmbedder masks.build_mask attention.attention_weights block.FeedForward "
+    "embedders.TokenEmbedder embedders.VectorEmbedder attention.build_mask attention.attention_weights "
     "attention.Attention.attend attention.SelfAttention attention.CrossAttention block.Block heads.TokenHead "
-    "heads.LabelHead heads.StateHead loss.token_loss"
+    "heads.LabelHead heads.StateHead block.FeedForward loss.token_loss"
 )
 
 
@@ -63,10 +65,10 @@ class EveryMethod(Downstream):
         return {"state_head": StateHead(config, 1)}
 
     def examples(self, split):
-        framed = self.framing.frame_all([(text,) for _, text in split.records()])
-        vectors = [np.stack([one.tokens % 5, one.segments], axis=1).astype(np.float32) for one in framed]
-        exercises = [Exercise(own, np.array([0]), np.array([len(own) / 10], np.float32)) for own in vectors]
-        return Listed.of(exercises, self.framing.notes(framed, f"{split.name} texts"))
+        encoded = self.template.encode_all([(text,) for _, text in split.records()])
+        vectors = [np.stack([one.tokens % 5, one.segments], axis=1).astype(np.float32) for one in encoded]
+        examples = [Example(own, np.array([0]), np.array([len(own) / 10], np.float32)) for own in vectors]
+        return ExampleList.of(examples, self.template.notes(encoded, f"{split.name} texts"))
 
     def measure(self, model, batch):
         return {

@@ -130,9 +130,6 @@ class ExampleList(Examples[Example]):
         return list(map(self.get, indices.tolist()))
 
 
-Exercise, Listed = Example, ExampleList  # Their former names.
-
-
 def pad(rows: Sequence[Array | list[int]]) -> tuple[Tensor, Tensor]:
     """Return the rows filled up on the right (B, T, ...), and where they are real. Nothing reads the filling."""
     lengths, values = np.array([len(row) for row in rows]), np.concatenate(rows)

@@ -49,8 +49,6 @@ class Template:
         tokens_of = iter(self.tokenizer.encode([text for texts in inputs for text in texts]))
         return [self.encode(*(next(tokens_of) for _ in texts)) for texts in inputs]
 
-    frame_all = encode_all  # Its former name.
-
     def notes(self, encoded: Sequence[Encoded], what: str) -> list[str]:
         n_cut = sum(one.cut for one in encoded)
         return [f"{n_cut:,} of {len(encoded):,} {what} are cut to {self.length:,} tokens."] if n_cut else []

@@ -73,11 +73,6 @@ class Task(ABC):
         )
 
     @property
-    def framing(self) -> Template:
-        """The former name of `template`."""
-        return self.template
-
-    @property
     def widest(self) -> int:
         """The greatest width of a training example."""
         return self.length
