@@ -4,9 +4,6 @@ import importlib
 import re
 from typing import Any
 
-DIVERGED = "Training diverged"
-"""How the message of such a run begins. Only messages pass from a job to its study."""
-
 
 class InputError(Exception):
     """A file, setting or argument is wrong. The message names the place, the fault and the fix."""
@@ -14,6 +11,10 @@ class InputError(Exception):
 
 class BusyError(InputError):
     """Another process is training the run."""
+
+
+class DivergedError(InputError):
+    """The loss or the weights are no longer finite."""
 
 
 def not_started(job: str, error: InputError) -> InputError:

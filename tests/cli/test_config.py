@@ -12,7 +12,7 @@ from harness import ROOT, Command, train
 from tercet.config.validation import flatten
 from tercet.jobs.compose import Composer, quoted
 from tercet.models.spec import ModelSpec
-from tercet.runs.identity import run_hash
+from tercet.runs.identity import settings_of
 
 CHOICES = [
     f"{path.parent.name}={path.stem}"
@@ -104,8 +104,8 @@ def test_table3_at_base_size_has_the_papers_rows():
         ("data.split_seed=1", False),
     ],
 )
-def test_the_hash_covers_what_changes_a_result_and_no_more(override, same):
-    assert (run_hash(config(override), {}) == run_hash(config(), {})) == same
+def test_a_run_is_found_by_what_changes_its_result_and_no_more(override, same):
+    assert (settings_of(config(override)) == settings_of(config())) == same
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,5 @@ def test_weights_give_each_training_file_its_share_of_the_batches(plan_of, tmp_p
     texts = [plan.task.tokenizer.decode([int(token) for one in batch for token in one.tokens]) for batch in batches]
 
     assert [sum(letter in text for text in texts) for letter in "xz"] == [10, 30]
-    assert plan.identity() != plan_of(*overrides, "data.weights=[1,2]").identity()
     with pytest.raises(InputError, match=r"has 3 numbers, and data\.train lists 2"):
         plan_of(*overrides, "data.weights=[1,2,3]")

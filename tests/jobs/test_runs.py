@@ -7,18 +7,7 @@ import tercet
 from harness import BRIEFLY, SMALL, Command, only_run, result, rows, runs, same_bits, train, weights
 from tercet.data.batching import micro_batch
 from tercet.jobs import provenance
-from tercet.jobs.compose import Composer
 from tercet.training.estimate import estimate
-
-OWN_POSITIONS = """
-from helper import SCALE
-import helper
-from tercet.nn.positions import PositionEncoding
-
-class Ramp(PositionEncoding):
-    def embed(self, x, positions):
-        return x + SCALE * positions[:, None]
-"""
 
 
 @pytest.mark.slow
@@ -57,7 +46,7 @@ def test_a_run_folder_holds_what_the_format_promises(trained):
     run = trained("translation")
     found, logged = result(run), rows(run)
 
-    assert (found["format"], found["status"], found["steps"]) == (1, "finished", 150)
+    assert (found["format"], found["status"], found["steps"]) == (2, "finished", 150)
     assert found["parameters"] == sum(value.numel() for value in weights(run).values())
     assert (found["train_tokens"], found["train_seconds"]) == (logged[-1]["tokens"], logged[-1]["seconds"])
     assert found["metrics"]["val/loss"] == pytest.approx(min(row.get("val/loss", 99) for row in logged))
@@ -81,26 +70,6 @@ def test_a_finished_run_is_reported_and_not_trained_again_wherever_its_data_lies
     assert len(runs(tmp_path)) == 2
 
 
-def test_a_change_to_the_users_code_is_never_passed_off_as_the_old_result(tmp_path, corpus):
-    (tmp_path / "mine.py").write_text(OWN_POSITIONS)
-    (tmp_path / "helper.py").write_text("SCALE = 0.1\n")
-    (tmp_path / "conf/pe").mkdir(parents=True)
-    (tmp_path / "conf/pe/ramp.yaml").write_text("name: ramp\n_target_: mine.Ramp\n")
-
-    def command(*more):
-        return train(
-            "out", *corpus["lm"], "trainer.max_steps=3", "pe=ramp", "--config-dir", "conf", *more, cwd=tmp_path
-        )
-
-    old = command().succeeded().stdout
-    (tmp_path / "helper.py").write_text("SCALE = 0.25\n")
-
-    assert "existing=rerun" in command().refused()
-    assert command("existing=reuse").succeeded().stdout == old
-    assert command("existing=rerun").succeeded().stdout != old
-    assert len(list(tmp_path.glob("out/.replaced/*/model"))) == 1
-
-
 def test_a_run_that_diverges_fails_and_keeps_its_last_good_checkpoint(tmp_path, corpus):
     (tmp_path / "unstable.py").write_text(
         "from tercet.nn.positions import Sinusoidal\n"
@@ -114,7 +83,7 @@ def test_a_run_that_diverges_fails_and_keeps_its_last_good_checkpoint(tmp_path, 
 
     assert "Training diverged" in train("out", *corpus["lm"], *settings, cwd=tmp_path).refused()
     kept = torch.load(only_run(tmp_path) / "checkpoints/last.ckpt", weights_only=True)
-    assert result(only_run(tmp_path))["status"] == "failed"
+    assert (result(only_run(tmp_path))["status"], result(only_run(tmp_path))["diverged"]) == ("failed", True)
     assert kept["global_step"] == 5
     assert all(value.isfinite().all() for value in kept["state_dict"].values())
 
@@ -150,13 +119,12 @@ def test_training_on_from_a_run_takes_its_batches_in_a_new_order(plan_of, corpus
     ],
 )
 def test_the_fingerprint_follows_the_code_that_shapes_a_result(tmp_path, monkeypatch, file, added, outdates):
-    config = Composer().config([])
-    before = provenance.code_fingerprints(config)
+    before = provenance.tercet_digest()
     copy = shutil.copytree(provenance._PACKAGE, tmp_path / "tercet", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / file).write_text(f"{(copy / file).read_text()}{added}\n")
     monkeypatch.setattr(provenance, "_PACKAGE", copy)
 
-    assert (provenance.code_fingerprints(config)["tercet"] != before["tercet"]) == outdates
+    assert (provenance.tercet_digest() != before) == outdates
 
 
 def test_activation_checkpointing_computes_blocks_twice_and_changes_no_bit(tmp_path, corpus):

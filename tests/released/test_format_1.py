@@ -8,6 +8,9 @@ import pytest
 
 import tercet
 from harness import Command, result, rows, runs
+from tercet.distributed import World
+from tercet.jobs.compose import Composer
+from tercet.jobs.run import run_rank
 
 KEPT = Path(__file__).with_name("format_1")
 
@@ -42,20 +45,15 @@ def test_its_command_finds_it_and_resumes_it(kept):
     assert rows(run)[-1]["val/loss"] < before[0]["val/loss"]
 
 
-def test_it_resumes_with_its_own_tokenizer_when_training_one_would_give_another(kept):
-    (kept / "changed.py").write_text(
-        "from tercet.nn.positions import Sinusoidal\nfrom tercet.text import kinds\nkinds.SAMPLE_LINES = 9\n"
-    )
-    command = [
-        *(kept / "command.txt").read_text().split(),
-        "seed=2",
-        "existing=reuse",
-        "pe._target_=changed.Sinusoidal",
-    ]
+def test_it_resumes_with_its_own_tokenizer_when_training_one_would_give_another(kept, monkeypatch):
+    monkeypatch.chdir(kept)
+    monkeypatch.setenv("TERCET_CACHE", str(kept / "cache"))
+    monkeypatch.setattr("tercet.text.kinds.SAMPLE_LINES", 9)
     run = with_status(kept, "unfinished")
     tokenizer = (run / "model/tokenizer.model").read_bytes()
 
-    Command(*command, cwd=kept, env={"TERCET_CACHE": str(kept / "cache")}).succeeded()
+    config = Composer().config([*(kept / "command.txt").read_text().split()[1:], "seed=2", "existing=reuse"])
+    run_rank(config, World(), lambda progress: None)
 
     assert result(run)["status"] == "finished"
     assert (run / "model/tokenizer.model").read_bytes() == tokenizer

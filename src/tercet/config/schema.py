@@ -1,7 +1,6 @@
-"""Every setting of a run, typed.
+"""Every setting of a run, typed. The values that users start from are in `conf/`.
 
-A run's hash leaves out the settings that equal their default here. So a default never changes, and a new setting gets
-the default that keeps the old behaviour. The values that users start from are in `conf/`.
+A default here is also what a stored config without the setting means, unless `migrations/configs.py` says otherwise.
 """
 
 import re
@@ -86,6 +85,9 @@ class DataConfig:
     target: str | None = None
     pair: str | None = None
     split_seed: Natural = 0
+    split_rule: Literal["content", "position"] = "content"
+    """What decides the split of a row. No command can choose the second, which a stored run may have."""
+    overlap: Literal["drop", "keep"] = "drop"
     encoding: Encoding | None = None
     weights: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Len(1)] | None = None
 
@@ -231,6 +233,7 @@ class Config:
     logger: Logger
     seed: Natural
     callbacks: dict[str, Component] = field(default_factory=dict)
+    observers: dict[str, Component] = field(default_factory=dict)
     init: str | None = None
     finetune: FinetuneConfig = FinetuneConfig()
     pretraining: str | None = None
@@ -243,6 +246,8 @@ class Config:
     tokens_per_parameter: Positive = 20.0
     row: str | None = None
     varied: dict[str, str] = field(default_factory=dict)
+    config_files: dict[str, str] = field(default_factory=dict)
+    """The user's own files that it was composed from: the path of each, by its name in a config folder."""
     output_dir: str = "outputs"
     existing: Literal["ask", "rerun", "reuse"] = "ask"
     dry_run: bool = False

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -131,7 +132,19 @@ def typed(composed: DictConfig, overrides: Sequence[str] = ()) -> Config:
             section, _, name = key.rpartition(".")
             (values[section] if section else values)[name] = value
         config = validate(Config, values)
-    return config
+    return replace(config, config_files=_users_files(own))
+
+
+def _users_files(hydra: DictConfig) -> dict[str, str]:
+    """The config files that were chosen from any folder but ours."""
+    folders = [Path(source.path) for source in hydra.runtime.config_sources if source.schema == "file"]
+    names = [hydra.job.config_name, *(f"{group}/{choice}" for group, choice in hydra.runtime.choices.items())]
+    found = {}
+    for name in (f"{name.removesuffix('.yaml')}.yaml" for name in names):
+        folder = next((folder for folder in folders if (folder / name).is_file()), bundled("conf"))
+        if folder != bundled("conf"):
+            found[name] = str(folder / name)
+    return found
 
 
 def _validated(job: DictConfig) -> Config:
@@ -139,6 +152,8 @@ def _validated(job: DictConfig) -> Config:
     for spent in ("rows", "recipe_dropout"):  # They have set other keys by now.
         values.pop(spent, None)
     data = values["data"]
+    if "split_rule" in data:
+        raise InputError("data.split_rule only records how a stored run was split. Remove it.")
     for split in ("train", "val", "test"):  # So that `tercet evaluate` finds them from any folder.
         if isinstance(names := data.get(split), list | str | int | float):
             data[split] = [_absolute(name) for name in (names if isinstance(names, list) else [names])]
@@ -303,7 +318,7 @@ def hydra_arguments(arguments: list[str]) -> list[str]:
 
 
 def quoted(override: str, sweeping: bool = False) -> str:
-    key, equals, value = re.sub(r"^(?=callbacks\.)", "++", override).partition("=")  # Any name there is a new one.
+    key, equals, value = re.sub(r"^(?=callbacks\.|observers\.)", "++", override).partition("=")  # Any name is new.
     override = key + equals + value
     if not equals or value.startswith(("'", '"', "['", '["')) or value in ("null", "[]"):
         return override

@@ -30,7 +30,7 @@ def compose_from(
     for key, target in flatten(values).items():
         if key.endswith("_target_") and not (trust_code or str(target).startswith(_TRUSTED)):
             raise InputError(f"{run} needs the class {target}, which runs its code. If you trust it, add --trust-code.")
-    del values["varied"]
+    del values["varied"], values["config_files"], values["data"]["split_rule"]
 
     root: Any = OmegaConf.to_container(OmegaConf.load(bundled("conf") / "config.yaml"))
     entries = [entry for entry in root["defaults"] if entry != "_self_" and "arch" not in entry]
@@ -85,7 +85,7 @@ def command_of(run: RunFolder) -> str:
             found = composed(overrides := [*overrides, f"{group}={choice}"])
     idle = {*PLACE_AND_SPEED, "row", "rung", "tokens_per_parameter", "pretraining"} - {
         "init",
-        *(key for key in PLACE_AND_SPEED if key.startswith("data.")),
+        *(key for key in PLACE_AND_SPEED if key.startswith("data.") and key != "data.split_rule"),
     }
     changed = {
         key: value

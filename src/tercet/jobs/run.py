@@ -1,28 +1,32 @@
 """One run from start to end, as each of its ranks goes through it: open its folder, train, and score."""
 
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pytorch_lightning.loggers import Logger
 
 from tercet.config.schema import Config
+from tercet.config.source import Source, importing_from
 from tercet.config.validation import plain
 from tercet.console import notice, redirect_notices
 from tercet.distributed import World
-from tercet.errors import InputError, describe
+from tercet.errors import DivergedError, InputError, describe
 from tercet.files import atomic
 from tercet.jobs import provenance
 from tercet.jobs.progress import Outcome, Progress
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import WEIGHTS, TrainedModel
+from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.runs.environment import restarts, under_agent
 from tercet.runs.folder import Result, RunFolder
-from tercet.runs.identity import locate
+from tercet.runs.identity import locate, runs_like, users_targets
 from tercet.text.kinds import load_tokenizer
 from tercet.training.checkpoints import PREVIOUS, Checkpoint, latest_checkpoint, selected_weights
 from tercet.training.estimate import require_memory
@@ -43,12 +47,16 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
     if not world.leads:
         redirect_notices(lambda message: None)
     with world.joined(), ExitStack() as held:
+        if restarts():  # The user may have edited the source while the job waited in the queue.
+            held.enter_context(importing_from(world.decide(lambda: _source_of_unfinished(config))))
+        source = Source.of(users_targets(config))  # First, since reading the data can take long enough for an edit.
+        earlier, config = world.decide(lambda: _with_stored_split(config))
         plan = Plan.make(config)  # The cache's lock lets one rank prepare the data while the others wait.
 
         def lock_and_open() -> OpenRun:
-            folder = locate(config, plan.identity())
+            folder = earlier or locate(config, _fingerprints(plan, source))
             held.enter_context(folder.locked())
-            return open_run(plan, world, folder)
+            return open_run(plan, world, folder, source)
 
         run = world.decide(lock_and_open)
         folder, outcome, model = run.folder, Outcome("finished", run.folder.path), None
@@ -57,9 +65,7 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
             if world.leads and not (folder.model / WEIGHTS).exists():
                 _restore_model(plan, folder)
         else:
-            began = run.result.fingerprints["tokenizer"], run.result.resolved.get("steps_before", 0)
-            if began != (plan.task.tokenizer.digest, plan.steps_before):  # Other code or libraries began it.
-                plan = Plan.make(config, load_tokenizer(folder.tokenizer), began[1])
+            plan = _as_begun(plan, run)
             _announce(plan, world, run)
         # A search learns only from runs, so an agent's trial logs even a result that was there.
         logs = world.leads and (under_agent() or not finished)
@@ -70,51 +76,123 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
             except Exception as error:
                 if world.leads:
                     with suppress(OSError):  # The disk may be what failed.
-                        folder.update_result(status="failed", error=describe(error))
+                        diverged = isinstance(error, DivergedError)
+                        folder.update_result(status="failed", error=describe(error), diverged=diverged)
                 raise
         for logger in loggers:
             log_result(logger, folder, model)
         return outcome
 
 
-def open_run(plan: Plan, world: World, folder: RunFolder) -> OpenRun:
+def _source_of_unfinished(config: Config) -> Path | None:
+    begun = [run for run, _ in runs_like(config) if run.source.is_dir() and run.read_result().status == "unfinished"]
+    return max((run.source for run in begun), key=lambda source: source.stat().st_mtime, default=None)
+
+
+def _with_stored_split(config: Config) -> tuple[RunFolder | None, Config]:
+    """A stored run of this config that was split by another rule, and the config with which it goes on.
+
+    It must keep its split: with today's, it would be scored on what it has trained on.
+    """
+    for folder, stored in runs_like(config):
+        if stored.data.split_rule == config.data.split_rule:
+            continue
+        data = replace(config.data, split_rule=stored.data.split_rule, overlap=stored.data.overlap)
+        try:
+            plan = Plan.make(replace(config, data=data))
+            _require_own_examples(plan, folder)
+        except InputError:
+            if config.existing == "reuse" and stored.data == data:  # It is this very run that is asked for.
+                raise
+            continue
+        if folder.read_result().fingerprints.get("init") != plan.fingerprints().get("init"):
+            continue
+        if config.existing != "rerun":
+            return folder, plan.config
+        with folder.locked():
+            notice(f"The earlier run is set aside in {folder.set_aside()}.")
+    return None, config
+
+
+def _require_own_examples(plan: Plan, folder: RunFolder) -> None:
+    if folder.read_result().fingerprints["data"] != plan.dataset.digest:
+        raise InputError(f"The data of {folder.path} has changed. Leave out existing=reuse to train a new run.")
+
+
+def _as_begun(plan: Plan, run: OpenRun) -> Plan:
+    """Other code or libraries may have begun the run with another tokenizer, or read its task otherwise."""
+    if run.resume is None:
+        return plan
+    stored = run.folder.model / "config.json"
+    task = ModelSpec.read(stored).task if stored.exists() else plan.spec.task
+    tokenizer = load_tokenizer(run.folder.tokenizer)
+    steps_before = run.result.resolved.get("steps_before", 0)
+    if (tokenizer.digest, steps_before, task) == (plan.task.tokenizer.digest, plan.steps_before, plan.spec.task):
+        return plan
+    return Plan.make(plan.config, tokenizer, steps_before, task)
+
+
+def open_run(plan: Plan, world: World, folder: RunFolder, source: Source | None = None) -> OpenRun:
     """Make the folder ready for this job, which holds its lock."""
-    config, code = plan.config, provenance.code_fingerprints(plan.config)
+    config = plan.config
+    source = source or Source.of(users_targets(config))
     if config.existing == "rerun" and folder.exists() and not restarts():
         notice(f"The earlier run is set aside in {folder.set_aside()}.")
     earlier = folder.read_result() if folder.exists() else None
     if earlier and earlier.status == "finished":
-        _require_same_code(earlier, code, plan, folder)
+        _require_same_code(earlier, config, folder)
         return OpenRun(folder, earlier)
 
     require_memory(plan, world)
     resume = latest_checkpoint(folder.checkpoints)
     if earlier and resume:
-        _require_same_code(earlier, code, plan, folder)
-        resolved = earlier.resolved | {"accelerator": world.device_type}
-        folder.update_result(status="unfinished", error=None, resolved=resolved, hardware=provenance.hardware(world))
+        _require_same_code(earlier, config, folder)
+        folder.update_result(
+            status="unfinished",
+            error=None,
+            diverged=False,
+            resolved=earlier.resolved | {"accelerator": world.device_type},
+            hardware=provenance.hardware(world),
+        )
     else:
         folder.write_config(plain(config))
         with atomic(folder.tokenizer) as draft:
             draft.mkdir()
             plan.task.tokenizer.save(draft)
-        folder.write_result(_first_result(plan, world, code))
+        folder.write_result(_first_result(plan, world, source))
+    if not folder.source.exists():
+        _keep_source(source, config, folder)
     folder.rewind_metrics(resume.step if resume else 0)
     return OpenRun(folder, folder.read_result(), resume)
 
 
-def _require_same_code(earlier: Result, code: dict[str, str], plan: Plan, folder: RunFolder) -> None:
-    if earlier.fingerprints.get("code") == code["code"]:
+def _keep_source(source: Source, config: Config, folder: RunFolder) -> None:
+    if not (source.files or config.config_files):
         return
-    if plan.config.existing != "reuse" and not restarts():
+    with atomic(folder.source) as draft:
+        source.write(draft)
+        for name, path in config.config_files.items():
+            (draft / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, draft / "conf" / name)
+
+
+def _require_same_code(earlier: Result, config: Config, folder: RunFolder) -> None:
+    if earlier.fingerprints.get("tercet") == provenance.tercet_digest():
+        return
+    if config.existing != "reuse" and not restarts():
         raise InputError(
-            f"The code has changed since it made {folder.path}. Pass existing=rerun to train again (the old folder is "
-            "set aside, not deleted), or existing=reuse to keep what is there."
+            f"Tercet's code has changed since it made {folder.path}. Pass existing=rerun to train again (the old "
+            "folder is set aside, not deleted), or existing=reuse to keep what is there."
         )
-    notice(f"Warning: the code has changed since it made {folder.path}.")
+    notice(f"Another version of Tercet made {folder.path}.")
 
 
-def _first_result(plan: Plan, world: World, code: dict[str, str]) -> Result:
+def _fingerprints(plan: Plan, source: Source) -> dict[str, str]:
+    fingerprints = plan.fingerprints() | {"tercet": provenance.tercet_digest()}
+    return fingerprints | {"source": source.digest} if source.digest else fingerprints
+
+
+def _first_result(plan: Plan, world: World, source: Source) -> Result:
     config = plan.config
     return Result(
         status="unfinished",
@@ -122,7 +200,7 @@ def _first_result(plan: Plan, world: World, code: dict[str, str]) -> Result:
         parameters=plan.meta_model.count_parameters(),
         flops_per_step=plan.flops_per_step if plan.config.rung else None,
         synthetic=plan.dataset.corpus.synthetic,
-        fingerprints=plan.fingerprints() | code,
+        fingerprints=_fingerprints(plan, source),
         resolved={
             "precision": resolve_precision(config, world.device),
             "accelerator": world.device_type,

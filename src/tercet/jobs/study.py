@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from tercet.config.schema import Config
 from tercet.console import notice
-from tercet.errors import DIVERGED, InputError
+from tercet.errors import InputError
 from tercet.jobs import ladder
 from tercet.jobs.compose import Composer
 from tercet.jobs.progress import Outcome
@@ -220,7 +220,8 @@ class Study:
             if any(outcome.status == "unfinished" for outcome in outcomes):
                 return False
             for (name, power), outcome in zip(trials, outcomes, strict=True):
-                if outcome.error and DIVERGED not in outcome.error:  # No other failure says that the rate is bad.
+                diverged = outcome.folder and RunFolder(outcome.folder).read_result().diverged
+                if outcome.error and not diverged:  # No other failure says that the rate is bad.
                     trial = f"{name} optim.lr={rate(name, power):g}".strip()
                     raise InputError(f"No rate was chosen, since the trial of {trial} failed. {outcome.error}")
             folders = [RunFolder(one.folder) for one in outcomes if one.folder and one.status == "finished"]

@@ -1,8 +1,9 @@
 """A trained model, and the folder that stores it."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from tercet.config.components import is_ours
+from tercet.config.source import SOURCE
 from tercet.console import notice
 from tercet.data.layouts import Record
 from tercet.errors import InputError
@@ -45,11 +47,23 @@ class TrainedModel:
         return cls(spec, task, module.eval())
 
     @classmethod
-    def load(cls, path: str | PathLike[str], device: str | None = None, trust_code: bool = False) -> Self:
+    def load(
+        cls,
+        path: str | PathLike[str],
+        device: str | None = None,
+        trust_code: bool = False,
+        chosen: Collection[str] = (),
+    ) -> Self:
+        """With `trust_code`, it runs the source that it has stored.
+
+        Otherwise it may name only our classes, and those that the user has `chosen`, which are the user's present ones.
+        """
         folder = model_folder(Path(path).expanduser())
         spec = ModelSpec.read(folder / "config.json")
+        if trust_code and (folder / SOURCE).is_dir():
+            spec = replace(spec, source=folder.absolute() / SOURCE)
         for component in spec.components.values():
-            if not (trust_code or is_ours(component)):
+            if not (trust_code or is_ours(component) or component.get("_target_") in chosen):
                 raise InputError(
                     f"{folder} needs the class {component.get('_target_')}, and importing it runs its code. "
                     "If you trust it, add --trust-code (in Python, trust_code=True)."
@@ -63,8 +77,12 @@ class TrainedModel:
         return model
 
     def save(self, folder: Path) -> None:
+        """A run's model takes a copy of the run's source along, since its folder can be moved."""
+        source = self.spec.source or RunFolder(folder.parent).source
         with atomic(folder) as draft:
             draft.mkdir()
+            if self.spec.source or (RunFolder(folder.parent).exists() and source.is_dir()):
+                shutil.copytree(source, draft / SOURCE)
             self.spec.write(draft / "config.json")
             self.task.tokenizer.save(draft)
             save_weights(self.module.weights(), draft / WEIGHTS)

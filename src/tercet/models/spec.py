@@ -3,18 +3,21 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import torch
+from pydantic import Field
 from torch import nn
 
-from tercet.config.components import essentials, factory, is_ours
+from tercet.config.components import factory, is_ours
 from tercet.config.schema import COMPONENTS, PARTS, Component, Config, DataConfig
+from tercet.config.source import importing_from
 from tercet.config.validation import plain
 from tercet.data.layouts import LAYOUTS
 from tercet.data.readers.columns import Columns
 from tercet.errors import InputError
 from tercet.files import write_json
+from tercet.migrations.configs import upgrade_config
 from tercet.models.soundness import check_part
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import Architecture, ModelConfig
@@ -23,9 +26,9 @@ from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
 
-# Format 4 lacks `model.mup`, 3 also the block's parts, `family`, `pooling` and `suggested`, 2 also `columns` and
-# `data.weights`, and 1 also `imported` and `data.pair`. The defaults hold.
-FORMAT = 5
+T = TypeVar("T")
+
+FORMAT = 6
 
 # Settings that no weight depends on.
 _FREE = ("dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation")
@@ -65,6 +68,8 @@ class ModelSpec:
     """The ways of decoding that an imported model asks for, and that Tercet leaves to its own options."""
     columns: Columns | None = None
     """Those that it learnt from, to which other files are held."""
+    source: Annotated[Path | None, Field(exclude=True)] = field(default=None, compare=False)
+    """The stored modules to build it from, in place of the user's present ones. Only a caller's trust sets it."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
@@ -72,7 +77,7 @@ class ModelSpec:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return read_stored(cls, path, FORMAT)
+        return replace(read_stored(cls, path, FORMAT, upgrade_config), source=None)
 
     def write(self, path: Path) -> None:
         write_json(path, plain(self) | {"format": FORMAT})
@@ -88,15 +93,19 @@ class ModelSpec:
 
     @property
     def make_parts(self) -> dict[str, partial[nn.Module]]:
-        return {group: factory(getattr(self, group), nn.Module, group) for group in PARTS}
+        return {group: self._factory(group, nn.Module) for group in PARTS}
 
     @property
     def make_task(self) -> partial[Task]:
-        return factory(self.task, Task, "task")  # type: ignore[type-abstract]
+        return self._factory("task", Task)  # type: ignore[type-abstract]
 
     @property
     def make_positions(self) -> partial[PositionEncoding]:
-        return factory(self.pe, PositionEncoding, "pe")
+        return self._factory("pe", PositionEncoding)
+
+    def _factory(self, group: str, base: type[T]) -> partial[T]:
+        with importing_from(self.source):
+            return factory(getattr(self, group), base, group)
 
     @property
     def task_class(self) -> type[Task]:
@@ -122,12 +131,6 @@ class ModelSpec:
                 self.data.length,
                 _is_cacheable(parts[group]),
             )
-
-    def identity(self) -> dict[str, Any]:
-        """What a run's hash counts of its classes. A part counts only where it is not the default."""
-        parts = {group: essentials(make) for group, make in self.make_parts.items()}
-        chosen = {group: own for group, own in parts.items() if own != {"_target_": PARTS[group]["_target_"]}}
-        return {"task": essentials(self.make_task), "pe": essentials(self.make_positions)} | chosen
 
     def shape(self) -> dict[str, Any]:
         """The settings that another model must share to take over its weights."""

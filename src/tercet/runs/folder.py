@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -13,11 +13,15 @@ from typing import Any, Literal, TypeVar
 import yaml
 from filelock import FileLock, Timeout
 
+from tercet.config.schema import Config
+from tercet.config.source import SOURCE
 from tercet.config.validation import validate
 from tercet.errors import BusyError, InputError
 from tercet.files import atomic, write_json, write_text
+from tercet.migrations.configs import upgrade_config
 
-FORMAT = 1
+FORMAT = 2
+EXAMPLES_FORMAT = 1
 
 Status = Literal["finished", "unfinished", "failed"]
 T = TypeVar("T")
@@ -33,6 +37,8 @@ class Result:
     format: int = FORMAT
     status: Status
     error: str | None = None
+    diverged: bool = False
+    """Whether that is how it failed."""
     steps: int = 0
     planned_steps: int = 0
     parameters: int = 0
@@ -51,7 +57,7 @@ class Result:
     """Outputs on validation examples: "input", "output" and, where there is one, "reference"."""
     synthetic: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)
-    """Hashes of the "code", the "data" and the "tokenizer"."""
+    """Digests of the "data", the "tokenizer", the code of "tercet", and any "init" and "source" of the user's."""
     resolved: dict[str, Any] = field(default_factory=dict)
     """What the `auto` settings came to."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -76,13 +82,21 @@ class RunFolder:
         """Holds the tokenizer that the checkpoints were trained with."""
         return self.checkpoints / "tokenizer"
 
+    @property
+    def source(self) -> Path:
+        """Holds the user's modules and, in `conf`, config files, as they were when the run began."""
+        return self.path / SOURCE
+
     def exists(self) -> bool:
         return (self.path / "result.json").is_file()
 
     def read_config(self) -> dict[str, Any]:
-        """The config as plain values. Nothing in it is interpolated or imported."""
+        """The config as plain values, brought up to date. Nothing in it is interpolated or imported."""
         with _reading(self.path / "config.yaml") as text:
-            return dict(yaml.load(text, _YAML_LOADER))
+            return upgrade_config(dict(yaml.load(text, _YAML_LOADER)))
+
+    def config(self) -> Config:
+        return validate(Config, self.read_config())
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
@@ -91,7 +105,7 @@ class RunFolder:
         return read_stored(Result, self.path / "result.json", FORMAT)
 
     def write_result(self, result: Result) -> None:
-        write_json(self.path / "result.json", asdict(result))
+        write_json(self.path / "result.json", asdict(result) | {"format": FORMAT})
 
     def update_result(self, **changes: Any) -> None:
         self.write_result(replace(self.read_result(), **changes))
@@ -126,7 +140,7 @@ class RunFolder:
         import numpy as np  # Here and below, so that a wrong setting is reported without waiting for it.
 
         with atomic(self.path / "examples.npz") as draft, draft.open("wb") as file:
-            np.savez_compressed(file, format=FORMAT, **statistics)
+            np.savez_compressed(file, format=EXAMPLES_FORMAT, **statistics)
 
     def read_examples(self, metric: str) -> Any:
         """None if the run has none, as earlier releases' runs do."""
@@ -136,7 +150,7 @@ class RunFolder:
             suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error),
             np.load(self.path / "examples.npz") as stored,
         ):
-            return stored[metric] if stored["format"] <= FORMAT else None
+            return stored[metric] if stored["format"] <= EXAMPLES_FORMAT else None
         return None
 
     @contextmanager
@@ -174,11 +188,12 @@ def find_runs(root: Path) -> list[RunFolder]:
     return runs
 
 
-def read_stored(kind: type[T], path: Path, known_format: int) -> T:
+def read_stored(kind: type[T], path: Path, known_format: int, upgrade: Callable[[Any], Any] = dict) -> T:
     """Read a JSON file of ours into its dataclass."""
     with _reading(path) as text:
         stored = json.loads(text)
         require_format(stored["format"], known_format, path)
+        stored = upgrade(stored)
     try:
         return validate(kind, stored)
     except InputError as error:

@@ -17,7 +17,7 @@ from torch.distributed import ReduceOp
 from torch.nn.utils import get_total_norm
 
 from tercet.config.schema import CheckpointConfig
-from tercet.errors import DIVERGED, InputError
+from tercet.errors import DivergedError
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation, finite
 from tercet.runs.folder import RunFolder
@@ -269,7 +269,7 @@ def _call_hooks(trainer: Any, *hooks: str) -> None:
 
 def _require_finite(value: float, name: str, module: TaskModule) -> None:
     if not math.isfinite(value):
-        raise InputError(
-            f"{DIVERGED}: the {name} is {value} at step {module.global_step:,}. Any earlier checkpoint is kept "
+        raise DivergedError(
+            f"Training diverged: the {name} is {value} at step {module.global_step:,}. Any earlier checkpoint is kept "
             f"in {module.trainer.default_root_dir}. Try a lower optim.lr, a longer optim.warmup or model.norm=pre."
         )

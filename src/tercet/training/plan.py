@@ -19,12 +19,12 @@ from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, Examples, joined
 from tercet.distributed import World
 from tercet.errors import InputError
+from tercet.files import digest
 from tercet.models.folder import PREDICTIONS
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
-from tercet.runs.identity import run_hash
-from tercet.tasks.base import Task, prior_nats
+from tercet.tasks.base import Settings, Task, prior_nats
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.finetuning import finetuning_notes, restrict
 from tercet.training.init import InitModel
@@ -53,8 +53,17 @@ class Plan:
     """How long that model trained on the same task and data. Going on from it takes another order of batches."""
 
     @classmethod
-    def make(cls, config: Config, tokenizer: Tokenizer | None = None, steps_before: int | None = None) -> Self:
-        """Download and tokenise what is not cached yet, and refuse whatever would stop the run later."""
+    def make(
+        cls,
+        config: Config,
+        tokenizer: Tokenizer | None = None,
+        steps_before: int | None = None,
+        learnt: Settings | None = None,
+    ) -> Self:
+        """Download and tokenise what is not cached yet, and refuse whatever would stop the run later.
+
+        A run that is resumed gives the tokenizer, the steps before and the task's settings that it began with.
+        """
         spec = ModelSpec.of(config)
         spec.check()
         check_optimiser(config.optim)
@@ -65,7 +74,7 @@ class Plan:
             raise InputError("finetune.lora_rank adapts a model that has learnt already. Name it with init=MODEL.")
         init = None if config.init is None else InitModel.load(config.init, spec)
         inherited = init.settings_for(spec) if init else {}
-        learnt = spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
+        learnt = learnt or spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
         spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest, columns=dataset.corpus.columns)
         if init:
             spec = replace(spec, family=init.model.spec.family, pooling=init.model.spec.pooling)
@@ -169,13 +178,11 @@ class Plan:
 
     def fingerprints(self) -> dict[str, str]:
         found = {"data": self.dataset.digest, "tokenizer": self.task.tokenizer.digest}
-        return found | ({"init": self.init.digest} if self.init else {})
-
-    def identity(self) -> str:
-        """A trained tokenizer follows from the data and the settings, so it need not count."""
-        contents = {name: value for name, value in self.fingerprints().items() if name != "tokenizer"}
-        asked = ModelSpec.of(self.config)  # Without what the task learnt from the data.
-        return run_hash(self.config, contents | asked.identity() | dict(self.task.identity))
+        if self.init:
+            found["init"] = self.init.digest
+        if template := self.task.tokenizer.conventions.chat_template:
+            found["chat_template"] = digest(template)
+        return found
 
     def starting_model(self) -> Transformer:
         with torch.random.fork_rng(devices=[]):
