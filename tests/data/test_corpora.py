@@ -22,7 +22,7 @@ def dataset(name, layout="pairs", **settings):
 
 
 def records(of):
-    return {split: list(read()) for split, read in of.corpus.splits.items()}
+    return {split: of.records(split) for split in of.names}
 
 
 def test_the_grammar_orders_words_and_agrees_its_particles():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from tercet.data.alignment import misalignment
 from tercet.data.dataset import Split
 from tercet.data.layouts import LAYOUTS, Layout
 from tercet.data.store import TokenStore
@@ -17,7 +18,6 @@ _BLOCK_TEXTS = 2**12
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _COMPARED_BLOCKS = 2**11  # Repeats are sought in the first 8 million texts, which keeps memory flat.
 _SEARCHED_TEXTS, _FEW = 2**16, 0.01  # For unknown words.
-_BLOCK_PAIRS, _WINDOW, _SHIFTS = 100_000, 100, range(-3, 4)
 
 
 def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
@@ -28,7 +28,7 @@ def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
     def find() -> list[str]:
         found = list(_repeats(splits, layout))
         if layout == "pairs":
-            found += [finding for split in splits.values() for finding in _misalignment(split)]
+            found += [finding for split in splits.values() for finding in misalignment(split)]
         return found
 
     return list(cached_value("surveys", [split.folder.name for split in splits.values()], find))
@@ -85,44 +85,6 @@ def _hashes(store: TokenStore) -> Iterator[Hashes]:
             mixed ^= mixed >> np.uint64(32)
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
         yield np.diff(sums[starts - starts[0]])
-
-
-def _misalignment(split: Split) -> Iterator[str]:
-    """A long sentence has a long translation. Where that fails, the lines may have slipped."""
-    lopsided, parts, varied = 0, [], False
-    for first in range(0, 2 * len(split.store), 2 * _BLOCK_PAIRS):
-        lengths = np.diff(split.store.text_starts[first : first + 2 * _BLOCK_PAIRS + 1]).astype(np.float32)
-        source, target = lengths[::2], lengths[1::2]
-        expected = source * (target.sum() + 1) / (source.sum() + 1)
-        longer, shorter = np.maximum(expected, target), np.minimum(expected, target)
-        lopsided += int(np.count_nonzero((longer > 3 * shorter + 10) & (shorter > 0)))
-        parts.append(_correlations(source, target))
-        varied = varied or bool(min(source.std(), target.std()) > 1)
-    if lopsided:
-        share = _share(lopsided, len(split.store))
-        yield f"{share} {split.name} pairs have one side over three times as long as expected."
-
-    correlations = np.concatenate(parts, axis=1)
-    as_given = correlations[_SHIFTS.index(0)]
-    if len(slipped := np.flatnonzero(correlations.max(axis=0) > np.maximum(as_given + 0.4, 0.6))):
-        shift = _SHIFTS[int(correlations[:, slipped[0]].argmax())]
-        yield (
-            f"The {split.name} pairs look misaligned from near pair {max(1, slipped[0] * _WINDOW):,}: each source "
-            f"matches the target {abs(shift)} {'below' if shift > 0 else 'above'} its own better in length."
-        )
-    elif len(as_given) and varied and as_given.mean() < 0.2:
-        yield f"The {split.name} sources and targets hardly agree in length. Check that they translate each other."
-
-
-def _correlations(source: NDArray[np.float32], target: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Of the two sides' lengths, for each shift of the targets and each window of pairs."""
-
-    def standardised(side: NDArray[np.float32]) -> NDArray[np.float32]:
-        rows = side[: len(side) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
-        return (rows - rows.mean(axis=1, keepdims=True)) / (rows.std(axis=1, keepdims=True) + 1e-6)
-
-    sources = standardised(source)
-    return np.stack([(sources * standardised(np.roll(target, -shift))).mean(axis=1) for shift in _SHIFTS])
 
 
 def _share(count: int, total: int) -> str:

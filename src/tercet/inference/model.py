@@ -237,7 +237,7 @@ def _held_out(trained: ModelSpec, config: DataConfig, task: Task, split: str | N
     dataset = Dataset(config, task.layout, None if renamed else trained.columns)
     if dataset.layout != task.layout:
         raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")
-    offered = [name for name in ("test", "val") if name in dataset.corpus.splits]
+    offered = [name for name in ("test", "val") if name in dataset.names]
     if dataset.corpus.unlabelled:
         if split == "test" or not offered:
             raise InputError("The test split has no labels, so cannot be scored. Give its texts to `tercet predict`.")
@@ -246,7 +246,7 @@ def _held_out(trained: ModelSpec, config: DataConfig, task: Task, split: str | N
     if name not in offered:
         raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")
     same_corpus = (config.name, config.path) == (trained.data.name, trained.data.path) and not trained.imported
-    if name in dataset.corpus.drawn and same_corpus and dataset.digest != trained.data_digest:
+    if name in dataset.drawn and same_corpus and dataset.digest != trained.data_digest:
         raise InputError(
             f"The {name} split is drawn from the training text, and the data or its settings have changed since "
             f"training, so it would hold examples that the model has seen. Pass data=files data.{name}=PATH."

@@ -54,7 +54,7 @@ class Entities(Downstream):
 
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
-        splits = {split: list(map(Tagged.of, dataset.records(split))) for split in dataset.corpus.splits}
+        splits = {split: list(map(Tagged.of, dataset.records(split))) for split in dataset.names}
         sentences = [sentence for own in splits.values() for sentence in own]
         tags, taught = _tags_for(sentences), _tags_for(splits["train"])
         if not taught:

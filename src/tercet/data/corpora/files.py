@@ -1,14 +1,13 @@
 """The user's own files as a corpus: which reader serves which layout."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tercet.config.schema import DataConfig
-from tercet.data.corpora.corpus import Corpus, hold_out, joined
+from tercet.data.corpora.corpus import Corpus, joined
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
 from tercet.data.media import listing
 from tercet.data.media.episodes import list_episodes
@@ -22,7 +21,7 @@ from tercet.data.readers.sources import files_at, located
 from tercet.data.readers.squad import open_questions
 from tercet.data.readers.tables import named_format
 from tercet.data.readers.text import open_running_text
-from tercet.files import Watch, digest, file_digest, files_digest
+from tercet.files import Watch, file_digest
 
 Parts = dict[str, list[Reader]]
 """For each split, a reader for each path that the user lists."""
@@ -45,7 +44,7 @@ _OPENERS: dict[Layout, Callable[[Any, ColumnRule], Sequence[Reader | None]]] = {
 def corpus_of(
     paths: dict[str, list[Path]], config: DataConfig, layout: Layout, env: str = "", columns: Columns | None = None
 ) -> Corpus:
-    """A split that has no files is drawn from "train". `env` is the environment of episodes, if it is known."""
+    """`env` is the environment of episodes, if it is known."""
     origins = {split: " with ".join(map(str, own)) for split, own in paths.items()}
     paths = {split: list(map(located, own)) for split, own in paths.items()}
     first = next(iter(paths.values()))[0]
@@ -73,8 +72,6 @@ def corpus_of(
             and listing.names_images(list(islice(parts[split][0](), 5)), own[0][0])
         ):
             return _media_corpus(paths, ColumnRule(config, "labelled images", columns), origins, env)
-    if config.weights:
-        rule.changed([len(own) for own in files.get("train", ())])  # Where one part ends and the next begins.
     return assemble(parts, rule, content, origins, watch)
 
 
@@ -93,19 +90,14 @@ def assemble(parts: Parts, rule: ColumnRule, content: list[str], origins: dict[s
         unlabelled = settle_labels(records, rule)
         parts = {split: [partial(iter, part) for part in own] for split, own in records.items()}
     watch.check()
-    splits = {split: joined(own) for split, own in parts.items()}
-    left: Sequence[Reader] = ()
-    if "train" in parts:
-        drawn, left = hold_out(parts["train"], missing, rule.config.split_seed, rule.layout, origins["train"])
-        splits |= drawn
     return Corpus(
-        splits,
-        content + [digest(rule.changes)] * bool(rule.changes),
+        {split: joined(readers) for split, readers in parts.items()},
+        content,
         origins=origins,
-        drawn=missing,
+        missing=missing if "train" in parts else (),
         layout=rule.layout,
         columns=rule.columns,
-        parts=left,
+        parts=parts.get("train", ()),
         unlabelled=unlabelled,
         watch=watch,
     )
@@ -130,17 +122,5 @@ def _media_corpus(paths: dict[str, list[Path]], rule: ColumnRule, origins: dict[
             parts[split] = [partial(iter, list(list_episodes(path, env))) for path in own]
         else:
             parts[split] = open_parts([[path] for path in own], rule)
-    listed = {split: list(joined(own)()) for split, own in parts.items()}
-    watch = Watch({Path(record[field]) for records in listed.values() for record in records})
-    rule.changes.clear()  # The records themselves are hashed.
-    if rule.config.weights:
-        rule.changed([len(list(read())) for read in parts.get("train", ())])
-    content = [f"{split}/{_content(own, field)}" for split, own in listed.items()]
-    return replace(assemble(parts, rule, content, origins, watch), places=digest(listed))
-
-
-def _content(listed: list[Record], field: int) -> str:
-    """What the files hold counts, and not where they are."""
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(record[field] for record in listed))}
-    rest = [[*record[:field], numbers[record[field]], *record[field + 1 :]] for record in listed]
-    return digest([rest, files_digest(list(map(Path, numbers)))])
+    watch = Watch({Path(record[field]) for read in chain(*parts.values()) for record in read()})
+    return assemble(parts, rule, [], origins, watch)

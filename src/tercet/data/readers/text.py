@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tercet.console import notice_once
 from tercet.data.layouts import Layout, Reader, Record
+from tercet.data.passages import passages
 from tercet.data.readers.columns import ColumnRule, Role, Source
 from tercet.data.readers.formats.markup import sgml_segments
 from tercet.data.readers.lines import read_lines
@@ -22,7 +23,6 @@ _FINISHED = re.compile(r"[.!?。！？][\"'”’)]*\s*$")
 _BREAK_WITHOUT_SPACE = re.compile(
     "(?<=[、-ヿ一-鿿！-～])\n(?=[、-ヿ一-鿿！-～])"
 )  # Chinese and Japanese wrap anywhere.
-_PASSAGE_LINES = 20
 _PASSAGE = re.compile(r".{1,4000}(?=\s|\Z)|.{1,4000}", re.DOTALL)  # Ends between words where it can.
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Dr|St|No)\.)\s+(?![a-z])|(?<=[。！？])")
 
@@ -54,7 +54,7 @@ def _open_plain(path: Path, rule: ColumnRule) -> Reader:
     if form in ("html", "xml"):
         notice_once(f"Warning: {shown(path)} is {form.upper()}, and is read as text, with its markup.")
     if rule.layout == "passages":
-        return lambda: passages(lines())
+        return lambda: passages(lines(), rule.config)
     if not _is_wrapped(list(islice(lines(), _SAMPLED_LINES))):
         return lambda: from_documents(paragraphs(lines()), rule.layout)
     rule.changed("unwrapped")
@@ -77,13 +77,6 @@ def _is_wrapped(lines: list[str]) -> bool:
 
 def _unwrapped(lines: list[str]) -> str:
     return _BREAK_WITHOUT_SPACE.sub("", "\n".join(map(str.strip, lines))).replace("\n", " ")
-
-
-def passages(lines: Iterable[str]) -> Iterator[Record]:
-    """Cut running text into stretches. Joined, they are the text again, each line with its newline."""
-    remaining = iter(lines)
-    while block := list(islice(remaining, _PASSAGE_LINES)):
-        yield from text_passages("\n".join(block) + "\n")
 
 
 def text_passages(text: str) -> Iterator[Record]:
