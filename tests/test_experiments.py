@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from harness import TINY_BERT, Command, only_run, result, rows
-from tercet.studies.runs import badness
+from tercet.studies.scores import badness
 
 FULL_SIZE = {
     "vaswani_base": "translation",

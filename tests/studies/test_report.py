@@ -33,7 +33,7 @@ def test_losses_at_different_rates_of_masking_are_not_taken_as_alike(study):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metric": "blue"}, r"No finished run has the metric blue\. .*test/bleu"),
+        ({"metric": "blue"}, r"There is no metric blue\. .*test/bleu"),
         ({"margin": -1.0}, "--margin -1 is not a positive number"),
         ({"margin": float("nan")}, "--margin nan is not a positive number"),
     ],

@@ -23,7 +23,7 @@ from tercet.runs.environment import is_first_process, started_once
 from tercet.runs.folder import RunFolder, find_runs
 from tercet.runs.identity import study_path
 from tercet.studies.plan import FILE, FIRST_LOOK, StudyPlan
-from tercet.studies.runs import badness, validation_metric
+from tercet.studies.scores import badness, validation_metric
 from tercet.studies.variants import Variant, choose_baseline, natural_order
 
 TUNING_SEED = 1_000_003

@@ -32,7 +32,7 @@ from tercet.runs.folder import RunFolder
 from tercet.runs.identity import run_name, study_path
 from tercet.signals import StopRequest
 from tercet.studies.plan import FILE, StudyPlan
-from tercet.studies.runs import badness, lower_is_better, quantity, validation_metric
+from tercet.studies.scores import badness, lower_is_better, quantity, validation_metric
 
 _LOCAL_LAUNCHERS = ("BasicLauncher", "JoblibLauncher")
 _BESIDE_THE_VARIANT = re.compile(r"(seed|sweep|existing|decide|hydra|logger|output_dir)\b|-")

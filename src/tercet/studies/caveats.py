@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from tercet.studies.plan import StudyPlan
-from tercet.studies.runs import StudyRun, badness, length_of, quantity
+from tercet.studies.runs import StudyRun
+from tercet.studies.scores import badness, length_of, quantity
 from tercet.studies.variants import PRESETS, RATE, Variant, factors, matches, rate_families, varying_keys
 
 BUDGET_TOLERANCE = 0.02

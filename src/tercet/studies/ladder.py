@@ -7,8 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from tercet.studies.caveats import losses_compare
-from tercet.studies.runs import quantity
 from tercet.studies.scaling import FEWEST_RUNGS, NARROWEST_RANGE, Fit, Saving
+from tercet.studies.scores import quantity
 from tercet.studies.variants import RATE, RUNG, Variant
 
 Rungs = dict[float, Variant]

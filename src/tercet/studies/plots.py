@@ -18,7 +18,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line, verdict
 from tercet.studies.report import Report, Table, leading
-from tercet.studies.runs import badness, length_of, lower_is_better, stem_of
+from tercet.studies.scores import badness, length_of, lower_is_better, stem_of
 from tercet.studies.statistics import paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
 

@@ -16,16 +16,8 @@ from tercet.studies.bootstrap import interval_over_examples
 from tercet.studies.caveats import departures, find_notes, find_warnings, losses_compare, unequal_conditions
 from tercet.studies.ladder import Ladder, read_ladder
 from tercet.studies.plan import StudyPlan
-from tercet.studies.runs import (
-    LeftOut,
-    StudyRun,
-    badness,
-    choose_metric,
-    lower_is_better,
-    metrics_by_length,
-    quantity,
-    read_runs,
-)
+from tercet.studies.runs import LeftOut, StudyRun, read_runs
+from tercet.studies.scores import badness, choose_metric, lower_is_better, metrics_by_length, quantity
 from tercet.studies.statistics import (
     ALPHA,
     Comparison,

@@ -11,7 +11,8 @@ from typing import Any
 
 from tercet.errors import InputError
 from tercet.runs.identity import PLACE_AND_SPEED
-from tercet.studies.runs import StudyRun, badness, quantity
+from tercet.studies.runs import StudyRun
+from tercet.studies.scores import badness, quantity
 
 RUNG = "rung"
 PRESETS = (RUNG, "tokens_per_parameter", "pretraining", "row", "experiment", "recipe", "size")

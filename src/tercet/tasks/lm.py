@@ -49,8 +49,10 @@ class LanguageModelling(TokenTask):
         return {"loss": means.repeat_interleave(real.sum(dim=1))}
 
     def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
-        bits = means["loss"] * len(split.store.tokens) / math.log(2)
-        derived = {"perplexity": perplexity(means["loss"]), "bits_per_byte": bits / split.store.n_bytes}
+        derived = {"perplexity": perplexity(means["loss"])}
+        if self.tokenizer.lossless:  # Any other would be paid for bytes that it never has to predict.
+            bits = means["loss"] * len(split.store.tokens) / math.log(2)
+            derived["bits_per_byte"] = bits / split.store.n_bytes
         return {_NAMES[self.arch].format(name): value for name, value in derived.items()}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:

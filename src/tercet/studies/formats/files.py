@@ -17,7 +17,7 @@ from tercet.studies.formats import scaling
 from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections, verdict
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
 from tercet.studies.report import Report, Row
-from tercet.studies.runs import lower_is_better
+from tercet.studies.scores import lower_is_better
 from tercet.studies.statistics import ALPHA, difference_fields, estimate_fields
 from tercet.studies.variants import factors
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tercet.studies.formats.text import NOTHING, Section, duration, text_table
-from tercet.studies.runs import badness, choose_metric, read_runs
+from tercet.studies.runs import read_runs
+from tercet.studies.scores import badness, choose_metric
 from tercet.studies.variants import find_variants
 
 

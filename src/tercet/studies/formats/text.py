@@ -14,7 +14,7 @@ from tercet.console import train_command
 from tercet.studies.formats import scaling
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.report import Report, Row, Table
-from tercet.studies.runs import choose_metric, lower_is_better, quantity
+from tercet.studies.scores import choose_metric, lower_is_better, quantity
 from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
 from tercet.studies.variants import choose_baseline, matches, natural_order
 
