@@ -1,4 +1,4 @@
-"""The rule for columns: what is read as what, what is said about it, and what it does to a run's hash."""
+"""The rule for columns: what is read as what, and what is said about it."""
 
 import csv
 import json
@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from tercet.config.schema import DataConfig
 from tercet.data.dataset import Dataset
 from tercet.errors import InputError
-from tercet.files import digest, file_digest
 
 N = 12
 COLUMNS = {
@@ -154,28 +153,6 @@ def test_aligned_files_go_together_by_stem_and_keep_the_direction_of_training(tm
     found = dataset("pairs", tmp_path / "*.en", tmp_path / "*.ko", test=(f"{tmp_path}/a.ko", f"{tmp_path}/a.en"))
 
     assert (found.records("train"), found.records("test")) == (PAIRS * 2, PAIRS)
-
-
-@pytest.mark.parametrize(
-    ("layout", "columns", "kept"),
-    [
-        ("pairs", "id=row en ko", True),
-        ("labelled", "text=en label=mood shop", True),
-        ("labelled", "remark=en mood", True),
-        ("dialogues", "q=en a=ko stars", True),
-        ("passages", "text=en id=row", True),
-        ("passages", "question=en =row", True),
-        ("passages", "page text=en", False),
-        ("pairs", "target=ko source=en", False),
-        ("pairs", "English~words=en Korean~words=ko", False),
-        ("labelled", "category=shop text=en label=mood", False),
-    ],
-)
-def test_the_hash_is_that_of_the_first_release_where_the_reading_is(tmp_path, layout, columns, kept):
-    path = table(tmp_path / "a.csv", columns)
-    content = [f"{split}/True/{file_digest(path)}" for split in ("train", "val", "test")]
-
-    assert (dataset(layout, path).digest == digest([content, ["files", layout, None, None, 0, None]])) == kept
 
 
 @pytest.mark.parametrize(

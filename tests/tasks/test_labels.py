@@ -65,7 +65,7 @@ def test_a_decimal_comma_is_unclear_until_the_user_says(plan_of, files):
         (["a,b", "a", "b"], ["micro_f1", "macro_f1"], {"labels": ["a", "b"]}),
     ],
 )
-def test_scores_and_several_labels_are_learnt_under_a_hash_of_their_own(plan_of, files, labels, metrics, answer):
+def test_scores_and_several_labels_are_learnt(plan_of, files, labels, metrics, answer):
     plan = plan_of(*files(train=labels, val=labels))
     model = plan.starting_model()
     optimiser = torch.optim.Adam(model.parameters(), 0.005)
@@ -79,9 +79,6 @@ def test_scores_and_several_labels_are_learnt_under_a_hash_of_their_own(plan_of,
 
     assert all(scores[f"val/{name}"] > 0.95 > trivial[f"val/{name}"] for name in metrics)
     assert {key: found[key] for key in answer} == answer
-    identity = plan.identity()
-    object.__setattr__(plan.task, "problem", None)
-    assert plan.identity() != identity
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,8 @@ from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
 from tercet.data.readers.chats import ASSISTANT, SYSTEM, USER, turn
 from tercet.data.store import Ids
 from tercet.decoding.sampling import Sampling, sample
-from tercet.files import digest
 from tercet.nn.architectures import Transformer
-from tercet.tasks.base import N_SAMPLES, Sample, Settings, prior_nats
+from tercet.tasks.base import N_SAMPLES, Sample, prior_nats
 from tercet.tasks.objectives import TokenTask
 
 _SAMPLE_TOKENS = 48
@@ -29,11 +28,6 @@ class Chat(TokenTask):
     @property
     def _format(self) -> Markers | Templated:
         return chat_format(self.tokenizer)
-
-    @property
-    def identity(self) -> Settings:
-        template = self.tokenizer.conventions.chat_template
-        return {"chat_template": digest(template)} if template else {}
 
     def examples(self, split: Split) -> Examples[Example]:
         conversations = list(self._format.taught(split))

@@ -178,10 +178,6 @@ class Classification(Downstream):
     def outputs(self) -> SingleLabel:
         return _PROBLEMS[self.problem or "single_label"](self.labels)
 
-    @property
-    def identity(self) -> Settings:
-        return {"problem": self.problem} if self.problem else {}
-
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
         return {"label_head": LabelHead(config, len(self.labels) or 1, pooled=self.arch == "encoder")}
 

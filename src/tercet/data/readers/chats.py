@@ -39,15 +39,13 @@ def turn(role: str, text: str) -> str:
 
 def open_dialogues(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
     rule.roles, rule.couples = _ROLES, (*COUPLES, ("instruction", "context"))
-    tables = [_by_instance(rule.open(source), rule) for source in sources]
+    tables = [_by_instance(rule.open(source)) for source in sources]
     fields = [_messages_field(table, rule.config.source) for table in tables]
     rule.choose([table for table, field in zip(tables, fields, strict=True) if not field])
     readers: list[Reader] = []
     for table, field in zip(tables, fields, strict=True):
         if isinstance(table, Objects) and field:
             conversations = [_conversation(entry, field, table.place(number)) for number, entry in table.entries()]
-            if field == "conversation" or any(said.startswith(UNLEARNT) for turns in conversations for said in turns):
-                rule.changed(field)
             unread = [name for name in table.names if name not in (field, "system", *_LISTS)]
             example = tuple(said.replace(UNLEARNT, "(not learnt) ") for said in conversations[0][:3])
             rule.announce(table.origin, [f"{field!r} as the messages"], example, unread)
@@ -88,7 +86,7 @@ def _turn(message: Any, place: str) -> str:
     return UNLEARNT * masked + turn(_SPEAKERS[speaker], content)
 
 
-def _by_instance(table: Table, rule: ColumnRule) -> Table:
+def _by_instance(table: Table) -> Table:
     """Self-Instruct lists several inputs and outputs under one instruction. Each is a record."""
     if not (isinstance(table, Objects) and "instances" in table.names):
         return table
@@ -100,7 +98,6 @@ def _by_instance(table: Table, rule: ColumnRule) -> Table:
     ]
     if len(entries) < len(table.sample):
         return table
-    rule.changed("instances")
     return Objects(table.origin, table.unit, lambda: entries, None)
 
 

@@ -15,7 +15,6 @@ from typing import Literal
 from tercet.config.schema import DataConfig
 from tercet.console import notice_once
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
-from tercet.data.readers import first_release
 from tercet.data.readers.content import Content, Kind, content_of
 from tercet.data.readers.formats.delimited import HEAD_ROWS, Row, delimiter_of, row_reader
 from tercet.data.readers.formats.sheets import sheet_rows
@@ -64,8 +63,6 @@ class ColumnRule:
         self.roles: Sequence[Role] = ()
         self.couples: Sequence[tuple[str, str]] = ()
         """Usual names of a text and of the second that goes with it."""
-        self.changes: list[object] = []
-        """Where files are read otherwise than the first release read them. A run's hash counts these."""
         self._announced: set[object] = set()
 
     @property
@@ -77,8 +74,6 @@ class ColumnRule:
         if form in ("html", "xml") and (named_format(path) or not LAYOUTS[self.layout].running):
             what = "a web page" if form == "html" else "XML, but neither TMX nor a test set of WMT"
             raise InputError(f"{shown(path)} is {what}, so Tercet does not read it. {READABLE}")
-        if form in ("sgml", "tmx", "wmt") or (form == "json" != named_format(path) and self.layout != "questions"):
-            self.changed(form)
         return form
 
     def open(self, source: Source, n_columns: int | None = None) -> Table:
@@ -91,8 +86,7 @@ class ColumnRule:
             return self.grid(source, lambda: iter(rows), n_columns)
         if form in ("json", "parquet", "tmx", "wmt"):
             return open_objects(source, form, encoding, self.n_sampled)
-        if (delimiter := delimiter_of(source, encoding, n_columns)) == "|":
-            self.changed(delimiter)
+        delimiter = delimiter_of(source, encoding, n_columns)
         return self.grid(source, row_reader(source, encoding, delimiter), n_columns)
 
     def grid(self, path: Path, read: Callable[[], Iterator[Row]], n_columns: int = 2) -> Grid:
@@ -118,8 +112,6 @@ class ColumnRule:
         held = self._hold(table)
         roles = [role for role in self.roles if role.key in held]
         names = [held[role.key] for role in roles]
-        if not first_release.read_alike(table, names, self.config, self.layout):
-            self.changed(names, getattr(table, "header", None))
         optional = {held[role.key] for role in roles if not role.kinds or role.title == "label"}
         read = partial(table.pick, names, optional, {held[role.key] for role in roles if role.lists})
         read_as = [
@@ -136,9 +128,6 @@ class ColumnRule:
             cells = " | ".join(repr(cell[:40] + "…" * (len(cell) > 40)) for cell in example)
             rest = f" Not read: {', '.join(map(_quoted, unread[:20]))}{', …' * (len(unread) > 20)}." if unread else ""
             notice_once(f"{origin} is read with {', '.join(read_as)}.{rest}" + f" For example: {cells}" * bool(cells))
-
-    def changed(self, *how: object) -> None:
-        self.changes.append([self.split, *how])
 
     @property
     def _required(self) -> list[Role]:

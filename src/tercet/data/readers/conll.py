@@ -136,14 +136,10 @@ class ConllFile:
             column = held.names.index(held.chosen["target"]) - self.width
         else:
             column = _choose_tags([self])
-        if column < -1:
-            rule.changed(column)
         rows = list(self._sentences(column))
         # A word may follow its number in the sentence.
-        firsts = [(own[0], str(at)) for words in rows for at, (own, _) in enumerate(words, start=1)]
-        numbered = column % self.width > 1 and all(as_score(first) is not None for first, _ in firsts)
-        if numbered and any(first != place for first, place in firsts):
-            rule.changed("numbered")
+        firsts = [fields[0] for words in rows for fields, _ in words]
+        numbered = column % self.width > 1 and all(as_score(first) is not None for first in firsts)
         # Among characters, a space has a line too.
         sentences = [[(fields[numbered] or " ", tag) for fields, tag in words] for words in rows]
         read = [int(numbered), column % self.width]

@@ -72,7 +72,6 @@ def open_label_folders(root: Path, files: Sequence[Path], rule: ColumnRule) -> R
     """Each file is one text, and the name of its folder is its label."""
     lines = partial(read_lines, encoding=rule.config.encoding)
     rows = [("\n".join(lines(file)), file.relative_to(root).parts[0]) for file in files]
-    rule.changed([label for _, label in rows])
     rule.announce(shown(root), ["each file as a text", "the name of its folder as the label"], rows[0])
     return partial(_read, (shown(root), lambda: rows), rule, rule.split)
 
@@ -83,14 +82,12 @@ def settle_labels(splits: dict[str, list[list[Record]]], rule: ColumnRule) -> li
     taught, hidden, unlabelled = set(map(label_key, found.get("train", ()))), found.get("test", set()), []
     if len(hidden) == 1 and {label.lower() for label in hidden} <= _PLACEHOLDERS - taught:
         unlabelled = [record[1:] for part in splits.pop("test") for record in part]
-        rule.changed("unlabelled")
         del found["test"]
     elif "" in hidden and not _may_be_empty(hidden | taught):
         records = enumerate((record for part in splits["test"] for record in part), start=1)
         raise _no_label("The test split", *next((number, record[1]) for number, record in records if not record[0]))
     spellings = Counter(map(label_key, set().union(*found.values())))
     if merged := sorted(key for key, count in spellings.items() if count > 1):
-        rule.changed(merged)
         notice_once(f"Labels such as {merged[0]} and {merged[0]}.0 are read as one.")
         for part in (part for parts in splits.values() for part in parts):
             part[:] = [(key if (key := label_key(label)) in merged else label, *texts) for label, *texts in part]
@@ -113,13 +110,11 @@ def _open(source: Source, rule: ColumnRule) -> Source:
         # In a sentence, a space follows a comma. "1 fine , really" is no text with the label "really".
         bare = [label for label in labels if len(label.split()) == 1 and (separator != "," or label == label.strip())]
         if len(bare) >= 0.8 * len(head) and len(set(bare)) <= max(2, len(head) / 2):
-            rule.changed(separator)
             quoted = any('"' in own[not last][:1] and own[not last].endswith('"') for own in cells if len(own) == 2)
             if quoted or all(line.count(separator) > 1 for line in head):
                 return rule.open(source)
             return rule.grid(source, partial(_split_once, source, rule, separator, last))
     if len(head) > 4 and regularity(head, ";") >= 0.9:  # A table with further columns.
-        rule.changed(";")
         return rule.open(source)
     return source
 
@@ -153,10 +148,6 @@ def _label_first(path: Path, rule: ColumnRule) -> list[Record]:
     lines = [(number, line) for number, line in enumerate(read_lines(path, rule.config.encoding), 1) if line.strip()]
     marked = [_FASTTEXT.findall(line) for _, line in lines]
     several = any(len(labels) > 1 for labels in marked)
-    if several or any(
-        labels and not line.split()[0].startswith("__label__") for (_, line), labels in zip(lines, marked, strict=True)
-    ):
-        rule.changed("fastText")
     rows: list[Record] = []
     for (number, line), labels in zip(lines, marked, strict=True):
         if labels or several:
@@ -187,8 +178,6 @@ def _read(source: tuple[str, Reader], rule: ColumnRule, split: str) -> list[Reco
     if labels[NO_CLASS] and "entailment" in labels:  # SNLI's and MultiNLI's mark where annotators did not agree.
         notice_once(f"{labels[NO_CLASS]:,} examples of {origin} have {NO_CLASS} for a label, and are left out.")
         kept = [record for record in kept if record[0] != NO_CLASS]
-    if len(kept) < len(records):
-        rule.changed(len(kept))
     return kept
 
 

@@ -15,7 +15,7 @@ from tercet.data.readers.formats.markup import sgml_segments
 from tercet.data.readers.headers import language_of
 from tercet.data.readers.lines import read_lines
 from tercet.data.readers.sources import plain_name, shown
-from tercet.data.readers.tables import Table, named_format
+from tercet.data.readers.tables import Table
 from tercet.data.readers.text import text_reader
 from tercet.errors import InputError
 
@@ -53,8 +53,6 @@ def open_pairs(sources: Sequence[Source], rule: ColumnRule) -> list[Reader | Non
     if len(texts) == len(sources) == 2 and sum(isinstance(one, Side) for one in opened) == 1:  # One side has tabs.
         opened = [Side(path, partial(read_lines, path, rule.config.encoding)) for path in texts]
     tables, sides = [one for one in opened if isinstance(one, Table)], [one for one in opened if isinstance(one, Side)]
-    if len(sources) == 2 and all(isinstance(path, Path) and named_format(path) for path in sources) != bool(tables):
-        rule.changed("tables", len(tables))
     rule.choose(tables)
     aligned = {source.path: _align(source, target, rule) for source, target in _match(sides, rule)}
     return [
@@ -83,7 +81,6 @@ def _open(source: Source, rule: ColumnRule, alone: bool) -> Table | Side:
         or (len(held) > 1 and all(one.words < 2 for one in texts))
     ):
         return rule.open(source)
-    rule.changed("side")
     read = text_reader(table, ColumnRule(replace(rule.config, source=None), "passages"))
     return Side(source, lambda: (text for (text,) in read()))
 
@@ -103,8 +100,6 @@ def _match(sides: list[Side], rule: ColumnRule) -> list[tuple[Side, Side]]:
             matched.append((by_language[languages[0]], by_language[languages[1]]))
             if unread := [side.path.name for side in group if side not in matched[-1]]:
                 rule.announce(shown(group[0].path.parent), [f"the languages {' and '.join(languages)}"], (), unread)
-            if list(matched[-1]) != group:
-                rule.changed(languages)
         elif len(sides) == 2:
             matched.append((group[0], group[1]))
         else:
