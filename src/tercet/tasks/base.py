@@ -86,11 +86,6 @@ class Task(ABC):
         """What a report calls the loss beside one that measures something else."""
         return "loss"
 
-    @property
-    def identity(self) -> Settings:
-        """What `adapt` found that the run's hash must count, since the same data once gave another run."""
-        return {}
-
     @abstractmethod
     def examples(self, split: Split) -> Examples[Example]: ...
 

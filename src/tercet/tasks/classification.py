@@ -162,7 +162,7 @@ class Classification(Downstream):
 
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
-        records = {split: dataset.records(split) for split in dataset.corpus.splits}
+        records = {split: dataset.records(split) for split in dataset.names}
         cells = {split: Counter(record[0] for record in own) for split, own in records.items()}
         settings = _label_settings(cells, chosen.get("problem"), inherited)
         if dataset.layout == "labelled":

@@ -56,10 +56,6 @@ class MaskedModelling(TokenTask):
         return {"infilling": chosen.get("infilling", inherited.get("infilling", "list") if inherited else "rewrite")}
 
     @property
-    def identity(self) -> Settings:
-        return {"infilling": self.infilling} if self.arch != "encoder" and self.infilling != "list" else {}
-
-    @property
     def n_segments(self) -> int:
         return 2
 

@@ -57,7 +57,6 @@ def _open_plain(path: Path, rule: ColumnRule) -> Reader:
         return lambda: passages(lines(), rule.config)
     if not _is_wrapped(list(islice(lines(), _SAMPLED_LINES))):
         return lambda: from_documents(paragraphs(lines()), rule.layout)
-    rule.changed("unwrapped")
     example = _unwrapped(next(paragraphs(lines())))
     rule.announce(shown(path), ["the hard-wrapped lines of each paragraph joined"], (example,))
     return lambda: from_documents(([_unwrapped(own)] for own in paragraphs(lines())), rule.layout)
