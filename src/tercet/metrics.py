@@ -28,6 +28,8 @@ class Scores:
     """For each true label, how often each label was predicted."""
     examples: dict[str, Any] = field(default_factory=dict)
     """For a metric, what each example adds to it (examples, statistics): a total and a count, or sacreBLEU's counts."""
+    cut_outputs: int = 0
+    """How many of the outputs were ended by the limit on their length."""
 
 
 def score_means(values: Mapping[str, Sequence[float]]) -> Scores:

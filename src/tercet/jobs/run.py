@@ -267,7 +267,8 @@ def _train(
 
 def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | None) -> dict[str, Any]:
     """The result's fields that score the selected weights. Only the first rank gets the baselines and samples."""
-    data, found = plan.config.data, dict[str, Any](metrics={}, signatures={}, baselines={}, examples={})
+    data = plan.config.data
+    found = dict[str, Any](metrics={}, signatures={}, baselines={}, examples={}, cut_outputs={})
     for split in [plan.splits[name] for name in ("val", "test") if name in plan.splits]:
         evaluation = Evaluation(plan.task, split, data.split_seed, world.rank, world.size)
         scores = evaluation.scores(model, data.eval_lengths, validated if split.name == "val" else None)
@@ -275,5 +276,6 @@ def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | 
         found["metrics"] |= scores.metrics
         found["signatures"] |= scores.signatures
         found["confusion"] = scores.confusion
+        found["cut_outputs"][split.name] = scores.cut_outputs
         found["baselines"] |= evaluation.baselines(plan.splits["train"]) if world.leads else {}
     return found | {"samples": plan.task.samples(model, plan.splits["val"]) if world.leads else []}

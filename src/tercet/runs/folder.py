@@ -53,6 +53,8 @@ class Result:
     """How sacreBLEU computed each of its metrics."""
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
     """Of a classifier on the last split: for each true label, how often each label was predicted."""
+    cut_outputs: dict[str, int] = field(default_factory=dict)
+    """For each split, how many of the outputs that were scored were ended by the limit on their length."""
     samples: list[dict[str, str]] = field(default_factory=list)
     """Outputs on validation examples: "input", "output" and, where there is one, "reference"."""
     synthetic: bool = False
