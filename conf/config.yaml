@@ -32,6 +32,7 @@ experiment: null
 row: null
 rows: {}
 callbacks: {}
+observers: {}
 match: null
 rung: null
 tokens_per_parameter: 20

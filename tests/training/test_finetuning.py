@@ -113,9 +113,3 @@ def test_the_rate_follows_the_width_of_init_and_its_adapters(llama, optim, rank,
     config = Composer().config(["task=lm", f"init={llama}", f"finetune.lora_rank={rank}", *optim])
 
     assert config.optim.lr == pytest.approx(rate / 24)
-
-
-def test_settings_of_adapters_without_a_rank_are_warned_of(plan_of, corpus, llama):
-    plan = plan_of(*corpus["lm"], f"init={llama}", "finetune.lora_modules=[qkv]")
-
-    assert "do nothing without finetune.lora_rank" in " ".join(plan.warnings())

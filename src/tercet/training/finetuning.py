@@ -1,7 +1,7 @@
 """Training few of a model's weights: frozen parts, and low-rank adapters (Hu et al., 2022)."""
 
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 import torch
@@ -48,14 +48,6 @@ def restrict(model: Transformer, config: FinetuneConfig, inherited: Collection[s
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(f"finetune.freeze=[{','.join(config.freeze)}] leaves nothing to learn. Freeze less.")
     return model
-
-
-def finetuning_notes(config: FinetuneConfig, has_init: bool) -> Iterator[str]:
-    """These are no errors, since a study may set them for all of its variants."""
-    if not config.lora_rank and (config.lora_alpha or config.lora_modules):
-        yield "finetune.lora_alpha and finetune.lora_modules do nothing without finetune.lora_rank."
-    if config.freeze and not has_init:
-        yield "finetune.freeze keeps weights as they were drawn at random, since there is no init."
 
 
 def merged(weights: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:

@@ -26,9 +26,10 @@ from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
 from tercet.tasks.base import Settings, Task, prior_nats
 from tercet.text.tokenizer import Tokenizer
-from tercet.training.finetuning import finetuning_notes, restrict
+from tercet.training.finetuning import restrict
 from tercet.training.init import InitModel
-from tercet.training.optimiser import Schedule, check_optimiser
+from tercet.training.optimiser import Schedule
+from tercet.training.settings import check_training
 
 DEFAULT_EPOCHS, FEWEST_DEFAULT_STEPS = 3, 500
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
@@ -66,7 +67,7 @@ class Plan:
         """
         spec = ModelSpec.of(config)
         spec.check()
-        check_optimiser(config.optim)
+        check_training(config)
         dataset = Dataset(config.data, spec.task_class.layout)
         if "train" not in dataset.corpus.splits:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
@@ -211,7 +212,8 @@ class Plan:
         config, examples = self.config, self.batches.examples
         found = [note for own in (examples, *self.held_out.values()) for note in own.notes]
         found += self.init.notes(self.spec, self.meta_model) if self.init else []
-        found += finetuning_notes(config.finetune, bool(self.init))
+        if config.finetune.freeze and not self.init:
+            found.append("finetune.freeze keeps weights as they were drawn at random, since there is no init.")
         if left_out := len(examples) - self.batches.n_kept:
             found.append(f"{left_out:,} of {len(examples):,} training examples {examples.left_out_because}: left out.")
         for name, held_out in self.held_out.items():

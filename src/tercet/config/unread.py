@@ -1,0 +1,42 @@
+"""Settings that only some choices read, such as Muon's momentum.
+
+A recipe may bring one along, so a config that holds it is not wrong. But whoever types it expects it to act.
+"""
+
+from tercet.config.components import is_ours
+from tercet.config.schema import Config
+
+
+def unread_settings(config: Config) -> dict[str, str]:
+    """For each setting that nothing in this config reads, the message with which to refuse it."""
+    optim, checkpoint, model = config.optim, config.checkpoint, config.model
+    decays = optim.schedule in ("linear", "cosine")
+    averages = checkpoint.select == "average"
+    adapts = config.finetune.lora_rank is not None
+    # The user's own classes are given all of `model`, and may read any of it.
+    ours = all(map(is_ours, (config.task, config.pe, config.attention, config.ffn, config.norm_layer)))
+    readers = [  # A setting, whether it is read, and what would read it.
+        ("optim.momentum", optim.muon, "optim.muon=true"),
+        ("optim.decay_share", decays, "optim.schedule=linear or cosine"),
+        ("optim.final_lr_share", decays and optim.decay_share > 0, "a linear or cosine decay over optim.decay_share"),
+        ("checkpoint.average_last", averages, "checkpoint.select=average"),
+        ("checkpoint.average_every_n_steps", averages, "checkpoint.select=average"),
+        ("finetune.lora_alpha", adapts, "finetune.lora_rank"),
+        ("finetune.lora_modules", adapts, "finetune.lora_rank"),
+        ("model.n_decoder_layers", config.arch != "encoder", "arch=decoder or arch=enc_dec"),
+        (
+            "model.n_layers",
+            config.arch != "decoder" or model.n_decoder_layers in (None, model.n_layers) or not ours,
+            "model.n_decoder_layers=null",
+        ),
+        (
+            "model.activation",
+            "activation" not in config.ffn or model.head_transform or not ours,
+            "ffn=mlp: a gated layer reads ffn.activation",
+        ),
+    ]
+    return {
+        key: f"{key} would do nothing here. Remove it, or use it with {reader}."
+        for key, is_read, reader in readers
+        if not is_read
+    }
