@@ -128,7 +128,8 @@ def test_training_takes_the_quick_kernels_and_gives_the_loss_of_a_cpu(tmp_path, 
     train(tmp_path / "cpu", *settings, "trainer.accelerator=cpu").succeeded()
     gpu, cpu = only_run(tmp_path / "gpu"), only_run(tmp_path / "cpu")
     seen = events(log, "step", "attention", "product")
-    steps = [list(own) for is_step, own in groupby(seen, lambda one: one["event"] == "step") if not is_step][:4]
+    steps = [list(own) for is_step, own in groupby(seen, lambda one: one["event"] == "step") if not is_step][1:5]
+    # Before the first step comes the check for leaks, in true fp32.
     attention, products = ([one for own in steps for one in own if key in one] for key in ("masked", "width"))
     vocab_size = result(gpu)["resolved"]["vocab_size"]
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch import nn
 from torch.nn import functional as F
 
 import tercet
@@ -16,7 +15,6 @@ from tercet.decoding.steps import CachedStepper
 from tercet.errors import InputError
 from tercet.jobs.compose import Composer
 from tercet.models.spec import ModelSpec
-from tercet.nn.attention import Mask, SelfAttention
 from tercet.nn.block import FeedForward
 from tercet.training.estimate import estimate
 from tercet.training.optimiser import check_optimiser
@@ -32,78 +30,17 @@ def project(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
-class ForgetsCausality(SelfAttention):
-    def attend(self, queries, keys, values, mask):
-        return super().attend(queries, keys, values, Mask(mask.bias))
-
-
-class ForgetsPadding(SelfAttention):
-    def attend(self, queries, keys, values, mask):
-        return super().attend(queries, keys, values, Mask(causal=mask.causal))
-
-
-class PeeksBehindAGate(FeedForward):
-    def __init__(self, config):
-        super().__init__(config)
-        self.gate = nn.Parameter(torch.zeros(1))
-
-    def forward(self, x):
-        return super().forward(x + self.gate * x.roll(-1, dims=1))
-
-
-class CountsTheLength(FeedForward):
-    def forward(self, x):
-        return super().forward(x) / x.size(1)
-
-
-class BatchNorm(nn.BatchNorm1d):
-    def __init__(self, config, width):
-        super().__init__(width)
-
-    def forward(self, x):
-        return super().forward(x.mT).mT
-
-
 class LooksBack(FeedForward):
     def forward(self, x):
         return super().forward(F.dropout(x, 0.1, self.training) + F.pad(x, (0, 0, 1, -1)))
-
-
-class ClaimsTheCache(LooksBack):
-    cacheable = True
 
 
 def spec_of(*overrides):
     return ModelSpec.of(Composer().config([*SMALL, "task=lm", *overrides]))
 
 
-@pytest.mark.parametrize(
-    ("group", "name", "arch", "fault"),
-    [
-        ("attention", "ForgetsCausality", "decoder", "see the future"),
-        ("attention", "ForgetsPadding", "enc_dec", "lets padding change"),
-        ("ffn", "PeeksBehindAGate", "decoder", "see the future"),
-        ("ffn", "CountsTheLength", "encoder", "lets padding change"),
-        ("norm_layer", "BatchNorm", "decoder", "see the future"),
-        ("ffn", "ClaimsTheCache", "decoder", "other outputs with the cache"),
-    ],
-)
-def test_a_part_that_leaks_is_refused_by_name(project, group, name, arch, fault):
-    with pytest.raises(InputError, match=rf"^{group}=\w+ \(own.{name}\) .*{fault}"):
-        spec_of(f"arch={arch}", f"{group}._target_=own.{name}").check()
-
-
-def test_a_leaking_attention_trains_no_step(project, corpus):
-    source = project / "sigmoid.py"
-    source.write_text(source.read_text().replace("mask.apply(scores)", "scores"))
-
-    assert "attention=sigmoid" in train("out", *corpus["lm"], *EXAMPLES).refused()
-    assert not list(project.glob("out/*/metrics.jsonl"))
-
-
 def test_a_part_that_cannot_use_the_cache_still_decodes_with_beams(project):
     spec = spec_of("arch=enc_dec", "ffn._target_=own.LooksBack")
-    spec.check()
     model = toys.randomised(spec.build_transformer(spec.build_task(SimpleNamespace(size=17))))
     sources, tokens, kept = torch.randint(17, (2, 5)), torch.randint(17, (4, 3)), torch.tensor([3, 2])
     stepper = CachedStepper(model, model.encode(sources))

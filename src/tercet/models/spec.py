@@ -18,7 +18,6 @@ from tercet.data.readers.columns import Columns
 from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.migrations.configs import upgrade_config
-from tercet.models.soundness import check_part
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.positions import PositionEncoding
@@ -121,16 +120,7 @@ class ModelSpec:
         positions = self.position_limits()
         positions.require(self.data.length, "An example of data.length")
         positions.require(max(self.data.eval_lengths, default=0), "An example of data.eval_lengths")
-        parts = self.make_parts
-        for group in self.users_parts:
-            title = f"{group}={getattr(self, group).get('name')} ({getattr(self, group)['_target_']})"
-            check_part(
-                title,
-                replace(self.model, parts={group: parts[group]}),
-                self.arch,
-                self.data.length,
-                _is_cacheable(parts[group]),
-            )
+        self.make_parts  # noqa: B018 (it refuses a class or a setting that does not exist)
 
     def shape(self) -> dict[str, Any]:
         """The settings that another model must share to take over its weights."""
@@ -151,10 +141,12 @@ class ModelSpec:
         offsets = self.arch != "encoder" if self.model.embedding_offsets == "causal" else self.model.embedding_offsets
         config = replace(self.model, parts=parts, embedding_offsets=offsets)
         model = task.build_model(self.arch, config, self.make_positions)
-        model.cacheable = all(_is_cacheable(parts[group]) for group in self.users_parts)
+        model.cacheable &= self._cacheable
         return model
 
-
-def _is_cacheable(part: partial[nn.Module]) -> bool:
-    """A user's part must say so, since one that ignores the cache would decode wrongly and raise nothing."""
-    return getattr(part.func, "cacheable", False)
+    @property
+    def _cacheable(self) -> bool:
+        """A user's class must say so, since one that ignores the cache would decode wrongly and raise nothing."""
+        makers = {"task": self.make_task, "pe": self.make_positions} | self.make_parts
+        users = [make.func for group, make in makers.items() if not is_ours(getattr(self, group))]
+        return all(getattr(cls, "cacheable", False) for cls in users)

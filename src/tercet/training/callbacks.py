@@ -6,7 +6,7 @@ Each runs on every rank, and takes its decisions alike on all.
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -111,21 +111,24 @@ class Validation(StepCallback):
         self.meter, self.every, self.step = meter, plan.val_every, 0
         self.scores: Row = {}
         self.means = Scores()
+        self.weights: Weights = {}
+        """Those that were scored. A callback may have put others in place for the time, such as an average."""
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         if not _is_due(trainer, self.every):
             return
         with self.meter.paused(module):
-            model = module.whole_model().eval()
+            module.eval()
             _call_hooks(trainer, "on_validation_start", "on_validation_epoch_start")
-            with torch.compiler.set_stance("force_eager") if module.compiled else nullcontext():  # No second graph.
-                self.means = self.evaluation.means(model)
+            with module.uncompiled():
+                self.means = self.evaluation.means(module.whole_model().eval())
+            self.weights = module.weights()
             scores = self.means.metrics
             _require_finite(scores["val/loss"], "validation loss", module)
             self.step, self.scores = trainer.global_step, finite(scores)
             trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.scores.items()})
             _call_hooks(trainer, "on_validation_epoch_end", "on_validation_end")
-            model.train()
+            module.train()
 
     def scores_at(self, step: int) -> Row:
         return self.scores if step == self.step else {}
@@ -145,18 +148,21 @@ class Selection(StepCallback):
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         step = trainer.global_step
+        validated, self.validation.weights = self.validation.weights, {}
         loss = self.validation.scores_at(step).get("val/loss", math.inf)
-        cut_short = trainer.should_stop and step < trainer.max_steps  # It will not reach the steps to average.
-        if cut_short if self.averaged_steps else loss < self.best_loss:
-            with self.meter.paused(module):
-                self.weights, self.best_loss = module.weights(), loss
-            self.means = self.validation.means
+        if not self.averaged_steps:
+            keeps = loss < self.best_loss
+        elif trainer.should_stop and step < trainer.max_steps:  # It will not reach the steps to average.
+            keeps = True
+        else:
+            keeps = len(self.averaged_steps) == 1 and step == trainer.max_steps
+        if keeps:
+            self.weights, self.best_loss, self.means = validated, loss, self.validation.means
         elif step in self.averaged_steps:
             with self.meter.paused(module):
                 for name, value in module.weights().items():
                     share = value / len(self.averaged_steps) + self.weights.get(name, 0)
                     self.weights[name] = share if value.is_floating_point() else value  # A buffer may count or index.
-            self.means = self.validation.means if len(self.averaged_steps) == 1 else None
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "best_loss": self.best_loss}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
@@ -15,18 +15,23 @@ from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
 from tercet.allocator import keep_memory
-from tercet.config.components import instantiate
+from tercet.console import notice
 from tercet.distributed import World
 from tercet.metrics import Scores
+from tercet.models.folder import TrainedModel
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
 from tercet.training import callbacks
+from tercet.training.added import added_callbacks
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
+from tercet.training.leaks import LeakGuard, leak_check
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.plan import Plan
 
 # Lightning's advice on matters that are settled here: resuming, and who starts the ranks.
-_BESIDE_THE_POINT = "resuming from a checkpoint that ended|LeafSpec|GPU available|`srun` command"
+_BESIDE_THE_POINT = (
+    "resuming from a checkpoint that ended|LeafSpec|GPU available|`srun` command|WeightAveraging callback with"
+)
 
 
 class Fitted(NamedTuple):
@@ -51,7 +56,8 @@ def fit(
         logging.getLogger(name).setLevel(logging.WARNING)
     keep_memory()
     config, stop, module, meter = plan.config, StopRequest(), TaskModule(plan, world), callbacks.Meter()
-    added = [instantiate(own, Callback, f"callbacks.{name}") for name, own in config.callbacks.items()]
+    added, check = added_callbacks(config), leak_check(plan)
+    may_be_altered = bool(added)
     if config.trainer.patience:
         added.append(EarlyStopping("val/loss", patience=config.trainer.patience))
     in_order = [
@@ -63,6 +69,7 @@ def fit(
         callbacks.MetricsLog(module, meter, validation, folder, show),
         interruption := callbacks.Interruption(stop, config.trainer.max_time),
         callbacks.Checkpointing(config.checkpoint.every_n_steps or plan.val_every, meter, folder),
+        LeakGuard(check, meter, interruption, may_be_altered),
     ]
     precision = precision_plugin(folder.read_result().resolved["precision"], world.device)
     with stop.listening(), gpu_kernels(world.device), warnings.catch_warnings():
@@ -90,12 +97,11 @@ def fit(
         )
         data = TaskData(plan, world, resume.step if resume else 0)
         trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
-    return Fitted(
-        interruption.weights or selection.weights,
-        bool(interruption.weights),
-        interruption.signal,
-        None if world.gpu else selection.means,
-    )
+    if interruption.weights:
+        return Fitted(interruption.weights, True, interruption.signal, None)
+    check(TrainedModel.build(plan.spec, plan.task.tokenizer, selection.weights).module.to(world.device))
+    notice(f"The check for leaks passed before and after training, up to {check.longest:,} tokens.")
+    return Fitted(selection.weights, False, 0, None if world.gpu or may_be_altered else selection.means)
 
 
 def _strategy(module: TaskModule) -> Strategy | str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -86,6 +87,10 @@ class TaskModule(LightningModule):
         model = self.plan.spec.build_transformer(self.plan.task)
         model.load_weights(self.weights())
         return model.to(self.device)
+
+    def uncompiled(self) -> AbstractContextManager[Any]:
+        """For passes outside training, each of which would compile another graph."""
+        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
 
     def _hear_parts(self) -> Tensor | float:
         """Log each of the parts' `figures` as its mean over the layers, and return the sum of their `extra_loss`."""
