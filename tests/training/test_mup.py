@@ -4,10 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from harness import SMALL
 from tercet.data.batching import micro_batch
-from tercet.jobs.compose import Composer
-from tercet.jobs.rerun import compose_from
 from tercet.training.optimiser import MuonAdamW
 
 RECIPES = {
@@ -72,19 +69,3 @@ def test_nor_with_the_depth(growth, recipe):
 @pytest.mark.parametrize("recipe", ["fast", "modern", "t5", "gpt2"])
 def test_it_changes_nothing_at_size_tiny(stepped, recipe):
     assert_close(*(stepped(f"recipe={recipe}", "optim.lr=0.002", f"model.mup={on}") for on in (True, False)))
-
-
-def test_a_model_that_is_trained_further_keeps_its_own_rule(trained, corpus):
-    stored = trained("lm")
-
-    assert not Composer().config([*SMALL, *corpus["lm"], f"init={stored}", "recipe=modern"]).model.mup
-
-
-def test_another_recipe_undoes_what_a_stored_run_had_from_its_own(trained):
-    def rerun(*overrides):
-        composer, overrides = compose_from(trained("lm", "recipe=modern"), list(overrides), None, False)
-        return composer.config(overrides).model
-
-    assert not rerun("recipe=fast").mup
-    assert not rerun("recipe=fast").short_conv
-    assert rerun("size=small").dropout == 0

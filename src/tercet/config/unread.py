@@ -23,6 +23,8 @@ def unread_settings(config: Config) -> dict[str, str]:
         ("checkpoint.average_every_n_steps", averages, "checkpoint.select=average"),
         ("finetune.lora_alpha", adapts, "finetune.lora_rank"),
         ("finetune.lora_modules", adapts, "finetune.lora_rank"),
+        ("decide.max_seeds", config.decide.margin is not None, "decide.margin"),
+        ("tokens_per_parameter", config.rung is not None, "sweep=scale"),
         ("model.n_decoder_layers", config.arch != "encoder", "arch=decoder or arch=enc_dec"),
         (
             "model.n_layers",

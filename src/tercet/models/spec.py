@@ -87,8 +87,8 @@ class ModelSpec:
 
     @property
     def users_parts(self) -> list[str]:
-        """The groups whose part is not ours, and so may do anything: mix tokens, skip weights, branch on its data."""
-        return [group for group in PARTS if not is_ours(getattr(self, group))]
+        """The groups whose class is not ours, and so may do anything: mix tokens, skip weights, branch on its data."""
+        return [group for group in COMPONENTS if not is_ours(getattr(self, group))]
 
     @property
     def make_parts(self) -> dict[str, partial[nn.Module]]:
@@ -147,6 +147,5 @@ class ModelSpec:
     @property
     def _cacheable(self) -> bool:
         """A user's class must say so, since one that ignores the cache would decode wrongly and raise nothing."""
-        makers = {"task": self.make_task, "pe": self.make_positions} | self.make_parts
-        users = [make.func for group, make in makers.items() if not is_ours(getattr(self, group))]
-        return all(getattr(cls, "cacheable", False) for cls in users)
+        makers: dict[str, partial[Any]] = {"task": self.make_task, "pe": self.make_positions, **self.make_parts}
+        return all(getattr(makers[group].func, "cacheable", False) for group in self.users_parts)
