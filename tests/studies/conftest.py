@@ -8,11 +8,12 @@ import yaml
 
 from tercet.cli.studies import COMMANDS
 from tercet.runs.folder import Result
+from tercet.studies.report import build_report
 
 SETTINGS = {
     "arch": "enc_dec",
-    "task": {"_target_": "tasks.Translation", "name": "translation", "beam": 4},
-    "pe": {"_target_": "positions.Sinusoidal", "name": "sinusoidal"},
+    "task": {"_target_": "tercet.tasks.Translation", "name": "translation", "beam": 4},
+    "pe": {"_target_": "tercet.nn.Sinusoidal", "name": "sinusoidal"},
     "size": "tiny",
     "recipe": "fast",
     "model": {"d_model": 64, "n_heads": 4, "n_layers": 2, "d_ff": 256},
@@ -22,6 +23,7 @@ SETTINGS = {
     "trainer": {},
     "checkpoint": {},
     "logger": {"project": "ablations"},
+    "decide": {},
     "study": "trial",
     "varied": {},
 }
@@ -32,8 +34,8 @@ RESULT = {
     "parameters": 1_250_000,
     "train_tokens": 100_000,
     "train_seconds": 50.0,
-    "fingerprints": {"code": "c0de", "data": "da7a", "tokenizer": "70ce"},
 }
+FINGERPRINTS = {"tercet": "c0de", "data": "da7a", "val": "7a1", "test": "7e57", "tokenizer": "70ce"}
 
 
 class Study:
@@ -43,8 +45,9 @@ class Study:
         self.path = path
         self._numbers = itertools.count()
 
-    def add_run(self, settings=None, seed=1, log=(), **result):
-        """`settings` are overrides as users type them, such as {"pe": "rope", "model.n_heads": 2}."""
+    def add_run(self, settings=None, seed=1, log=(), digests=None, **result):
+        """`settings` are overrides as users type them, such as {"pe": "rope"}. `digests` replace fingerprints."""
+        result.setdefault("fingerprints", FINGERPRINTS | (digests or {}))
         config = json.loads(json.dumps(SETTINGS)) | {"seed": seed}
         for key, value in (settings or {}).items():
             section, _, name = key.partition(".")
@@ -64,6 +67,10 @@ class Study:
         """Add a run for each score, with the seeds 1, 2 and so on."""
         for seed, score in enumerate(scores, 1):
             self.add_run(settings, seed, metrics={metric: score}, **result)
+
+    def rows(self, **options):
+        """The rows of the report, without the time that it takes to draw and write it."""
+        return build_report(self.path, **options).rows
 
     def report(self, *options):
         """Run `tercet report`, and return what it wrote to report.json."""

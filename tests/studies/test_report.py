@@ -1,6 +1,11 @@
+import itertools
+import json
+
 import pytest
 from scipy import stats
 
+from harness import Command
+from tercet.cli.studies import print_report
 from tercet.errors import InputError
 from tercet.studies.formats.text import sections
 from tercet.studies.report import build_report
@@ -21,13 +26,6 @@ def test_the_metric_suits_the_study(study, metrics, signature, wanted, expected)
     study.add_run(metrics=dict.fromkeys(metrics, 1.0), signatures={"test/bleu": signature})
 
     assert build_report(study.path, metric=wanted).metric == expected
-
-
-def test_losses_at_different_rates_of_masking_are_not_taken_as_alike(study):
-    for rate in (0.15, 0.4):
-        study.add_run({"task.eval_mask_rate": rate}, metrics={"test/loss": 3 + rate})
-
-    assert "depends on task.eval_mask_rate" in build_report(study.path).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -77,46 +75,50 @@ def test_a_fair_study_gets_no_warning(study):
 
     report = build_report(study.path)
 
-    assert (report.warnings, report.notes) == ([], [])
+    assert (report.warnings, report.notes, report.rows[1]["also_differs"]) == ([], [], None)
 
 
 @pytest.mark.parametrize(
     ("change", "caveat"),
     [
-        ({"train_tokens": 103_000}, "budgets differ, from 100,000 (pe=sinusoidal) to 103,000 (pe=rope)"),
-        ({"fingerprints": {"tokenizer": "other"}}, "Losses per token are not comparable across tokenizers"),
-        ({"fingerprints": {"data": "other"}}, "differ in their data, as run0000 and run0002 do"),
-        ({"fingerprints": {"code": "other"}}, "differ in their code"),
-        ({"scores": [3.0]}, "Some seeds are missing from pe=rope"),
-        ({"metric": "test/other"}, "Finished runs of pe=rope have no test/loss"),
+        ({"scores": [3.0, 3.2, 3.1]}, "over the 2 seeds that both have"),
+        ({"cut_outputs": {"test": 7}}, "scored as they were cut: on average 7 of pe=rope"),
         ({"baselines": {"test/loss": 2.5}}, "A trivial model does as well on test/loss as pe=rope"),
         ({"synthetic": True}, "only a demonstration on synthetic data"),
         ({"hardware": {"gpu": "H100"}}, "different hardware"),
-        ({"settings": {"pe": "rope", "model.dropout": 0.3}}, "also differ in model.dropout"),
     ],
 )
 def test_what_could_mislead_is_pointed_out(study, change, caveat):
     study.add({}, [3.0, 3.1], "test/loss")
     study.add(**{"settings": {"pe": "rope"}, "scores": [3.0, 3.2], "metric": "test/loss"} | change)
 
-    report = build_report(study.path)
-
-    assert caveat in " ".join(report.warnings + report.notes)
+    assert caveat in repr(build_report(study.path))
 
 
 @pytest.mark.parametrize(
-    ("kind", "values", "purposely"),
+    ("change", "expected"),
     [
-        ("precision", ["32-true", "bf16-mixed"], False),
-        ("accelerator", ["cpu", "cuda"], False),
-        ("precision", ["32-true", "16-mixed"], True),
+        ({"parameters": 1_462_000}, "parameters +17%"),
+        ({"train_tokens": 97_000}, "tokens -3%"),
+        ({"digests": {"data": "more"}}, "training data"),
+        ({"digests": {"tokenizer": "other"}}, "tokenizer"),
+        ({"digests": {"tercet": "other"}}, "Tercet's code"),
+        ({"resolved": {"precision": "bf16-mixed"}}, "precision"),
+        ({"resolved": {"accelerator": "cuda"}}, "accelerator"),
+        ({"settings": {"pe": "rope", "model.dropout": 0.3}}, "model.dropout"),
+        ({"settings": {"trainer.precision": "bf16-mixed"}, "resolved": {"precision": "bf16-mixed"}}, None),
+        ({"settings": {"pe": "mine", "pe._target_": "mine.Mine"}, "digests": {"source": "abc"}}, None),
     ],
 )
-def test_a_study_that_mixes_precisions_or_devices_by_accident_is_warned_of(study, kind, values, purposely):
-    for pe, value in zip(["rope", "none"], values, strict=True):
-        study.add({"trainer.precision": value} if purposely else {"pe": pe}, [3.0, 3.1], resolved={kind: value})
+def test_the_row_of_a_verdict_says_what_else_differs(study, change, expected):
+    study.add({}, [20, 23, 26])
+    study.add(**{"settings": {"pe": "rope"}, "scores": [21.9, 25, 28.1]} | change)
 
-    assert any(f"differ in their {kind}" in warning for warning in build_report(study.path).warnings) != purposely
+    report = build_report(study.path)
+
+    [section] = sections(report)
+    assert (report.rows[1]["verdict"], report.rows[1]["also_differs"]) == ("better", expected)
+    assert dict(zip(section.header, section.rows[1], strict=True)).get("Also differs in") == expected
 
 
 def test_a_repeated_seed_is_counted_once_and_reported(two_variants):
@@ -154,9 +156,9 @@ def test_other_lengths_are_further_comparisons_under_one_correction(study):
     comparison = report.tables[2].rows[1].comparison
     assert [table.metric for table in report.tables] == ["val/loss", "val/loss@64", "val/loss@1024"]
     assert (comparison.verdict, comparison.difference.interval) == ("worse", pytest.approx(tuple(reference)))
-    [warning] = report.warnings
-    assert "beyond data.length=64 were never trained" in warning
-    assert warning.endswith("This affects val/loss@1024.")
+    [note] = report.notes
+    assert "beyond data.length=64 were never trained" in note
+    assert note.endswith("This affects val/loss@1024.")
 
 
 def test_curves_join_the_seeds_at_their_common_steps_and_survive_a_damaged_log(study):
@@ -196,23 +198,38 @@ def test_by_gives_the_verdicts_at_each_value_of_another_setting(study):
 def test_the_verdict_on_loss_stands_beside_the_headline_where_losses_compare(study, tokenizer):
     for seed, (bleu, loss) in enumerate([(20, 3.0), (23, 3.1), (21, 3.2)], 1):
         study.add_run({}, seed, metrics={"test/bleu": bleu, "test/loss": loss})
-        metrics, read = {"test/bleu": 22, "test/loss": loss - 0.5 - seed / 99}, {"data": "da7a", "tokenizer": tokenizer}
-        study.add_run({"pe": "rope"}, seed, metrics=metrics, fingerprints=read)
+        metrics = {"test/bleu": 22, "test/loss": loss - 0.5 - seed / 99}
+        study.add_run({"pe": "rope"}, seed, metrics=metrics, digests={"tokenizer": tokenizer})
 
-    row = study.report()["rows"][1]
+    row = study.rows()[1]
 
     assert (row["verdict"], row["loss_verdict"]) == ("undecided", "better" if tokenizer == "70ce" else None)
     assert row["difference_low_with_examples"] is None  # As for any run that an earlier release made.
 
 
-@pytest.mark.parametrize("tercet", ["same", "other"])
-def test_a_users_class_in_one_variant_is_no_change_of_code(study, tercet):
-    study.add({}, [20, 21], fingerprints={"code": "ours", "tercet": "same"})
-    study.add({"pe": "mine", "pe._target_": "mine.Mine"}, [20, 22], fingerprints={"code": "theirs", "tercet": tercet})
+def test_by_can_be_given_twice(study):
+    for corpus, size, pe in itertools.product(["books", "news"], ["small", "tiny"], ["sinusoidal", "rope"]):
+        study.add({"data": corpus, "size": size, "pe": pe}, digests={"data": corpus, "test": corpus})
 
-    assert any("differ in their code" in warning for warning in build_report(study.path).warnings) == (
-        tercet == "other"
-    )
+    found = study.report("--by", "data", "--by", "size")
+
+    assert [row["verdict"] for row in found["rows"]] == ["baseline", "undecided"] * 4
+    assert "test/bleu data=news size=tiny" in found["findings"]
+
+
+def test_several_folders_make_one_report_and_keep_their_own(study, tmp_path, capsys):
+    study.add({}, [20.0, 23.0, 26.0])
+    other = type(study)(tmp_path / "other")
+    other.add({"pe": "rope"}, [21.9, 25.0, 28.1])
+
+    print_report(study.path, other.path)
+    assert "--out DIR" in capsys.readouterr().err
+    Command("report", study.path, other.path, study.path, "--out", tmp_path / "both").succeeded()
+
+    found = json.loads((tmp_path / "both/report.json").read_text())
+    assert [(row["seeds"], row["verdict"]) for row in found["rows"]] == [(3, "baseline"), (3, "better")]
+    assert found["warnings"] == []
+    assert [path.parent.name for path in tmp_path.rglob("report.html")] == ["both"]
 
 
 def test_a_sweep_of_rates_mentions_best_lr(study):

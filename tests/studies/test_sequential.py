@@ -1,5 +1,6 @@
 """Seeded simulations of sequential studies. Effects and margins are in units of a paired difference's deviation."""
 
+import re
 import subprocess
 import sys
 
@@ -7,8 +8,11 @@ import numpy as np
 import pytest
 
 import tercet
+from tercet.runs.folder import RunFolder
 from tercet.studies.plan import StudyPlan
 from tercet.studies.report import build_report
+from tercet.studies.standing import standing
+from tercet.studies.statistics import Estimate, estimate, level_of_a_look, seeds_to_decide
 
 STUDIES = 3000
 
@@ -102,7 +106,7 @@ SCORES = {
 @pytest.fixture
 def planned(study):
     for pe, scores in SCORES.items():
-        study.add({"pe": pe}, scores)
+        study.add({"pe": pe, "decide.margin": 0.3}, scores)
     plan = {"command": ["sweep=pe"], "baseline": "pe=sinusoidal", "seeds": list(range(1, 13)), "comparisons": 2}
     StudyPlan(margin=0.3, **plan).write(study.path)
     return study
@@ -121,6 +125,47 @@ def test_a_report_follows_the_plan_and_agrees_with_compare(planned):
     assert "3 finished runs are not counted" in found["notes"][0]
     assert "more runs" in found["findings"]["test/bleu"][0]
     assert found["findings"]["test/bleu"][0].endswith("run: tercet train sweep=pe decide.margin=0.3")
+
+
+@pytest.mark.parametrize("seeds", [(4, 5, 6), (21, 22, 23)], ids=["of the plan", "beyond it"])
+def test_the_runs_of_a_later_grid_count(study, seeds):
+    StudyPlan(margin=0.3, baseline="pe=sinusoidal", seeds=list(range(1, 13)), comparisons=1).write(study.path)
+    for pe, first, later in [("sinusoidal", [20, 23, 26], [21, 22, 24]), ("rope", [24, 27.1, 29.9], [17, 18, 20])]:
+        study.add({"pe": pe, "decide.margin": 0.3}, first)
+        for seed, score in zip(seeds, later, strict=True):
+            study.add_run({"pe": pe}, seed, metrics={"test/bleu": score})
+
+    row = study.rows()[1]
+
+    assert (row["seeds"], row["paired_seeds"], row["verdict"]) == (6, 6, "undecided")
+    assert row["difference"] == pytest.approx(0)
+    assert len(standing(study.path, StudyPlan.read(study.path), 3).going) == 12
+
+
+def test_only_a_comparison_that_another_seed_can_settle_goes_on(planned):
+    asked = {"decide.margin": 0.3}
+    planned.add(asked | {"pe": "alibi"}, [20.5, 22.5, 26.2], digests={"test": "other"})
+    planned.add(asked | {"pe": "none"}, [20.5, 22.5])
+    planned.add_run(asked | {"pe": "none"}, 3, status="failed")
+
+    found = standing(planned.path, StudyPlan.read(planned.path), 3)
+
+    assert {RunFolder(folder).read_config()["pe"]["name"] for folder in found.going} == {"sinusoidal", "learned"}
+    assert "pe=alibi: incomparable" in found.text
+    assert "pe=none: undecided, and a run is missing" in found.text
+    assert re.search(r"About \d+ more runs are likely \(\d+ to \d+\)", found.text)
+
+
+@pytest.mark.parametrize("effect", [0, 0.25, 0.5])
+def test_the_range_of_a_forecast_from_three_seeds_holds_what_the_true_figures_would_need(effect):
+    margin, level = 0.5, level_of_a_look(1, 100)
+    truth = seeds_to_decide(Estimate(effect, 3, 1 / np.sqrt(3)), margin, level).likely
+    samples = np.random.default_rng(0).normal(effect, 1, (400, 3)).tolist()
+
+    forecasts = [seeds_to_decide(estimate(sample), margin, level) for sample in samples]
+
+    assert np.mean([found.fewest <= truth <= found.most for found in forecasts]) >= 0.9
+    assert np.mean([truth / 2 <= found.likely <= 2 * truth for found in forecasts]) < 0.5
 
 
 @pytest.mark.parametrize("other", [{"margin": 2.0}, {"baseline": "rope"}, {"metric": "train_seconds"}])

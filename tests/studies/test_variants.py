@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tercet.errors import InputError
@@ -54,9 +56,32 @@ def test_place_speed_and_settings_newer_than_a_run_make_no_variant(study):
 
 def test_different_data_is_named_by_its_path_and_by_its_hash_where_the_path_is_the_same(study):
     for path, content in [("a.tsv", "111111"), ("b.tsv", "222222"), ("b.tsv", "333333")]:
-        study.add({"data.train": [path]}, fingerprints={"data": content})
+        study.add({"data.train": [path]}, digests={"data": content})
 
     assert names(study) == ["data.train=a.tsv", "data.train=b.tsv#222222", "data.train=b.tsv#333333"]
+
+
+@pytest.mark.parametrize("kind", ["source", "code"], ids=["now", "in format 1"])
+def test_two_versions_of_a_users_part_are_two_variants_with_the_older_first(study, kind):
+    study.add({})
+    for age, (seed, version) in enumerate([(1, "ffffff01"), (2, "ffffff01"), (3, "aaaaaa02")]):
+        run = study.add_run({"pe": "mine", "pe._target_": "mine.Mine"}, seed, digests={kind: version})
+        os.utime(run / "config.yaml", (age, age))
+
+    variants = build_report(study.path).variants
+
+    assert [(variant.name, list(variant.counted)) for variant in variants] == [
+        ("pe=sinusoidal", [1]),
+        ("pe=mine source=ffffff", [1, 2]),
+        ("pe=mine source=aaaaaa", [3]),
+    ]
+
+
+def test_an_edit_between_two_variants_shows_in_their_names(study):
+    for heads, version in [(2, "aaaaaa"), (4, "bbbbbb")]:
+        study.add({"pe._target_": "mine.Mine", "model.n_heads": heads}, digests={"source": version})
+
+    assert names(study) == ["model.n_heads=2 source=aaaaaa", "model.n_heads=4 source=bbbbbb"]
 
 
 def test_a_run_that_failed_before_reading_its_data_joins_its_variant(two_variants):

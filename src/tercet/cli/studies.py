@@ -5,26 +5,30 @@ import json
 from pathlib import Path
 from typing import Any
 
-import tercet
-
 
 def _report_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", type=Path, metavar="DIR", help="the folder of a study, such as outputs/pe")
-    parser.add_argument("--metric", metavar="M", help="what to compare (default: test BLEU, chrF or loss)")
+    parser.add_argument("directories", type=Path, metavar="DIR", nargs="+", help="a folder of runs, as in outputs/pe")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where the files go (default: the one DIR)")
+    parser.add_argument("--metric", metavar="M", help="what to compare (default: the task's usual test score)")
     parser.add_argument("--baseline", metavar="B", help="the variant to compare the others with, such as pe=learned")
     parser.add_argument("--margin", type=float, metavar="X", help="call differences within X equivalent")
-    parser.add_argument("--by", metavar="KEY", help="give the verdicts separately at each value of this setting")
+    parser.add_argument(
+        "--by", metavar="KEY", action="append", help="give the verdicts at each value of this setting (repeatable)"
+    )
     parser.add_argument("--best-lr", action="store_true", help="show each variant at its best rate on validation")
     parser.add_argument("--latex", action="store_true", help="also write the table to report.tex")
     parser.add_argument("--wandb", action="store_true", help="log the table and plots to W&B, and build a dashboard")
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    print_report(**{name: value for name, value in vars(arguments).items() if name != "run"})
+    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "directories")}
+    print_report(*arguments.directories, **options)
 
 
-def print_report(directory: Path, **options: Any) -> None:
-    print(tercet.report(directory, **options), flush=True)
+def print_report(*directories: Path, **options: Any) -> None:
+    from tercet.studies.report import make_report
+
+    print(make_report(*directories, **options), flush=True)
 
 
 def _runs_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,8 +14,8 @@ from tercet.data.examples import Epoch, collate
 from tercet.errors import InputError
 from tercet.nn.initialisation import initialise
 from tercet.runs.folder import Result, RunFolder
-from tercet.studies.runs import StudyRun
 from tercet.studies.scores import choose_metric, incomparable, quantity
+from tercet.studies.variants import StudyRun
 from tercet.tasks.base import BATCH_TOKENS
 from tercet.training.plan import Plan
 
@@ -49,8 +49,7 @@ def foresee(variants: Mapping[str, Config], metric: str | None, baseline: str) -
         notices.append(f"The variants do not compare on {usual}, so the study compares {chosen}.")
         metric = quantity(chosen)
     faults = {name: fault for name, pair in pairs.items() if (fault := incomparable(pair, chosen))}
-    for name, fault in faults.items():
-        notices.append(f"{name} will be incomparable with {baseline} on {chosen}: {fault.cause}. {fault.cure}.")
+    notices += [f"On {chosen}, {fault.explain(name, baseline)}" for name, fault in faults.items()]
     return Outlook(metric, notices, list(faults))
 
 
@@ -86,4 +85,4 @@ def _rehearse(config: Config) -> StudyRun:
         fingerprints=plan.fingerprints(),
         resolved={"loss": task.loss_name},
     )
-    return StudyRun("", RunFolder(Path()), flatten(plain(config)), config.seed, result)
+    return StudyRun("", RunFolder(Path()), flatten(plain(config)), result)

@@ -20,7 +20,7 @@ _MOST_BLOCKS = 2000  # A larger test set is dealt into so many blocks, which are
 
 
 def interval_over_examples(
-    metric: str, pairs: Sequence[tuple[Array, Array]], over_seeds: Estimate, level: float
+    metric: str, pairs: Sequence[Sequence[Array]], over_seeds: Estimate, level: float
 ) -> tuple[float, float] | None:
     """Widen the interval `over_seeds`. `pairs` holds the variant's and the baseline's statistics for each seed.
 

@@ -6,10 +6,10 @@ from statistics import fmean
 
 import numpy as np
 
-from tercet.studies.caveats import losses_compare
+from tercet.studies.notes import CONDITIONS
 from tercet.studies.scaling import FEWEST_RUNGS, NARROWEST_RANGE, Fit, Saving
-from tercet.studies.scores import quantity
-from tercet.studies.variants import RATE, RUNG, Variant
+from tercet.studies.scores import Mismatch, incomparable, mismatch, quantity, split_of
+from tercet.studies.variants import RATE, RUNG, StudyRun, Variant
 
 Rungs = dict[float, Variant]
 
@@ -26,6 +26,8 @@ class Climb:
     flops: list[float]
     losses: list[list[float]]
     """Of each rung's seeds."""
+    mismatch: Mismatch | None = None
+    """Why its losses are incomparable with the baseline's."""
     fit: Fit | None = None
     saving: Saving | None = None
     caveat: str = ""
@@ -37,60 +39,83 @@ class Ladder:
     metric: str
     climbs: list[Climb]
     """The baseline's comes first."""
+    also_differs: list[str]
+    """The conditions that are not alike in all its runs."""
 
 
 def read_ladder(groups: Sequence[Sequence[Variant]], metric: str, best_lr: bool) -> Ladder | None:
     """`groups` are the variants of each rung, its baseline first. With `best_lr`, a variant's rate may vary by rung."""
     if quantity(metric) not in ("loss", "bits_per_byte"):  # No other score follows a power law.
-        metric = f"{metric.partition('/')[0]}/loss"
+        metric = f"{split_of(metric)}/loss"
     by_name: dict[str, Rungs] = {}
-    for variant in (variant for own in groups for variant in own):
-        if variant.scores(metric) and _flops(variant):
-            name = variant.name_on_any_rung(*[RATE] * best_lr) or "all runs"
-            by_name.setdefault(name, {})[float(variant.settings[RUNG])] = variant
+    for variant in (variant for group in groups for variant in group):
+        name = variant.name_on_any_rung(RATE) if best_lr else variant.name_on_any_rung()
+        by_name.setdefault(name or "all runs", {})[float(variant.settings[RUNG])] = variant
+    by_name = {name: rungs for name, rungs in by_name.items() if _scored(rungs, metric)}
     if not by_name:
         return None
     base = next(iter(by_name.values()))
-    return Ladder(metric, [_climb(name, own, base, metric, len(by_name) - 1) for name, own in by_name.items()])
+    climbs = [_climb(name, rungs, base, metric, len(by_name) - 1) for name, rungs in by_name.items()]
+    runs = [run for rungs in by_name.values() for run in _finished(rungs)]
+    return Ladder(metric, climbs, [name for name, read in CONDITIONS.items() if len(set(map(read, runs))) > 1])
 
 
-def _climb(name: str, own: Rungs, base: Rungs, metric: str, comparisons: int) -> Climb:
-    rungs = [own[rung] for rung in sorted(own)]
-    climb = Climb(name, list(map(_flops, rungs)), [list(one.scores(metric).values()) for one in rungs])
+def _climb(name: str, rungs: Rungs, base: Rungs, metric: str, comparisons: int) -> Climb:
+    scored = _scored(rungs, metric).values()
+    climb = Climb(
+        name,
+        flops=[_flops(variant) for variant in scored],
+        losses=[list(variant.scores(metric).values()) for variant in scored],
+        mismatch=None if rungs is base else incomparable((_finished(rungs), _finished(base)), metric),
+    )
     try:
-        climb = replace(climb, fit=_fit([own], metric))
+        climb = replace(climb, fit=_fit([rungs], metric))
     except _UntoldError as reason:
         return replace(climb, caveat=f"{name} has no law, since {reason}.")
+    if rungs is base or climb.mismatch:
+        return climb
     try:
-        return climb if own is base else replace(climb, saving=_saving(base, own, metric, comparisons))
+        return replace(climb, saving=_saving(base, rungs, metric, comparisons))
     except _UntoldError as reason:
         return replace(climb, caveat=f"What {name} saves cannot be told, since {reason}.")
 
 
-def _saving(base: Rungs, own: Rungs, metric: str, comparisons: int) -> Saving:
-    if quantity(metric) == "loss" and not losses_compare([*base.values(), *own.values()], metric):
-        raise _UntoldError("the two losses are of different tokens. Try --metric bits_per_byte")
-    if saving := Saving.of(_fit([base, own], metric), comparisons):
+def _saving(base: Rungs, rungs: Rungs, metric: str, comparisons: int) -> Saving:
+    if failed := [run for variant in [*rungs.values(), *base.values()] for run in variant.failures(metric).values()]:
+        raise _UntoldError(f"{failed[0].name} failed")
+    if saving := Saving.of(_fit([base, rungs], metric), comparisons):
         return saving
     raise _UntoldError("it and the baseline reach no loss in common. Add rungs")
 
 
 def _fit(climbers: Sequence[Rungs], metric: str) -> Fit:
-    """On the rungs and the seeds that all of them have."""
+    """On the rungs and the seeds that all of them have. A rung with a failed seed would count by its survivors."""
+    if found := mismatch([run for rungs in climbers for run in _finished(rungs)], metric):
+        raise _UntoldError(f"its rungs do not compare: {found.cause}")
     flops, losses = [], []
-    for rung in sorted(set.intersection(*map(set, climbers))):
-        scores = [own[rung].scores(metric) for own in climbers]
-        if seeds := sorted(set.intersection(*map(set, scores))):
-            flops.append([_flops(own[rung]) for own in climbers])
-            losses.append(np.array([[own[seed] for seed in seeds] for own in scores]))
+    for rung in sorted(set.intersection(*(set(_scored(rungs, metric)) for rungs in climbers))):
+        variants = [rungs[rung] for rungs in climbers]
+        scores = [variant.scores(metric) for variant in variants]
+        seeds = sorted(set.intersection(*map(set, scores)))
+        if seeds and not any(variant.failures(metric) for variant in variants):
+            flops.append([_flops(variant) for variant in variants])
+            losses.append(np.array([[by_seed[seed] for seed in seeds] for by_seed in scores]))
     if len(flops) < FEWEST_RUNGS:
         raise _UntoldError(f"a law needs {FEWEST_RUNGS} finished rungs, not {len(flops)}")
     if (span := min(np.divide(flops[-1], flops[0]))) < NARROWEST_RANGE:
         raise _UntoldError(f"a law needs rungs that span {NARROWEST_RANGE} times the FLOPs, not {span:.1f}")
-    if not (losses[-1].max(axis=1) < losses[0].min(axis=1)).all() or min(own.min() for own in losses) <= 0:
+    if not (losses[-1].max(axis=1) < losses[0].min(axis=1)).all() or min(rung.min() for rung in losses) <= 0:
         raise _UntoldError("the loss does not clearly fall from the lowest rung to the highest")
     return Fit.of(np.array(flops).T, losses)
 
 
+def _scored(rungs: Rungs, metric: str) -> Rungs:
+    return {rung: rungs[rung] for rung in sorted(rungs) if rungs[rung].scores(metric) and _flops(rungs[rung])}
+
+
+def _finished(rungs: Rungs) -> list[StudyRun]:
+    return [run for variant in rungs.values() for run in variant.finished]
+
+
 def _flops(variant: Variant) -> float:
-    return fmean((run.result.flops_per_step or 0) * run.result.steps for run in variant.counted.values())
+    return fmean((run.result.flops_per_step or 0) * run.result.steps for run in variant.finished)

@@ -16,14 +16,22 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line, verdict
-from tercet.studies.report import Report, Table, leading
-from tercet.studies.scores import badness, length_of, lower_is_better, stem_of
+from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line
+from tercet.studies.scores import badness, leading, length_of, lower_is_better, mismatch, stem_of
 from tercet.studies.statistics import paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
+from tercet.studies.verdicts import Findings, Table
 
-INK, MUTED, RULE = "#1c2430", "#667085", "#e4e7ec"
-VERDICT_COLOURS = {"better": "#12805c", "worse": "#c4372c", "equivalent": "#2563c9", "undecided": MUTED}
+INK = "#1c2430"
+MUTED = "#667085"
+RULE = "#e4e7ec"
+VERDICT_COLOURS = {
+    "better": "#12805c",
+    "worse": "#c4372c",
+    "equivalent": "#2563c9",
+    "undecided": MUTED,
+    "incomparable": "#9a6700",
+}
 LINE_COLOURS = (
     *("#475467", "#0072b2", "#e69f00", "#009e73", "#cc79a7"),  # Grey for the baseline, then Okabe and Ito's colours.
     *("#d55e00", "#56b4e9", "#7a4fc9", "#8c564b", "#a3a519"),
@@ -60,6 +68,7 @@ WIDTH = 10.0
 
 MOST_DIFFERENCES = 30
 MOST_CELLS_A_SIDE = 20
+_INCOMPARABLE = " Variants that are incomparable with the baseline on this score are left out."
 
 
 @dataclass(frozen=True)
@@ -95,7 +104,7 @@ def styled() -> Iterator[None]:
         yield
 
 
-def draw_plots(report: Report) -> dict[str, Plot]:
+def draw_plots(report: Findings) -> dict[str, Plot]:
     """Those of "scaling", "differences", "lengths", "curves", "rates" and "heat_map" that apply."""
     painters = {
         "scaling": _scaling,
@@ -109,13 +118,14 @@ def draw_plots(report: Report) -> dict[str, Plot]:
         return {name: plot for name, paint in painters.items() if (plot := paint(report))}
 
 
-def _scaling(report: Report) -> Plot | None:
+def _scaling(report: Findings) -> Plot | None:
     if not report.ladder:
         return None
     figure = Figure(figsize=(WIDTH, 4.2))
-    axes, climbs = figure.subplots(), report.ladder.climbs
+    axes = figure.subplots()
+    climbs = [climb for climb in report.ladder.climbs if not climb.mismatch]
     for climb, colour in zip(climbs, LINE_COLOURS, strict=False):
-        seeds = [(flops, loss) for flops, own in zip(climb.flops, climb.losses, strict=True) for loss in own]
+        seeds = [(flops, loss) for flops, losses in zip(climb.flops, climb.losses, strict=True) for loss in losses]
         axes.plot(*zip(*seeds, strict=True), "o", color=colour, markersize=4, label=_label(climb.name))
         if climb.fit:
             flops = np.geomspace(climb.flops[0], climb.flops[-1], 40)
@@ -125,40 +135,44 @@ def _scaling(report: Report) -> Plot | None:
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:.0e}", minor_formatter=NullFormatter())
     _add_legend(figure, axes)
     caption = f"A dot is a run, a line its variant's fitted law, and a band that law's {CONFIDENCE} interval."
-    shown = f" The first {len(LINE_COLOURS)} variants are shown." * (len(climbs) > len(LINE_COLOURS))
-    return Plot("Loss against compute", caption + shown, figure)
+    if len(climbs) > len(LINE_COLOURS):
+        caption += f" The first {len(LINE_COLOURS)} variants are shown."
+    if len(climbs) < len(report.ladder.climbs):
+        caption += _INCOMPARABLE
+    return Plot("Loss against compute", caption, figure)
 
 
-def _differences(report: Report) -> Plot | None:
+def _differences(report: Findings) -> Plot | None:
     baselines = [table.rows[0].variant for table in report.tables if table.rows and table.metric == report.metric]
-    shown = [each for each in leading(report.variants, report.metric, MOST_DIFFERENCES) if each not in baselines]
+    best = leading(report.variants, report.metric, MOST_DIFFERENCES)
+    shown = [variant for variant in best if variant not in baselines]
     if not shown or not report.variants[0].scores(report.metric):
         return None
-    figure, metrics = (
-        Figure(figsize=(WIDTH, 1.0 + 0.36 * len(shown))),
-        list(dict.fromkeys(t.metric for t in report.tables)),
-    )
+    figure = Figure(figsize=(WIDTH, 1.0 + 0.36 * len(shown)))
+    metrics = list(dict.fromkeys(table.metric for table in report.tables))
     panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for table in report.tables:
-        _draw_differences(axes := panels[metrics.index(table.metric)], table, shown)
+        axes = panels[metrics.index(table.metric)]
+        _draw_differences(axes, table, shown)
         axes.locator_params(axis="x", nbins=max(8 // len(panels), 3))
     panels[0].set_yticks(range(len(shown)), [_label(variant.name) for variant in shown], color=INK)
     panels[0].set_ylim(len(shown) - 0.4, -0.6)
-    margin = " The blue band is the margin." if report.tables[0].margin else ""
-    return Plot(
-        f"Differences from {baselines[0].name if len(baselines) == 1 else 'the baseline of each group'}",
-        f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds.{margin}"
-        + _selection(len(shown) + 1, report),
-        figure,
-    )
+    caption = f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds."
+    if report.tables[0].margin:
+        caption += " The blue band is the margin."
+    title = f"Differences from {baselines[0].name if len(baselines) == 1 else 'the baseline of each group'}"
+    return Plot(title, caption + _selection(len(shown) + 1, report), figure)
 
 
 def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> None:
     baseline = table.rows[0].variant.scores(table.metric)
-    for y, row in ((shown.index(row.variant), row) for row in table.rows if row.variant in shown):
-        if row.comparison is None or (difference := row.comparison.difference) is None:
+    for row in [row for row in table.rows if row.variant in shown]:
+        y, colour = shown.index(row.variant), VERDICT_COLOURS[row.verdict]
+        if row.mismatch or table.failures(row):
+            remark = "incomparable" if row.mismatch else f"{row.verdict}: some seeds failed"
+            axes.text(0.01, y - 0.25, remark, color=colour, va="center", transform=axes.get_yaxis_transform())
+        if (difference := row.difference) is None:
             continue
-        colour = VERDICT_COLOURS[verdict(row)]
         seeds = paired_differences(row.variant.scores(table.metric), baseline)
         axes.plot(seeds, [y + 0.24] * len(seeds), "o", color=colour, markersize=3.5, alpha=0.45, markeredgewidth=0)
         if difference.interval:
@@ -172,7 +186,7 @@ def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> Non
     axes.set_xlabel(f"Δ {_label(table.metric)}\n{direction(table.metric)}")
 
 
-def _lengths(report: Report) -> Plot | None:
+def _lengths(report: Findings) -> Plot | None:
     metrics = {length: table.metric for table in report.tables if (length := length_of(table.metric))}
     if not metrics or not report.featured:
         return None
@@ -180,7 +194,8 @@ def _lengths(report: Report) -> Plot | None:
     figure = Figure(figsize=(WIDTH, 3.4))
     axes = figure.subplots()
     trained = {variant: int(variant.settings.get("data.length", min(metrics))) for variant in report.featured}
-    for variant, colour in _colours(report).items():
+    shown = {variant: colour for variant, colour in _colours(report).items() if _compares(variant, report, stem)}
+    for variant, colour in shown.items():
         at_length = sorted(({trained[variant]: stem} | metrics).items())
         scores = {length: list(seeds.values()) for length, name in at_length if (seeds := variant.scores(name))}
         _draw_band(axes, list(scores), list(scores.values()), variant, colour, marker="o")
@@ -193,16 +208,18 @@ def _lengths(report: Report) -> Plot | None:
     axes.set(xlabel="length in tokens", ylabel=_label(stem))
     _add_legend(figure, axes)
     caption = "Means over seeds; bands run from the lowest seed to the highest. The dotted line is the training length."
+    if len(shown) < len(report.featured):
+        caption += _INCOMPARABLE
     return Plot("Against length", caption + _selection(len(report.featured), report), figure)
 
 
-def _curves(report: Report) -> Plot | None:
+def _curves(report: Findings) -> Plot | None:
     if not report.curves:
         return None
     figure = Figure(figsize=(WIDTH, 3.4))
     by_step, by_time = figure.subplots(1, 2, sharey=True)
     longest = max(curve.seconds[-1] for curve in report.curves)
-    size, unit = (3600, "hours") if longest > 3 * 3600 else (60, "minutes") if longest > 300 else (1, "seconds")
+    size, unit = _time_unit(longest)
     colours = _colours(report)
     for curve in report.curves:
         for axes, x in ((by_step, curve.steps), (by_time, curve.seconds / size)):
@@ -211,14 +228,23 @@ def _curves(report: Report) -> Plot | None:
     by_time.set(xlabel=f"training time in {unit}")
     _add_legend(figure, by_step)
     caption = "Means over seeds; bands run from the lowest seed to the highest."
+    if not all(_compares(variant, report, report.curves[0].metric) for variant in report.featured):
+        caption += _INCOMPARABLE
     return Plot("Learning curves", caption + _selection(len(report.featured), report), figure)
 
 
-def _rates(report: Report) -> Plot | None:
+def _time_unit(longest: float) -> tuple[int, str]:
+    if longest > 3 * 3600:
+        return 3600, "hours"
+    return (60, "minutes") if longest > 300 else (1, "seconds")
+
+
+def _rates(report: Findings) -> Plot | None:
     if not report.plan.rates:
         return None
     figure = Figure(figsize=(WIDTH, 3.4))
-    axes, metric = figure.subplots(), report.plan.rate_metric or "val/loss"
+    axes = figure.subplots()
+    metric = report.plan.rate_metric or "val/loss"
     for (name, tried), colour in zip(report.plan.rates.items(), cycle(LINE_COLOURS)):
         scored = [(rate, score) for rate, score in tried if score is not None]
         axes.plot(*zip(*scored, strict=True), "o-", color=colour, markersize=4, label=_label(name or "all runs"))
@@ -234,15 +260,15 @@ def _rates(report: Report) -> Plot | None:
     return Plot("Against the learning rate", f"{caption} A run that failed has no dot.", figure)
 
 
-def _heat_map(report: Report) -> Plot | None:
+def _heat_map(report: Findings) -> Plot | None:
     keys = factors(report.variants)
     means = {
         tuple(map(variant.choices.get, keys)): mean
         for variant in report.variants
         if len(variant.choices) == 2 == len(keys) and (mean := variant.mean(report.metric)) is not None
     }
-    if not means:
-        return None
+    if not means or mismatch([run for variant in report.variants for run in variant.finished], report.metric):
+        return None  # One scale of colour would compare every cell with every other.
     rows, columns = (sorted({str(cell[side]) for cell in means}, key=natural_order) for side in (0, 1))
     if len(means) <= max(len(rows), len(columns)) or max(len(rows), len(columns)) > MOST_CELLS_A_SIDE:
         return None  # The two settings were not crossed, or too finely to read.
@@ -278,7 +304,11 @@ def _add_legend(figure: Figure, axes: Axes) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
 
 
-def _colours(report: Report) -> dict[Variant, str]:
+def _compares(variant: Variant, report: Findings, metric: str) -> bool:
+    return not mismatch([*report.featured[0].finished, *variant.finished], metric)
+
+
+def _colours(report: Findings) -> dict[Variant, str]:
     return dict(zip(report.featured, LINE_COLOURS, strict=False))
 
 
@@ -286,6 +316,6 @@ def _label(text: str) -> str:
     return textwrap.fill(one_line(text), 44, max_lines=3, placeholder=" …")
 
 
-def _selection(shown: int, report: Report) -> str:
+def _selection(shown: int, report: Findings) -> str:
     scored = sum(bool(variant.scores(report.metric)) for variant in report.variants)
     return f" Of {scored:,} variants, the baseline and the best {shown - 1} others are shown." if shown < scored else ""

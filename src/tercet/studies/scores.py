@@ -7,9 +7,9 @@ from typing import Any
 
 from tercet.errors import InputError
 from tercet.runs.folder import RunFolder
-from tercet.studies.runs import StudyRun, read_run
+from tercet.studies.variants import StudyRun, Variant, read_run
 
-_LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_byte", "error_rate", "seconds", "parameters", "train_tokens")
+_LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_byte", "error", "rmse", "seconds", "parameters", "train_tokens")
 _MEANS_OVER_TARGETS = {"loss", "perplexity", "accuracy"}
 _TASKS_WITHOUT_TOKEN_TARGETS = ("classification", "action")
 _PER_BYTE = ("bits_per_byte", "prefix_bits_per_byte", "bits_per_byte_bound")
@@ -26,6 +26,13 @@ def lower_is_better(metric: str) -> bool:
 def badness(metric: str, score: float) -> float:
     """A sort key that puts the best score first."""
     return score if lower_is_better(metric) else -score
+
+
+def leading(variants: Sequence[Variant], metric: str, count: int) -> list[Variant]:
+    """The baseline and the best of the others, in their given order, and only those with a score."""
+    means = {variant: mean for variant in variants if (mean := variant.mean(metric)) is not None}
+    best = sorted(means, key=lambda variant: (variant is not variants[0], badness(metric, means[variant])))[:count]
+    return [variant for variant in means if variant in best]
 
 
 def split_of(metric: str) -> str:
@@ -56,32 +63,46 @@ class Mismatch:
     cause: str
     cure: str
 
+    def explain(self, variant: str, baseline: str) -> str:
+        return f"{variant} is incomparable with {baseline}, since {self.cause}. {self.cure}."
 
-def basis(run: StudyRun, metric: str) -> Iterator[tuple[Mismatch, Any]]:
-    """The facts that fix a score's examples and its unit, each with what it means for two runs to differ in it."""
-    fingerprints, split, name = run.result.fingerprints, split_of(metric), quantity(metric)
+
+def mismatch(runs: Runs, metric: str) -> Mismatch | None:
+    """The first thing in which these runs' scores differ, or None if they all compare."""
+    if (split := split_of(metric)) and (found := _other_examples(runs, split)):
+        return found
+    first: dict[Mismatch, Any] = {}
+    differing = {fact for run in runs for fact, value in _unit(run, metric) if first.setdefault(fact, value) != value}
+    return next((fact for fact in first if fact in differing), None)
+
+
+def _other_examples(runs: Runs, split: str) -> Mismatch | None:
+    fingerprints = [run.result.fingerprints for run in runs]
+    if all(split in digests for digests in fingerprints):
+        if len({digests[split] for digests in fingerprints}) > 1:
+            return Mismatch(
+                f"they were scored on different {split} sets",
+                f"Train both with the same data.{split}, or compare on each data set apart with --by",
+            )
+    elif len({digests.get("data") for digests in fingerprints}) > 1:
+        return Mismatch(
+            f"their data differs, and a run does not record which {split} examples it had",
+            "Repeat the commands of both on the same data",
+        )
+    return None
+
+
+def _unit(run: StudyRun, metric: str) -> Iterator[tuple[Mismatch, Any]]:
+    """The facts that fix what a score counts, each after what it means for two runs to differ in it."""
+    fingerprints, name = run.result.fingerprints, quantity(metric)
     other_tokens = Mismatch("the score counts tokens, and their tokenizers differ", "Give both the same tokenizer")
     if name in ("train_seconds", "tokens_per_second"):
         yield Mismatch("they were timed on different hardware", "Train both on one machine"), run.result.hardware
     if name in ("train_tokens", "tokens_per_second"):
         yield other_tokens, fingerprints.get("tokenizer")
-    if not split:
+    if not split_of(metric):
         return
 
-    yield (
-        Mismatch(
-            f"their data differs, and a run of an earlier release does not record which {split} examples it had",
-            "Train both on the same data with this release",
-        ),
-        None if split in fingerprints else fingerprints.get("data"),
-    )
-    yield (
-        Mismatch(
-            f"they were scored on different {split} sets",
-            f"Give both the same data.{split}, or compare on each data set apart with --by",
-        ),
-        fingerprints.get(split),
-    )
     if name in _PER_BYTE:
         yield (
             Mismatch("WordPiece loses text, which would flatter its bits per byte", "Choose bpe, unigram or char"),
@@ -119,16 +140,11 @@ def _settings_that_pose_the_test(run: StudyRun, metric: str) -> list[str]:
             return ["data.split_seed"]
         case "qa", _, "loss":
             return ["task.stride", *length]
+        case "classification", _, "loss":
+            return ["task.problem"]
         case "action", _, "return":
             return ["task.env", "task.episodes"]
     return []
-
-
-def mismatch(runs: Runs, metric: str) -> Mismatch | None:
-    """The first fact in which these runs' scores differ, or None if they all compare."""
-    seen: dict[Mismatch, Any] = {}
-    differing = {fact for run in runs for fact, value in basis(run, metric) if seen.setdefault(fact, value) != value}
-    return next((fact for fact in seen if fact in differing), None)
 
 
 def incomparable(pair: Pair, metric: str) -> Mismatch | None:

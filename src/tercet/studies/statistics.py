@@ -1,14 +1,14 @@
 """Intervals over seeds, and the verdicts that follow from them: at one look, or at a look after every seed."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 from statistics import fmean
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from scipy.special import stdtr, stdtrit
+from scipy.special import chdtri, stdtr, stdtrit
 
 from tercet.errors import InputError
 from tercet.studies.plan import FIRST_LOOK
@@ -20,11 +20,14 @@ ALPHA = 0.05
 Scores = Mapping[int, float]
 """A score for each seed."""
 
-Verdict = Literal["better", "worse", "equivalent", "undecided"]
+Verdict = Literal["better", "worse", "equivalent", "undecided", "incomparable"]
 
 # The pooled variance is worth fewer degrees of freedom than it has, since all differences share the baseline's noise.
 # However many variants are pooled, it is worth at most so many times a variant's own, since one may be the noisy one.
-_POOLED_SHARE, _MOST_GAIN = 0.6, 2.4
+_POOLED_SHARE = 0.6
+_MOST_GAIN = 2.4
+
+_FORECAST_LEVEL = 0.1  # A forecast of seeds spans the 90% intervals of the mean and of the variance.
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,9 @@ def paired_differences(variant: Scores, baseline: Scores) -> list[float]:
     return [score - baseline[seed] for seed, score in variant.items() if seed in baseline]
 
 
-def differences_in_order(variant: Scores, baseline: Scores, seeds: Sequence[int]) -> list[float]:
-    """Up to the first seed that either lacks. Going on past a failure would judge a variant by its survivors."""
-    return [
-        variant[seed] - baseline[seed] for seed in takewhile((variant.keys() & baseline.keys()).__contains__, seeds)
-    ]
+def unbroken(seeds: Iterable[int], scored: Container[int]) -> list[int]:
+    """The seeds up to the first without a score. No later one takes the place of a seed that failed."""
+    return list(takewhile(lambda seed: seed in scored, seeds))
 
 
 def compare(
@@ -70,6 +71,15 @@ def compare(
     """
     values = paired_differences(variant, baseline)
     return _judge(values, _variance(values), len(values) - 1, ALPHA / comparisons, margin, lower_is_better)
+
+
+def with_failures(comparison: Comparison, variant_failed: bool, baseline_failed: bool) -> Comparison:
+    """A failed seed could have had any bad score, so the others cannot show that its side is as good or better."""
+    favours_variant = comparison.verdict in ("better", "equivalent")
+    favours_baseline = comparison.verdict in ("worse", "equivalent")
+    if (variant_failed and favours_variant) or (baseline_failed and favours_baseline):
+        return replace(comparison, verdict="undecided")
+    return comparison
 
 
 def level_of_a_look(comparisons: int, max_seeds: int) -> float:
@@ -86,36 +96,56 @@ def compare_sequentially(
     *,
     lower_is_better: bool,
     margin: float | None = None,
-    stopping: bool = True,
+    fewest: Mapping[K, int] | None = None,
 ) -> dict[K, Comparison]:
-    """Look at each variant's paired differences after every seed, and keep its first verdict.
+    """Look at each variant's paired differences after every seed, and keep its first verdict on its `fewest` or more.
 
-    A look takes the larger of the variant's own variance and the pooled one. Without `stopping`, the last look counts.
+    A look takes the larger of the variant's own variance and the pooled one.
     """
-    found = {key: Comparison(Estimate(fmean(own), len(own)) if own else None) for key, own in differences.items()}
+    fewest = fewest or {}
+    found = {
+        key: Comparison(Estimate(fmean(values), len(values)) if values else None) for key, values in differences.items()
+    }
     seen: dict[K, tuple[int, float]] = {}  # Each variant's degrees of freedom and variance, at its latest look.
     for n in range(FIRST_LOOK, max(map(len, differences.values()), default=0) + 1):
-        undecided = (key for key in differences if found[key].verdict == "undecided" or not stopping)
-        looked_at = {key: differences[key][:n] for key in undecided if len(differences[key]) >= n}
+        going = (key for key in differences if found[key].verdict == "undecided" or n <= fewest.get(key, 0))
+        looked_at = {key: differences[key][:n] for key in going if len(differences[key]) >= n}
         if not looked_at:
             break
-        seen |= {key: (n - 1, _variance(own)) for key, own in looked_at.items()}
+        seen |= {key: (n - 1, _variance(values)) for key, values in looked_at.items()}
         total = sum(freedom for freedom, _ in seen.values())
         pooled = sum(freedom * variance for freedom, variance in seen.values()) / total
         freedom = min(max(n - 1, _POOLED_SHARE * total), _MOST_GAIN * (n - 1))
-        for key, own in looked_at.items():
-            found[key] = _judge(own, max(seen[key][1], pooled), freedom, level, margin, lower_is_better)
+        for key, values in looked_at.items():
+            found[key] = _judge(values, max(seen[key][1], pooled), freedom, level, margin, lower_is_better)
     return found
 
 
-def seeds_to_decide(difference: Estimate, margin: float, level: float) -> int:
-    """About how many seeds a verdict takes in all, if the mean and the variance stay as they are."""
-    deviation = (difference.standard_error or 0.0) * math.sqrt(difference.seeds)
-    room = max(abs(difference.mean), margin - abs(difference.mean))
-    seeds = max(FIRST_LOOK, difference.seeds + 1, math.floor((_critical_t(level, math.inf) * deviation / room) ** 2))
-    while _critical_t(level, seeds - 1) * deviation / math.sqrt(seeds) >= room:
-        seeds += 1
-    return seeds
+class Forecast(NamedTuple):
+    likely: int
+    fewest: int
+    most: int
+
+
+def seeds_to_decide(difference: Estimate, margin: float, level: float) -> Forecast:
+    """How many seeds a verdict takes in all. A few seeds say little of the mean and the variance, hence the range."""
+    error, freedom = difference.standard_error or 0.0, difference.seeds - 1
+    deviation = error * math.sqrt(difference.seeds)
+    least_deviation = deviation * math.sqrt(freedom / chdtri(freedom, _FORECAST_LEVEL / 2))
+    most_deviation = deviation * math.sqrt(freedom / chdtri(freedom, 1 - _FORECAST_LEVEL / 2))
+    size, reach = abs(difference.mean), _critical_t(_FORECAST_LEVEL, freedom) * error
+    smallest, largest = max(0.0, size - reach), size + reach
+    hardest = min(max(smallest, margin / 2), largest)  # Half the margin is furthest from any verdict.
+
+    def seeds(size: float, deviation: float) -> int:
+        room = max(size, margin - size)
+        n = max(FIRST_LOOK, difference.seeds + 1, math.floor((_critical_t(level, math.inf) * deviation / room) ** 2))
+        while _critical_t(level, n - 1) * deviation / math.sqrt(n) >= room:
+            n += 1
+        return n
+
+    fewest = min(seeds(smallest, least_deviation), seeds(largest, least_deviation))
+    return Forecast(seeds(size, deviation), fewest, seeds(hardest, most_deviation))
 
 
 def compare_scores(
@@ -133,16 +163,32 @@ def compare_scores(
     if max_seeds is not None and max(FIRST_LOOK, *map(len, scores.values())) > max_seeds:
         raise InputError(f"max_seeds={max_seeds} is not valid: it is at least {FIRST_LOOK}, and no list is longer.")
     by_seed = {
-        name: {seed: float(score) for seed, score in enumerate(own) if score is not None and math.isfinite(score)}
-        for name, own in scores.items()
+        name: {seed: float(score) for seed, score in enumerate(values) if score is not None and math.isfinite(score)}
+        for name, values in scores.items()
     }
-    base, rule = by_seed.pop(baseline), dict[str, Any](lower_is_better=lower_is_better, margin=margin)
+    n_failed = {name: len(scores[name]) - len(by_seed[name]) for name in scores}
+    base = by_seed.pop(baseline)
     if max_seeds is None:
-        found = {name: compare(own, base, comparisons=len(by_seed), **rule) for name, own in by_seed.items()}
+        found = {
+            name: compare(variant, base, lower_is_better=lower_is_better, comparisons=len(by_seed), margin=margin)
+            for name, variant in by_seed.items()
+        }
     else:
-        differences = {name: differences_in_order(own, base, range(max_seeds)) for name, own in by_seed.items()}
-        found = compare_sequentially(differences, level_of_a_look(len(by_seed), max_seeds), **rule)
-    return [{"variant": name, **difference_fields(one), "verdict": one.verdict} for name, one in found.items()]
+        differences = {
+            name: [variant[seed] - base[seed] for seed in unbroken(range(max_seeds), variant.keys() & base.keys())]
+            for name, variant in by_seed.items()
+        }
+        level = level_of_a_look(len(by_seed), max_seeds)
+        found = compare_sequentially(differences, level, lower_is_better=lower_is_better, margin=margin)
+    return [
+        {
+            "variant": name,
+            "failed_seeds": n_failed[name],
+            **difference_fields(comparison),
+            "verdict": with_failures(comparison, n_failed[name] > 0, n_failed[baseline] > 0).verdict,
+        }
+        for name, comparison in found.items()
+    ]
 
 
 def difference_fields(comparison: Comparison | None) -> dict[str, float | None]:

@@ -14,18 +14,19 @@ from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import write_json, write_text
 from tercet.studies.formats import scaling
-from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections, verdict
+from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections
+from tercet.studies.notes import mean_cut_outputs
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
-from tercet.studies.report import Report, Row
-from tercet.studies.scores import lower_is_better
+from tercet.studies.scores import lower_is_better, split_of
 from tercet.studies.statistics import ALPHA, difference_fields, estimate_fields
 from tercet.studies.variants import factors
+from tercet.studies.verdicts import Findings, Row
 
 FORMAT = 1
 MOST_SAMPLES = 6
 
 
-def write_report(report: Report, *, latex: bool = False, wandb: bool = False) -> None:
+def write_report(report: Findings, *, latex: bool = False, wandb: bool = False) -> None:
     plots = draw_plots(report)
     texts = {"html": as_html(report, plots), "md": as_markdown(report), "csv": as_csv(report)}
     if latex:
@@ -40,14 +41,15 @@ def write_report(report: Report, *, latex: bool = False, wandb: bool = False) ->
             f"The report cannot be written in {report.directory} ({error}). "
             "Make room there, or copy the study to a folder that you can write in."
         ) from None
-    notice(f"Report: {report.directory / 'report.html'}, and beside it .md, .csv, .json{', .tex' * latex}")
+    others = ", ".join(f".{suffix}" for suffix in [*texts, "json"] if suffix != "html")
+    notice(f"Report: {report.directory / 'report.html'}, and beside it {others}")
     if wandb:
         from tercet.studies.formats.dashboard import publish  # Here, since W&B is slow to import.
 
         publish(report, plots)
 
 
-def as_records(report: Report) -> list[dict[str, Any]]:
+def as_records(report: Findings) -> list[dict[str, Any]]:
     """One flat record for each metric and variant."""
     keys = factors(report.variants)
     return [
@@ -61,7 +63,7 @@ def as_records(report: Report) -> list[dict[str, Any]]:
     ]
 
 
-def as_csv(report: Report) -> str:
+def as_csv(report: Findings) -> str:
     records = as_records(report)
     text = io.StringIO()
     rows = [list(records[0]), *(record.values() for record in records)] if records else []
@@ -69,7 +71,7 @@ def as_csv(report: Report) -> str:
     return text.getvalue()
 
 
-def as_json(report: Report) -> dict[str, Any]:
+def as_json(report: Findings) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "study": report.study,
@@ -79,7 +81,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "baseline": report.variants[0].name if report.variants else None,
         "varied": factors(report.variants),
         "confidence": 1 - ALPHA,
-        "comparisons": report.comparisons,
+        "comparisons": report.rule.comparisons,
         "margin": report.tables[0].margin,
         "max_seeds": len(report.rule.seeds) or None,
         "learning_rates": report.plan.rates,
@@ -101,17 +103,22 @@ def as_json(report: Report) -> dict[str, Any]:
 
 
 def _numbers(row: Row, metric: str) -> dict[str, Any]:
-    on_loss, (low, high) = difference_fields(row.on_loss), row.with_examples or (None, None)
+    on_loss = difference_fields(row.on_loss)
+    low, high = row.with_examples or (None, None)
     return {
         "metric": metric,
         **estimate_fields(row.score, ("seeds", "mean", "low", "high")),
         **difference_fields(row.comparison),
-        "verdict": verdict(row),
+        "verdict": row.verdict,
         **{key: row.variant.mean(key) for key in ("parameters", "train_tokens", "tokens_per_second", "train_seconds")},
         "difference_low_with_examples": low,
         "difference_high_with_examples": high,
         **{f"loss_{key}": on_loss[key] for key in ("difference", "difference_low", "difference_high")},
         "loss_verdict": row.on_loss and row.on_loss.verdict,
+        "failed_seeds": len(row.variant.failures(metric)),
+        "reason": row.mismatch and f"{row.mismatch.cause}. {row.mismatch.cure}.",
+        "also_differs": ", ".join(row.also_differs) or None,
+        "cut_outputs": mean_cut_outputs(row.variant, split_of(metric)),
     }
 
 
@@ -128,7 +135,7 @@ class Sample:
     """By the name of the variant."""
 
 
-def as_html(report: Report, plots: Mapping[str, Plot]) -> str:
+def as_html(report: Findings, plots: Mapping[str, Plot]) -> str:
     environment = Environment(
         loader=PackageLoader("tercet.studies"),
         autoescape=True,
@@ -148,10 +155,10 @@ def as_html(report: Report, plots: Mapping[str, Plot]) -> str:
     )
 
 
-def _samples(report: Report) -> list[Sample]:
+def _samples(report: Findings) -> list[Sample]:
     """What each variant's first seed made of the same inputs."""
     outputs: dict[tuple[str, str | None], dict[str, str]] = defaultdict(dict)
     for variant in report.featured:
-        for sample in variant.counted[min(variant.counted)].result.samples:
+        for sample in variant.finished[0].result.samples:
             outputs[sample.get("input", ""), sample.get("reference")][variant.name] = sample.get("output", "")
     return [Sample(*example, by_variant) for example, by_variant in outputs.items()][:MOST_SAMPLES]

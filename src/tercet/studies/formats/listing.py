@@ -4,16 +4,17 @@ import math
 from pathlib import Path
 from typing import Any
 
+from tercet.console import notice
 from tercet.studies.formats.text import NOTHING, Section, duration, text_table
-from tercet.studies.runs import read_runs
-from tercet.studies.scores import badness, choose_metric
-from tercet.studies.variants import find_variants
+from tercet.studies.scores import badness, choose_metric, mismatch
+from tercet.studies.variants import find_variants, read_runs
 
 
 def describe_runs(directory: Path, sort: str | None = None) -> list[dict[str, Any]]:
     runs, damaged = read_runs(directory)
     choices = {run.name: variant.choices for variant in find_variants(runs) for run in variant.runs}
-    wanted, described = sort and choose_metric(runs, sort), list[dict[str, Any]]()
+    wanted = sort and choose_metric(runs, sort)
+    described: list[dict[str, Any]] = []
     for run in runs:
         metric = wanted or choose_metric([run], None)
         described.append(
@@ -30,8 +31,10 @@ def describe_runs(directory: Path, sort: str | None = None) -> list[dict[str, An
         )
     if wanted:
         described.sort(key=lambda run: math.inf if run["score"] is None else badness(wanted, run["score"]))
+        if found := mismatch([run for run in runs if run.finished and wanted in run.scores], wanted):
+            notice(f"This order is no ranking: some runs are incomparable on {wanted}, since {found.cause}.")
     return described + [
-        {"folder": str(directory / one.run), "status": one.status, "error": one.reason} for one in damaged
+        {"folder": str(directory / run.run), "status": run.status, "error": run.reason} for run in damaged
     ]
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tercet.studies.ladder import Climb, Ladder
+from tercet.studies.notes import listed
 from tercet.studies.scaling import HOLDS_WITHIN, Saving, sign
 from tercet.studies.statistics import Estimate
 
@@ -18,45 +19,60 @@ _TRENDS = {
 
 
 def cells(climb: Climb) -> list[str]:
-    law = climb.fit and climb.fit.laws[0]
-    formula = f"{law.floor:.3f} + {law.scale:.3f} C^-{law.exponent:.3f}" if law else "–"
-    error = f"{climb.fit.prediction_error():+.1%}" if climb.fit else "–"
-    return [climb.name, str(len(climb.flops)), formula, f"{climb.flops[-1]:.2e}", error]
+    formula = error = "–"
+    if climb.fit:
+        law = climb.fit.laws[0]
+        formula = f"{law.floor:.3f} + {law.scale:.3f} C^-{law.exponent:.3f}"
+        error = f"{climb.fit.prediction_error():+.1%}"
+    name = f"{climb.name} (incomparable)" if climb.mismatch else climb.name
+    return [name, str(len(climb.flops)), formula, f"{climb.flops[-1]:.2e}", error]
 
 
 def findings(ladder: Ladder) -> list[str]:
     base = ladder.climbs[0].name
-    found = [_finding(one.name, base, one.saving) if one.saving else one.caveat for one in ladder.climbs]
+    found = []
+    for climb in ladder.climbs:
+        if climb.mismatch:
+            found.append(climb.mismatch.explain(climb.name, base))
+        if climb.saving:
+            found.append(_finding(climb.name, base, climb.saving))
+        if climb.caveat:
+            found.append(climb.caveat)
+    if ladder.also_differs:
+        found.append(f"The ladder's runs also differ in {listed(ladder.also_differs)}.")
     if any(climb.fit for climb in ladder.climbs):
-        flops = [one for climb in ladder.climbs for one in climb.flops]
+        flops = [rung for climb in ladder.climbs for rung in climb.flops]
         found.append(
             "Each prediction is from a law fitted without the top rung. "
             f"The laws say nothing of runs outside {min(flops):.1e} to {max(flops):.1e} FLOPs."
         )
-    return list(filter(None, found))
+    return found
 
 
 def _finding(name: str, base: str, saving: Saving) -> str:
-    (highest, lowest), ahead = saving.losses, sign(saving.last)
-    if ahead:
-        last = f"{name} needs {_share(saving.last)} of the compute of {base}"
-        last += f", which saves {1 - math.exp(-saving.last.mean):.0%}" if ahead > 0 else ", so it is the dearer"
-    else:
-        last = f"{name} cannot be told from {base}: it needs {_share(saving.last)} of its compute"
+    highest, lowest = saving.losses
+    needs = f"{name} needs {_share(saving.last)} of the compute of {base}"
+    match sign(saving.last):
+        case 1:
+            claim = f"{needs}, which saves {1 - math.exp(-saving.last.mean):.0%}"
+        case -1:
+            claim = f"{needs}, so it is the dearer"
+        case _:
+            claim = f"{name} cannot be told from {base}: it needs {_share(saving.last)} of its compute"
     return (
-        f"To reach a loss of {lowest:.3f}, {last}. {_TRENDS[saving.trend]}: "
+        f"To reach a loss of {lowest:.3f}, {claim}. {_TRENDS[saving.trend]}: "
         f"for a loss of {highest:.3f}, it needs {_share(saving.first)}."
     )
 
 
 def _share(saving: Estimate) -> str:
-    share, least, most = (f"{one:.0%}" if one < 10 else "over 1,000%" for one in _shares(saving))
-    return f"{share} [{least} to {most}]"
+    likely, least, most = (f"{share:.0%}" if share < 10 else "over 1,000%" for share in _shares(saving))
+    return f"{likely} [{least} to {most}]"
 
 
 def _shares(saving: Estimate) -> list[float]:
     """Of the baseline's FLOPs: the estimate, and the ends of its interval."""
-    return [math.exp(min(-one, 20)) for one in (saving.mean, *reversed(saving.interval or ()))]
+    return [math.exp(min(-log_ratio, 20)) for log_ratio in (saving.mean, *reversed(saving.interval or ()))]
 
 
 def as_values(ladder: Ladder) -> dict[str, Any]:
@@ -65,13 +81,16 @@ def as_values(ladder: Ladder) -> dict[str, Any]:
 
 def _values(climb: Climb) -> dict[str, Any]:
     found: dict[str, Any] = {"variant": climb.name, "flops": climb.flops, "losses": climb.losses}
+    if climb.mismatch:
+        found["verdict"] = "incomparable"
     if climb.fit:
-        found["law"] = {key: getattr(climb.fit.laws[0], key) for key in ("floor", "scale", "exponent")}
+        law = climb.fit.laws[0]
+        found["law"] = {"floor": law.floor, "scale": law.scale, "exponent": law.exponent}
         found["prediction_error"] = climb.fit.prediction_error()
     if saving := climb.saving:
         found["trend"] = saving.trend
         found["compute_shares"] = [
-            dict(zip(("loss", "share", "low", "high"), (loss, *_shares(one)), strict=True))
-            for loss, one in zip(saving.losses, (saving.first, saving.last), strict=True)
+            dict(zip(("loss", "share", "low", "high"), (loss, *_shares(estimate)), strict=True))
+            for loss, estimate in zip(saving.losses, (saving.first, saving.last), strict=True)
         ]
     return found

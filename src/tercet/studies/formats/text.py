@@ -12,14 +12,16 @@ from rich.cells import cell_len
 
 from tercet.console import train_command
 from tercet.studies.formats import scaling
+from tercet.studies.notes import listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
-from tercet.studies.report import Report, Row, Table
-from tercet.studies.scores import choose_metric, lower_is_better, quantity
+from tercet.studies.scores import choose_metric, lower_is_better, quantity, split_of
 from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
-from tercet.studies.variants import choose_baseline, matches, natural_order
+from tercet.studies.variants import SOURCE, StudyRun, choose_baseline, matches, natural_order
+from tercet.studies.verdicts import Findings, Row, Table
 
 CONFIDENCE = f"{1 - ALPHA:.0%}"
 NOTHING = "–"
+_MOST_SEEDS = 1000  # That decide.max_seeds allows.
 _USUAL_MARGINS = {"bleu": 0.5, "chrf": 0.5, "loss": 0.02}  # To suggest. For other metrics, a hundredth of the score.
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -37,54 +39,51 @@ class Section:
     header: list[str]
     rows: list[list[str]]
     findings: list[str]
-    text_columns: tuple[int, ...] = (0, 4)
+    text_columns: tuple[int, ...]
     """The others hold numbers, and are aligned to the right."""
+    reasons: Sequence[str] = ()
+    """Those of the findings that say why a row has no difference, which a table cannot go without."""
 
 
-def sections(report: Report) -> list[Section]:
+def sections(report: Findings) -> list[Section]:
     found = [_section(report, table) for table in report.tables if table.rows]
     if ladder := report.ladder:
-        rows = list(map(scaling.cells, ladder.climbs))
-        found.append(
-            Section(f"{ladder.metric} against compute", scaling.HEADER, rows, scaling.findings(ladder), (0, 2))
-        )
+        title = f"{ladder.metric} against compute"
+        rows = [scaling.cells(climb) for climb in ladder.climbs]
+        found.append(Section(title, scaling.HEADER, rows, scaling.findings(ladder), text_columns=(0, 2)))
     return found
 
 
-def facts(report: Report) -> dict[str, str]:
+def facts(report: Findings) -> dict[str, str]:
     """What was run, on what, and for how long."""
-    runs = [run for variant in report.variants for run in variant.counted.values()]
+    runs = [run for variant in report.variants for run in variant.finished]
     statuses = Counter(["finished" for run in report.runs if run.finished] + [run.status for run in report.left_out])
     described = {
-        key: _listed(variant.settings[key] for variant in report.variants if key in variant.settings)
+        key: _summarised(variant.settings[key] for variant in report.variants if key in variant.settings)
         for key in ("task", "arch", "size", "recipe", "data")
     }
     if runs:
         steps = _span([run.result.steps for run in runs], "{:,}".format)
         tokens = _span([run.result.train_tokens for run in runs], _abbreviate)
-        described |= {"budget": f"{steps} steps, {tokens} tokens", "seeds": _listed(str(run.seed) for run in runs)}
+        described |= {"budget": f"{steps} steps, {tokens} tokens", "seeds": _summarised(str(run.seed) for run in runs)}
     described["runs"] = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     return {key: value for key, value in described.items() if value}
 
 
-def method(report: Report) -> str:
-    means = f"Scores are means over seeds with {CONFIDENCE} t intervals."
+def method(report: Findings) -> str:
+    plain = (
+        f"Scores are means over seeds with {CONFIDENCE} t intervals. "
+        "Differences are the variant minus the baseline, paired by seed"
+    )
+    n = report.rule.comparisons
     if report.rule.seeds:
         return (
-            f"{means} Differences are the variant minus the baseline, paired by seed. The study looked after each of "
-            f"up to {len(report.rule.seeds)} seeds, and its intervals hold at all of those looks, for "
-            f"{report.comparisons:,} comparison{'s' * (report.comparisons > 1)}, with {CONFIDENCE} confidence."
+            f"{plain}. The study looked after each of up to {len(report.rule.seeds)} seeds, and its intervals hold at "
+            f"all of those looks, for {n:,} {'comparison' if n == 1 else 'comparisons'}, with {CONFIDENCE} confidence."
         )
-    if report.comparisons < 2:
-        return f"{means} Differences are the variant minus the baseline, paired by seed."
-    return (
-        f"{means} Differences are the variant minus the baseline, paired by seed, with intervals widened "
-        f"(Bonferroni) so that all {report.comparisons:,} hold together with {CONFIDENCE} confidence."
-    )
-
-
-def verdict(row: Row) -> str:
-    return row.comparison.verdict if row.comparison else "baseline"
+    if n == 1:
+        return f"{plain}."
+    return f"{plain}, with intervals widened (Bonferroni) so that all {n:,} hold together with {CONFIDENCE} confidence."
 
 
 def direction(metric: str) -> str:
@@ -94,10 +93,10 @@ def direction(metric: str) -> str:
 def number_format(table: Table) -> str:
     """Four significant digits of the scores, or as many as it takes to show two of a typical interval."""
     scores = [row.score for row in table.rows if row.score]
-    differences = [row.comparison.difference for row in table.rows if row.comparison and row.comparison.difference]
-    reaches = [each.interval[1] - each.mean for each in scores + differences if each.interval]
+    differences = [row.difference for row in table.rows if row.difference]
+    reaches = [found.interval[1] - found.mean for found in scores + differences if found.interval]
     sizes = [abs(score.mean) for score in scores]
-    if max(sizes, default=0) >= 1e9:
+    if any(sizes) and not 1e-4 <= max(sizes) < 1e9:
         return ".3e"
     decimals = [
         digits - 1 - math.floor(math.log10(median(values) or 1))
@@ -107,54 +106,115 @@ def number_format(table: Table) -> str:
     return f".{min(max([0, *decimals]), 8)}f"
 
 
-def _section(report: Report, table: Table) -> Section:
-    spec, with_costs = number_format(table), table.metric == report.metric
-    on_loss = any(row.on_loss for row in table.rows)
-    header = ["Variant", "Seeds", table.metric, f"Difference [{CONFIDENCE}]", "Verdict", *["On loss"] * on_loss]
-    costs = {
-        "Parameters": ("parameters", _abbreviate),
-        "Tokens/s": ("tokens_per_second", "{:,.0f}".format),
-        "Time": ("train_seconds", duration),
+def _section(report: Findings, table: Table) -> Section:
+    rows, spec = table.rows, number_format(table)
+    columns = {
+        "Variant": [row.variant.name for row in rows],
+        "Seeds": [_seeds_cell(row, table.metric) for row in rows],
+        table.metric: [_score_cell(row, table.metric, spec) for row in rows],
+        f"Difference [{CONFIDENCE}]": [difference_cell(row.difference, spec) for row in rows],
+        "Verdict": [row.verdict for row in rows],
     }
-    shown = costs if with_costs else {}
-    rows = [
-        [
-            row.variant.name,
-            str(row.score.seeds if row.score else 0),
-            _score(row.score, spec),
-            _difference(row.comparison.difference if row.comparison else None, spec),
-            verdict(row),
-            *[_on_loss(row.on_loss)] * on_loss,
-            *(NOTHING if (mean := row.variant.mean(key)) is None else show(mean) for key, show in shown.values()),
-        ]
-        for row in table.rows
-    ]
-    findings = [
-        _finding(table, row, spec, bool(report.rule.seeds))
-        + _on_other_examples(table, row, spec)
-        + _next_step(report, table, row)
-        for row in table.rows[1:]
-    ]
-    title = f"{table.metric} ({direction(table.metric)})" + f", at {table.group}" * bool(table.group)
-    return Section(title, [*header, *shown], rows, findings, (0, 4, *[5] * on_loss))
+    if any(row.on_loss for row in rows):
+        columns["On loss"] = [_loss_cell(row.on_loss) for row in rows]
+    if any(row.also_differs for row in rows):
+        columns["Also differs in"] = [listed(row.also_differs, 4) if row.also_differs else NOTHING for row in rows]
+    if table.metric == report.metric:
+        costs: dict[str, tuple[str, Callable[[float], str]]] = {
+            "Parameters": ("parameters", _abbreviate),
+            "Tokens/s": ("tokens_per_second", "{:,.0f}".format),
+            "Time": ("train_seconds", duration),
+        }
+        for heading, (key, show) in costs.items():
+            columns[heading] = [NOTHING if (mean := row.variant.mean(key)) is None else show(mean) for row in rows]
+
+    title = f"{table.metric} ({direction(table.metric)})"
+    if table.group:
+        title += f", at {table.group}"
+    words = ("Variant", "Verdict", "On loss", "Also differs in")
+    findings = [_finding(report, table, row, spec) for row in rows[1:]]
+    return Section(
+        title,
+        header=list(columns),
+        rows=[list(cells) for cells in zip(*columns.values(), strict=True)],
+        findings=findings,
+        text_columns=tuple(index for index, heading in enumerate(columns) if heading in words),
+        reasons=[finding for finding, row in zip(findings, rows[1:], strict=True) if row.mismatch],
+    )
 
 
-def _finding(table: Table, row: Row, spec: str, sequential: bool) -> str:
-    name, baseline = row.variant.name, table.rows[0].variant.name
-    difference = row.comparison.difference if row.comparison else None
+def _seeds_cell(row: Row, metric: str) -> str:
+    n_scored = row.score.seeds if row.score else 0
+    n_failed = len(row.variant.failures(metric))
+    return f"{n_scored} ({n_failed} failed)" if n_failed else str(n_scored)
+
+
+def _score_cell(row: Row, metric: str, spec: str) -> str:
+    if row.score is None:
+        return NOTHING
+    cell = f"{row.score.mean:{spec}}"
+    if row.score.interval:
+        cell += f" ± {row.score.interval[1] - row.score.mean:{spec}}"
+    return cell
+
+
+def difference_cell(difference: Estimate | None, spec: str) -> str:
+    if difference is None:
+        return NOTHING
+    if difference.interval is None:
+        return f"{difference.mean:+{spec}}"
+    low, high = difference.interval
+    return f"{difference.mean:+{spec}} [{low:+{spec}}, {high:+{spec}}]"
+
+
+def _loss_cell(comparison: Comparison | None) -> str:
+    if comparison is None or comparison.difference is None:
+        return NOTHING
+    return f"{comparison.verdict} ({comparison.difference.mean:+.3g})"
+
+
+def _finding(report: Findings, table: Table, row: Row, spec: str) -> str:
+    if row.mismatch:
+        return row.mismatch.explain(row.variant.name, table.rows[0].variant.name)
+    failures = table.failures(row)
+    sentences = [_verdict_sentence(report, table, row, spec)]
+    if failures:
+        sentences.append(f"Seed {failures[0].seed} failed in {failures[0].name}, and no other takes its place.")
+    elif row.difference and not report.rule.seeds and _seeds_differ(row, table):
+        sentences.append(f"The difference is over the {row.difference.seeds} seeds that both have.")
+    if row.also_differs:
+        sentences.append(f"The two also differ in {listed(row.also_differs)}.")
+    if row.with_examples and not failures:
+        low, high = row.with_examples
+        sentences.append(
+            f"Counting the choice of test examples too, the difference lies between {low:+{spec}} and {high:+{spec}}."
+        )
+    if row.verdict == "undecided" and table.metric == report.metric and split_of(table.metric):
+        sentences.append(_cure_for(failures[0]) if failures else _next_step(report, table, row))
+    return " ".join(filter(None, sentences))
+
+
+def _seeds_differ(row: Row, table: Table) -> bool:
+    return row.variant.scores(table.metric).keys() != table.rows[0].variant.scores(table.metric).keys()
+
+
+def _verdict_sentence(report: Findings, table: Table, row: Row, spec: str) -> str:
+    name, baseline, difference = row.variant.name, table.rows[0].variant.name, row.difference
     undecided = f"{name} against {baseline} is undecided"
+    if row.verdict == "undecided" and table.failures(row):
+        return f"{undecided}: the seeds that finished cannot speak for those that failed."
     if difference is None:
         return f"{undecided}: no seed has a score for both."
     if difference.seeds == 1:
         return f"{undecided}: one seed cannot tell a difference from chance. Run both with the same two or more."
-    if difference.interval is None and sequential and difference.seeds < FIRST_LOOK:
+    if difference.interval is None and report.rule.seeds and difference.seeds < FIRST_LOOK:
         return f"{undecided}: a verdict takes {FIRST_LOOK} seeds."
     if difference.interval is None:
         return f"{undecided}: the difference is {difference.mean:+{spec}} on every seed, so its noise is unknown."
 
     sign = -1 if lower_is_better(table.metric) else 1
     least, most = sorted(sign * end for end in difference.interval)  # As gains: positive is good.
-    match verdict(row):
+    match row.verdict:
         case "better":
             return f"{name} is better than {baseline}, by {least:{spec}} to {most:{spec}}."
         case "worse":
@@ -168,83 +228,45 @@ def _finding(table: Table, row: Row, spec: str, sequential: bool) -> str:
     return f"{undecided}: the seeds rule out that it is over {most:{spec}} better or over {-least:{spec}} worse."
 
 
-def _on_loss(comparison: Comparison | None) -> str:
-    return (
-        f"{comparison.verdict} ({comparison.difference.mean:+.3f})" if comparison and comparison.difference else NOTHING
-    )
+def _cure_for(failure: StudyRun) -> str:
+    if failure.result.diverged:
+        return "It diverged: try a lower optim.lr."
+    return "Mend the cause, and repeat the sweep."
 
 
-def _on_other_examples(table: Table, row: Row, spec: str) -> str:
-    if row.with_examples is None:
-        return ""
-    low, high = row.with_examples
-    return f" Counting the choice of test examples too, the difference lies between {low:+{spec}} and {high:+{spec}}."
-
-
-def _next_step(report: Report, table: Table, row: Row) -> str:
-    """For an open comparison of the main metric: the command that would settle it, and what that is likely to cost."""
+def _next_step(report: Findings, table: Table, row: Row) -> str:
+    """The command that would settle an open comparison, and what that is likely to cost."""
     plan, baseline = report.plan, table.rows[0]
-    if row not in table.open_rows or table.metric != report.metric or "/" not in table.metric or not baseline.score:
+    if not baseline.score:
         return ""
     if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
-        return " To narrow it, pretrain more seeds and repeat this sweep."
-    margin = (
-        table.margin
-        or _USUAL_MARGINS.get(quantity(table.metric))
-        or float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
-    )
-    cap, difference, cost = plan.max_seeds, row.comparison and row.comparison.difference, ""
-    if difference and difference.interval:
-        needed = seeds_to_decide(difference, margin, level_of_a_look(report.comparisons, cap))
-        cap = cap if needed <= cap else min(2 * needed, 1000)
-        n_runs = 2 * (seeds_to_decide(difference, margin, level_of_a_look(report.comparisons, cap)) - difference.seeds)
-        seconds = n_runs * fmean(one.variant.mean("train_seconds") or 0 for one in (row, baseline))
-        cost = f" (about {n_runs:,} more runs, {duration(seconds)} of training)"
+        return "To narrow it, pretrain more seeds and repeat this sweep."
+    hundredth = float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
+    margin = table.margin or _USUAL_MARGINS.get(quantity(table.metric)) or hundredth
 
-    # Only what the study would not choose by itself.
-    decide = [f"decide.margin={margin:g}", *[f"decide.max_seeds={cap}"] * (cap != StudyPlan.max_seeds)]
-    decide += [f"decide.metric={table.metric}"] * (table.metric != choose_metric(report.runs, plan.metric))
-    usual = choose_baseline(sorted((one.variant for one in table.rows), key=lambda one: natural_order(one.name)), None)
-    if not (matches(baseline.variant, plan.baseline) if plan.baseline else baseline.variant is usual):
-        decide.append("decide.baseline=" + baseline.variant.name_on_any_rung())
+    cap, cost = plan.max_seeds, ""
+    if (difference := row.difference) and difference.interval:
+        needed = seeds_to_decide(difference, margin, level_of_a_look(report.rule.comparisons, cap)).likely
+        if needed > cap:
+            cap = min(2 * needed, _MOST_SEEDS)
+        forecast = seeds_to_decide(difference, margin, level_of_a_look(report.rule.comparisons, cap))
+        likely, fewest, most = (2 * (seeds - difference.seeds) for seeds in forecast)
+        seconds = likely * fmean(side.variant.mean("train_seconds") or 0 for side in (row, baseline))
+        cost = (
+            f" (about {likely:,} more runs and {duration(seconds)} of training, but it may take {fewest:,} to {most:,})"
+        )
+
+    decide = [f"decide.margin={margin:g}"]  # And of the rest, only what the study would not choose by itself.
+    if cap != StudyPlan.max_seeds:
+        decide.append(f"decide.max_seeds={cap}")
+    if table.metric != choose_metric(report.runs, plan.metric):
+        decide.append(f"decide.metric={table.metric}")
+    in_order = sorted((other.variant for other in table.rows), key=lambda variant: natural_order(variant.name))
+    usual = plan.baseline or choose_baseline(in_order, None).name_on_any_rung(SOURCE)
+    if not matches(baseline.variant, usual):
+        decide.append(f"decide.baseline={baseline.variant.name_on_any_rung(SOURCE)}")
     command = train_command(plan.command) if plan.command else "the sweep's command with"
-    failed = [run for one in (row, baseline) for run in one.variant.runs if run.result.status == "failed"]
-    first = (
-        f" Seed {failed[0].seed} failed in {failed[0].name}, and no other takes its place: mend that." if failed else ""
-    )
-    return f"{first} To settle it{cost}, run: {command} {shlex.join(decide)}"
-
-
-def standing(table: Table, going: Sequence[Row], n_seeds: int, plan: StudyPlan, seconds_per_run: float | None) -> str:
-    """Where a sequential study stands after a round. `going` are the comparisons that get another seed."""
-    spec, lines = (
-        number_format(table),
-        [f"\nAfter {n_seeds} seeds, {table.metric} against {table.rows[0].variant.name}:"],
-    )
-    for row in table.rows[1:]:
-        difference = _difference(row.comparison.difference if row.comparison else None, spec)
-        stalled = ", and a run is missing" * (row in table.open_rows and row.paired_seeds < n_seeds)
-        lines.append(one_line(f"  {row.variant.name}: {verdict(row)}{stalled}, {difference}"))
-    level = level_of_a_look(plan.comparisons, plan.max_seeds)
-    differences = [row.comparison.difference for row in going if row.comparison and row.comparison.difference]
-    if more := [min(seeds_to_decide(one, plan.margin or 0, level), plan.max_seeds) - n_seeds for one in differences]:
-        n_runs = sum(more) + max(more)  # The baseline goes on as long as any other.
-        seconds = n_runs * (seconds_per_run or table.rows[0].variant.mean("train_seconds") or 0)
-        lines.append(f"About {n_runs:,} more runs are likely, in {duration(seconds)}.")
-    return "\n".join(lines)
-
-
-def _score(score: Estimate | None, spec: str) -> str:
-    if score is None:
-        return NOTHING
-    return f"{score.mean:{spec}}" + (f" ± {score.interval[1] - score.mean:{spec}}" if score.interval else "")
-
-
-def _difference(difference: Estimate | None, spec: str) -> str:
-    if difference is None:
-        return NOTHING
-    ends = ", ".join(f"{end:+{spec}}" for end in difference.interval or ())
-    return f"{difference.mean:+{spec}}" + (f" [{ends}]" if ends else "")
+    return f"To settle it{cost}, run: {command} {shlex.join(decide)}"
 
 
 def _abbreviate(count: float) -> str:
@@ -265,12 +287,12 @@ def _span(values: list[int], show: Callable[[int], str]) -> str:
     return " to ".join(dict.fromkeys([show(min(values)), show(max(values))]))
 
 
-def _listed(values: Iterable[str]) -> str:
+def _summarised(values: Iterable[str]) -> str:
     ordered = sorted(set(values), key=natural_order)
     return ", ".join(ordered) if len(ordered) <= 10 else f"{ordered[0]} to {ordered[-1]} ({len(ordered):,} in all)"
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Findings) -> str:
     blocks = [[f"Study {report.study}", _summary(report)]]
     for section in sections(report):
         blocks += [[section.title, *text_table(section)], section.findings]
@@ -289,7 +311,7 @@ def text_table(section: Section) -> list[str]:
     return [header, "-" * max(map(cell_len, [header, *rows])), *rows]
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: Findings) -> str:
     blocks = [[f"# Study {_markdown(report.study)}"], [_markdown(_summary(report))]]
     for section in sections(report):
         header, *rows = _aligned(section, _markdown)
@@ -307,12 +329,14 @@ def as_markdown(report: Report) -> str:
     return _join(blocks)
 
 
-def as_latex(report: Report) -> str:
+def as_latex(report: Findings) -> str:
     blocks = [[r"% Needs \usepackage{booktabs}."]]
     for section in sections(report):
         header, *rows = (" & ".join(cells) + r" \\" for cells in _aligned(section, _latex))
         columns = "".join("l" if column in section.text_columns else "r" for column in range(len(section.header)))
-        caption = " ".join([f"{section.title}.", f"{_summary(report)}.", method(report), *report.notes])
+        caption = " ".join(
+            [f"{section.title}.", f"{_summary(report)}.", method(report), *section.reasons, *report.notes]
+        )
         blocks.append(
             [
                 *(f"% Warning: {one_line(warning)}" for warning in report.warnings),
@@ -342,7 +366,7 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", one_line(text).translate(_LATEX))
 
 
-def _summary(report: Report) -> str:
+def _summary(report: Findings) -> str:
     return "; ".join(f"{key}: {value}" for key, value in facts(report).items())
 
 

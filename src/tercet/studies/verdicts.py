@@ -1,0 +1,261 @@
+"""Comparing each variant with its baseline: which seeds count, and which verdict they allow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tercet.errors import InputError
+from tercet.studies.bootstrap import interval_over_examples
+from tercet.studies.curves import Curve
+from tercet.studies.ladder import Ladder
+from tercet.studies.notes import other_differences
+from tercet.studies.plan import StudyPlan
+from tercet.studies.scores import Mismatch, Pair, incomparable, lower_is_better, quantity, split_of
+from tercet.studies.statistics import (
+    ALPHA,
+    Comparison,
+    Estimate,
+    compare,
+    compare_sequentially,
+    estimate,
+    level_of_a_look,
+    paired_differences,
+    unbroken,
+    with_failures,
+)
+from tercet.studies.variants import RUNG, SOURCE, LeftOut, StudyRun, Variant, choose_baseline, factors, matches
+
+Groups = dict[str, list[Variant]]
+"""The variants that are compared with each other, each group's baseline first, by what the group has in common."""
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: Variant
+    score: Estimate | None
+    comparison: Comparison | None = None
+    """None for the baseline."""
+    mismatch: Mismatch | None = None
+    """Why it is incomparable."""
+    also_differs: list[str] = field(default_factory=list)
+    """What else, unseen in its name, sets it apart from the baseline."""
+    on_loss: Comparison | None = None
+    """The same comparison of the losses, where they compare. It is often decided when BLEU is not."""
+    with_examples: tuple[float, float] | None = None
+    """The difference's interval, widened to cover the choice of test examples too."""
+
+    @property
+    def verdict(self) -> str:
+        return self.comparison.verdict if self.comparison else "baseline"
+
+    @property
+    def difference(self) -> Estimate | None:
+        return self.comparison.difference if self.comparison else None
+
+
+@dataclass(frozen=True)
+class Table:
+    metric: str
+    margin: float | None
+    rows: list[Row]
+    """The baseline comes first."""
+    group: str = ""
+    """With `--by`, the settings and their values here."""
+
+    def failures(self, row: Row) -> list[StudyRun]:
+        """The failed runs that bear on a row's verdict: its own, and the baseline's."""
+        return [run for side in (row, self.rows[0]) for run in side.variant.failures(self.metric).values()]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How verdicts are reached: at one look or, if there are `seeds` to take in order, at a look after each."""
+
+    comparisons: int
+    seeds: Sequence[int] = ()
+    stops_on: str | None = None
+    """The metric on which a variant keeps its first verdict, since that is what ended its seeds."""
+
+    @property
+    def level(self) -> float:
+        return level_of_a_look(self.comparisons, len(self.seeds)) if self.seeds else ALPHA / self.comparisons
+
+    def compare(self, variants: Sequence[Variant], metric: str, margin: float | None) -> dict[Variant, Comparison]:
+        """Compare the others with the first."""
+        baseline, *others = variants
+        comparable = [variant for variant in others if not incomparable(pair_of(variant, baseline), metric)]
+        found = dict.fromkeys(others, Comparison(None, verdict="incomparable"))
+        for variant, comparison in self._test(comparable, baseline, metric, margin).items():
+            found[variant] = with_failures(comparison, bool(variant.failures(metric)), bool(baseline.failures(metric)))
+        return found
+
+    def _test(
+        self, variants: Sequence[Variant], baseline: Variant, metric: str, margin: float | None
+    ) -> dict[Variant, Comparison]:
+        base, lower = baseline.scores(metric), lower_is_better(metric)
+        if not self.seeds:
+            return {
+                variant: compare(
+                    variant.scores(metric), base, lower_is_better=lower, comparisons=self.comparisons, margin=margin
+                )
+                for variant in variants
+            }
+        differences, fewest = {}, {}
+        for variant in variants:
+            scores, seeds = variant.scores(metric), self._seeds_in_order(variant, baseline, metric)
+            differences[variant] = [scores[seed] - base[seed] for seed in seeds]
+            fixed = [n for n, seed in enumerate(seeds, 1) if self._always_counts(variant.counted[seed], metric)]
+            fewest[variant] = max(fixed, default=0)
+        return compare_sequentially(differences, self.level, lower_is_better=lower, margin=margin, fewest=fewest)
+
+    def _seeds_in_order(self, variant: Variant, baseline: Variant, metric: str) -> list[int]:
+        """The plan's, up to the first that either lacks, and then the others that count."""
+        shared = variant.scores(metric).keys() & baseline.scores(metric).keys()
+        planned = unbroken(self.seeds, shared)
+        others = sorted(shared - set(planned))
+        return planned + [seed for seed in others if self._always_counts(variant.counted[seed], metric)]
+
+    def _always_counts(self, run: StudyRun, metric: str) -> bool:
+        """Only a run that the plan asked for can come too late. One of a fixed grid was wanted for its own sake."""
+        return metric != self.stops_on or run.seed not in self.seeds or not run.config.get("decide.margin")
+
+    def as_decided(self, variants: list[Variant], margin: float | None) -> list[Variant]:
+        """Without the finished runs whose seeds come after a variant's verdict."""
+        if not (metric := self.stops_on) or len(variants) < 2:
+            return variants
+        baseline = variants[0]
+        used: dict[Variant, set[int]] = {}
+        for variant, comparison in self.compare(variants, metric, margin).items():
+            used[variant] = set(self.seeds)
+            if comparison.difference and comparison.verdict != "undecided":
+                used[variant] = set(self._seeds_in_order(variant, baseline, metric)[: comparison.difference.seeds])
+        used[baseline] = set().union(*used.values())
+
+        def is_kept(run: StudyRun, variant: Variant) -> bool:
+            is_score = run.finished and metric in run.scores
+            return not is_score or run.seed in used[variant] or self._always_counts(run, metric)
+
+        return [replace(variant, runs=[run for run in variant.runs if is_kept(run, variant)]) for variant in variants]
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """Everything that a report says, as values."""
+
+    study: str
+    directory: Path
+    """Where its files go."""
+    runs: list[StudyRun]
+    tables: list[Table]
+    """The main metric, then its relatives at other lengths. With `--by`, each for every group."""
+    plan: StudyPlan
+    rule: Rule
+    featured: list[Variant]
+    """The variants whose curves and samples are shown: the baseline and the best of the others."""
+    curves: list[Curve]
+    notes: list[str]
+    warnings: list[str]
+    left_out: list[LeftOut]
+    ladder: Ladder | None = None
+
+    @property
+    def metric(self) -> str:
+        return self.tables[0].metric
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [row.variant for table in self.tables if table.metric == self.metric for row in table.rows]
+
+
+def group_variants(
+    variants: Sequence[Variant], plan: StudyPlan, baseline: str | None = None, by: Sequence[str] = ()
+) -> Groups:
+    """One group, or one for each value of the settings `by` and each rung of a ladder."""
+    varied = factors(variants)
+    if by and not set(by) < set(varied):
+        options = " ".join(f"--by {key}" for key in by)
+        raise InputError(
+            f"{options} needs a study that varies it beside another setting. "
+            f"This one varies {', '.join(varied) or 'nothing'}."
+        )
+    keys = list(dict.fromkeys(by)) or [key for key in varied if key == RUNG]
+    groups: Groups = {}
+    for variant in variants:
+        named = replace(variant, also=tuple(twin for twin, same in plan.same_runs.items() if matches(variant, same)))
+        groups.setdefault(" ".join(f"{key}={variant.choices.get(key)}" for key in keys), []).append(named)
+    for group in groups.values():
+        first = choose_baseline(group, baseline) if baseline else _planned_baseline(group, plan)
+        group.insert(0, group.pop(group.index(first)))
+    return groups or {"": []}
+
+
+def _planned_baseline(variants: Sequence[Variant], plan: StudyPlan) -> Variant:
+    if not plan.baseline or not any(matches(variant, plan.baseline) for variant in variants):
+        return choose_baseline(variants, None)
+    baseline = choose_baseline(variants, plan.baseline)
+    name = baseline.name_on_any_rung(SOURCE)
+    versions = [variant for variant in variants if variant.name_on_any_rung(SOURCE) == name]
+    # A sequential study can add seeds only to the source as it is now.
+    return versions[-1] if plan.margin and SOURCE not in plan.baseline else baseline
+
+
+def pair_of(variant: Variant, baseline: Variant) -> Pair:
+    return variant.finished, baseline.finished
+
+
+def pairs_in(groups: Groups) -> list[Pair]:
+    return [pair_of(variant, group[0]) for group in groups.values() for variant in group[1:]]
+
+
+def choose_rule(groups: Groups, metrics: Sequence[str], plan: StudyPlan, as_planned: bool) -> Rule:
+    """`as_planned` says that the question is the one for which a sequential study added its seeds."""
+    pairs = [(variant, group[0]) for group in groups.values() for variant in group[1:]]
+    if plan.margin:  # Other lengths are no part of the plan, and must not change its verdicts.
+        return Rule(max(1, plan.comparisons, len(pairs)), plan.seeds, metrics[0] if as_planned else None)
+    n_tests = sum(
+        len(paired_differences(variant.scores(metric), baseline.scores(metric))) > 1
+        and not incomparable(pair_of(variant, baseline), metric)
+        for metric in metrics
+        for variant, baseline in pairs
+    )
+    return Rule(max(1, n_tests))
+
+
+def tabulate(variants: Sequence[Variant], metric: str, margin: float | None, rule: Rule, group: str = "") -> Table:
+    if not variants:
+        return Table(metric, margin, [], group)
+    baseline, comparisons = variants[0], rule.compare(variants, metric, margin)
+    rows = [Row(baseline, estimate(list(baseline.scores(metric).values())))]
+    for variant in variants[1:]:
+        score = estimate(list(variant.scores(metric).values()))
+        mismatch = incomparable(pair_of(variant, baseline), metric)
+        also_differs = [] if mismatch else other_differences(variant, baseline)
+        rows.append(Row(variant, score, comparisons[variant], mismatch, also_differs))
+    return Table(metric, margin, rows, group)
+
+
+def with_further_evidence(table: Table, rule: Rule) -> Table:
+    """Add the comparison on loss, and the interval that covers the choice of test examples."""
+    if not table.rows:
+        return table
+    variants = [row.variant for row in table.rows]
+    on_loss = {}
+    if split_of(table.metric) and quantity(table.metric) not in ("loss", "perplexity"):
+        found = rule.compare(variants, f"{split_of(table.metric)}/loss", None)
+        on_loss = {variant: comparison for variant, comparison in found.items() if comparison.difference}
+    rows = [
+        replace(row, on_loss=on_loss.get(row.variant), with_examples=_over_examples(row, table, rule))
+        for row in table.rows
+    ]
+    return replace(table, rows=rows)
+
+
+def _over_examples(row: Row, table: Table, rule: Rule) -> tuple[float, float] | None:
+    if row.difference is None:
+        return None
+    metric, sides = table.metric, (row.variant, table.rows[0].variant)
+    seeds = sorted(sides[0].scores(metric).keys() & sides[1].scores(metric).keys())
+    pairs = [[side.counted[seed].folder.read_examples(metric) for side in sides] for seed in seeds]
+    if any(statistics is None for pair in pairs for statistics in pair):
+        return None
+    return interval_over_examples(quantity(metric), pairs, row.difference, rule.level)
