@@ -31,15 +31,22 @@ class UploadedRun:
 class WandbServer:
     """Set `down` to have requests go unanswered, and `refusal` to an HTTP status and a reason to have runs refused.
 
+    Set `stalls_artifacts` to have only the files of artifacts go unanswered.
     `sweep` is a sweep's config, and `trials` what its agent is handed.
     """
 
     def __init__(self, sweep=None, trials=()):
         self.operations = []
+        self.received = b""
+        """Every request's address, headers and body."""
+        self.artifacts = defaultdict(dict)
+        """For each type of artifact, the content of its files by their names."""
         self.runs = defaultdict(UploadedRun)
         self.views = []
         self.sweep, self.trials = sweep or {}, list(trials)
-        self.down, self.refusal = False, None
+        self.down = False
+        self.stalls_artifacts = False
+        self.refusal = None
         self._handed_out = 0
         self._closing = threading.Event()
         self._lock = threading.Lock()
@@ -58,25 +65,24 @@ class WandbServer:
 
     def environment(self, home, logged_in=True):
         """The variables that keep a client to this server and to the folder `home`."""
-        folders = ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR")
+        folders = ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR")
         return dict.fromkeys(folders, str(home)) | {
             "NETRC": f"{home}/.netrc",
+            "WANDB_DATA_DIR": "",
             "NO_PROXY": "127.0.0.1",
             "WANDB_BASE_URL": self.url,
             "WANDB_API_KEY": "0" * 40 if logged_in else "",
             "WANDB_MODE": "online",
             "WANDB_ERROR_REPORTING": "false",
-            "WANDB_X_DISABLE_STATS": "true",
-            "WANDB_X_DISABLE_META": "true",
-            "WANDB_X_DISABLE_MACHINE_INFO": "true",
         }
 
-    def answer(self, path, body):
+    def answer(self, path, headers, body):
         """Return the reply to a request, or None during an outage."""
-        if self.down:
+        if self.down or (self.stalls_artifacts and path.startswith("/artifact/")):
             self._closing.wait()
             return None
         with self._lock:
+            self.received += f"\n{unquote(path)}\n{headers}".encode() + body
             if path == "/graphql":
                 request = json.loads(body)
                 operation = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1]
@@ -90,6 +96,9 @@ class WandbServer:
             elif path.startswith("/upload/"):
                 _, _, run_id, name = path.split("/", 3)
                 self.runs[run_id].files[unquote(name)] = body
+            elif path.startswith("/artifact/"):
+                _, _, kind, name = path.split("/", 3)
+                self.artifacts[kind][unquote(name)] = body
             return {}
 
     def _graphql(self, operation, variables):
@@ -109,9 +118,22 @@ class WandbServer:
                 return {"createRunFiles": {"runID": run_id, "uploadHeaders": [], "files": files}}
             case "ArtifactType":
                 return {"project": None}
-            case "CreateArtifact":  # Saying that the artifact is there already spares the client the upload.
-                artifact = {"id": "artifact", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
+            case "CreateArtifact":
+                kind = variables["input"]["artifactTypeName"]
+                artifact = {"id": kind, "state": "PENDING", "artifactSequence": {"latestArtifact": None}}
                 return {"createArtifact": {"artifact": artifact}}
+            case "CreateArtifactManifest":
+                manifest = {"id": "manifest", "file": self._artifact_file("manifest", variables["artifactID"])}
+                return {"createArtifactManifest": {"artifactManifest": manifest}}
+            case "UpdateArtifactManifest":
+                manifest = {"id": "manifest", "file": self._artifact_file("manifest", variables["digest"])}
+                return {"updateArtifactManifest": {"artifactManifest": manifest}}
+            case "CreateArtifactFiles":
+                files = variables["input"]["artifactFiles"]
+                edges = [{"node": self._artifact_file(file["artifactID"], file["name"])} for file in files]
+                return {"createArtifactFiles": {"files": {"edges": edges}}}
+            case "CommitArtifact":
+                return {"commitArtifact": {"artifact": {"id": variables["artifactID"], "digest": ""}}}
             case "UpsertView2":
                 self.views.append(variables | {"spec": json.loads(variables["spec"])})
                 return {"upsertView": {"view": {"id": "view", "name": variables["name"]}, "inserted": True}}
@@ -123,6 +145,10 @@ class WandbServer:
                 commands = [] if json.loads(variables["runState"]) else [self._next_command()]
                 return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}}
         return {}
+
+    def _artifact_file(self, kind, name):
+        url = f"{self.url}/artifact/{kind}/{quote(name)}"
+        return {"id": name, "uploadUrl": url, "uploadHeaders": [], "artifact": {"id": kind}}
 
     def _upsert_run(self, variables):
         run_id = variables.get("name") or variables["id"]
@@ -177,7 +203,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
-        answer = self.server.service.answer(self.path, body)
+        answer = self.server.service.answer(self.path, self.headers, body)
         if answer is not None:
             self.send_response(answer.pop("status", 200))
             reply = json.dumps(answer).encode()

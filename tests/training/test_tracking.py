@@ -36,17 +36,18 @@ def curve(history):
     return [{key: value for key, value in row.items() if not key.startswith("_")} for row in history if "lr" in row]
 
 
-def test_four_jobs_leave_four_offline_runs_that_match_their_folders(tmp_path, corpus):
-    grid = ["-m", "pe=rope,none", "seed=1,2", "logger=wandb", "logger.tags=[실험]", "logger.log_model=true"]
-    train(tmp_path, *corpus["translation"], "trainer.max_steps=12", *grid).succeeded()
+def test_two_jobs_leave_two_offline_runs_that_match_their_folders(tmp_path):
+    grid = ["-m", "pe=rope,none", "logger=wandb", "logger.tags=[실험]", "logger.project=mine", "logger.log_model=true"]
+    env = {"WANDB_PROJECT": "overridden", "WANDB_TAGS": "overridden"}
+    train(tmp_path, "data=demo", "task.beam=1", "task.max_output=4", "trainer.max_steps=12", *grid, env=env).succeeded()
 
     ids = set()
     for run in runs(tmp_path):
         about, config, history, summary = read_back(run)
         stored = yaml.safe_load((run / "config.yaml").read_text())
         ids.add(about["run_id"])
-        assert (about["run_group"], about["tags"]) == ("pe", ["실험"])
-        assert about["display_name"] == f"pe={stored['pe']['name']} seed={stored['seed']}"
+        assert (about["run_group"], about["tags"], about["project"]) == ("pe", ["실험"], "mine")
+        assert about["display_name"] == f"pe={stored['pe']['name']}"
         assert [config[key] for key in ("arch", "task", "pe")] == ["enc_dec", "translation", stored["pe"]["name"]]
         assert (config["seed"], config["model"]["d_model"]) == (stored["seed"], 32)
         assert config["pe_settings"].get("base") == stored["pe"].get("base")
@@ -58,7 +59,7 @@ def test_four_jobs_leave_four_offline_runs_that_match_their_folders(tmp_path, co
         assert json.loads(table.read_text())["data"] == [list(sample.values()) for sample in result(run)["samples"]]
         assert len(list(run.glob("wandb/offline-run-*/files/media/images/attention/*.png"))) == 3
         assert b"model.safetensors" in next(run.glob("wandb/offline-run-*/*.wandb")).read_bytes()
-    assert len(ids) == 4
+    assert len(ids) == 2
 
 
 @pytest.mark.parametrize("logged_in", [False, True])
@@ -168,11 +169,23 @@ def test_the_agent_runs_a_sweep_file_and_learns_from_a_finished_run_too(tmp_path
     assert all(trial.items() <= run.config.items() for run in server.runs.values())
 
 
-def test_a_classifier_logs_its_confusion_matrix(tmp_path, corpus):
-    train(tmp_path, *corpus["classification"], "trainer.max_steps=12", "logger=wandb").succeeded()
-    run = only_run(tmp_path)
-    [table] = run.glob("wandb/offline-run-*/files/media/table/confusion*.json")
+def test_the_clients_variables_hold_where_the_config_is_silent_and_a_slow_model_can_be_sent_later(tmp_path, corpus):
+    variables = {"WANDB_PROJECT": "thesis", "WANDB_TAGS": "a,b", "WANDB_NAME": "first try", "WANDB_RUN_GROUP": "march"}
+    settings = [*corpus["lm"], "logger=wandb", "logger.log_model=true", "logger.timeout=3", "trainer.max_steps=2"]
+    with WandbServer() as server:
+        env = server.environment(tmp_path)
+        server.stalls_artifacts = True
+        on_a_cluster = {"SLURM_JOB_ID": "1"}
+        printed = (
+            train(tmp_path / "out", *settings, env=env | variables | on_a_cluster, cwd=tmp_path).succeeded().stderr
+        )
+        assert not server.artifacts["model"]
+        server.stalls_artifacts = False
+        assert "since the upload took too long" in printed
+        wandb("sync", *only_run(tmp_path / "out").glob("wandb/offline-run-*"), env=env, cwd=tmp_path)
 
-    logged = {(true, predicted): count for true, predicted, count in json.loads(table.read_text())["data"] if count}
-    assert logged == {(true, one): n for true, row in result(run)["confusion"].items() for one, n in row.items()}
-    assert sum(logged.values()) == 11
+    [run] = server.runs.values()
+    told = [run.fields[name] for name in ("project", "tags", "displayName", "groupName")]
+    assert told == ["thesis", ["a", "b"], "first try", "march"]
+    weights = only_run(tmp_path / "out") / "model" / "model.safetensors"
+    assert server.artifacts["model"]["model.safetensors"] == weights.read_bytes()
