@@ -9,7 +9,9 @@ import pytest
 
 import tercet
 from harness import Command, only_run, result, train
+from tercet.cli.printing import next_step
 from tercet.models.attention import attention_maps
+from tercet.runs.folder import RunFolder
 
 SOURCES = ["The cat eats the fish.", "", "I love you", "  ", "We did not see the old king in the park."]
 
@@ -209,3 +211,19 @@ def test_translate_answers_before_its_input_ends_and_a_closed_pipe_is_no_error(t
 
     assert first.strip()
     assert (process.returncode, errors) == (0, b"")
+
+
+def test_translate_counts_cut_outputs_once_for_all_of_stdin(trained):
+    lines = "We did not see the old king in the park.\n" * 1100
+    done = Command("translate", trained("translation"), "--beam", "1", "--max-output", "1", stdin=lines).succeeded()
+
+    assert [line.partition(" reach")[0] for line in done.stderr.splitlines()] == ["1,100 of 1,100 outputs"]
+
+
+def test_the_next_command_takes_a_sample_that_looks_like_an_option(trained, tmp_path):
+    folder = RunFolder(Path(shutil.copytree(trained("translation"), tmp_path / "run")))
+    folder.update_result(samples=[{"input": "-love", "output": ""}])
+
+    printed = Command(*next_step(folder)).succeeded().stdout
+
+    assert printed == tercet.load(folder.path).translate(["-love"])[0] + "\n"

@@ -45,7 +45,11 @@ def random_model(plan_of, corpus):
         ("lm", ["recipe=llama", "model.n_kv_heads=1", "attention=window", "attention.window=5", "pe=stretched_rope"]),
         ("lm", ["recipe=llama", "model.qkv_bias=true"]),
         ("lm", ["recipe=llama", "model.qk_norm=true", "model.tie_embeddings=true"]),
-        ("mlm_nsp", ["recipe=bert"]),
+        ("mlm_nsp", ["recipe=bert", "model.mup=true"]),
+        ("translation", ["recipe=vaswani", "model.mup=true"]),
+        ("translation", ["recipe=t5", "model.mup=true"]),
+        ("lm", ["recipe=gpt2", "model.mup=true"]),
+        ("lm", ["recipe=llama", "model.qk_norm=true", "model.n_kv_heads=1", "model.mup=true"]),
         ("mlm_nsp", ["recipe=bert", "model.tie_embeddings=false"]),
     ],
 )

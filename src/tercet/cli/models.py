@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import tercet
 from tercet.allocator import keep_memory
+from tercet.data.tally import counts_added_up
 from tercet.errors import InputError, optional
 
 if TYPE_CHECKING:
@@ -111,10 +112,12 @@ def _translate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _translate(arguments: argparse.Namespace) -> None:
-    model, settings = _load_model(arguments), {"beam": arguments.beam, "max_output": arguments.max_output}
+    model = _load_model(arguments)
+    settings = {"beam": arguments.beam, "max_output": arguments.max_output}
     model.translate([], **settings)  # Refuses the wrong model or beam before waiting for input.
-    for lines in _read_blocks(arguments) if arguments.text is None else [arguments.text.split("\n")]:
-        print(*model.translate(lines, **settings), sep="\n", flush=True)
+    with counts_added_up():
+        for lines in _read_blocks(arguments) if arguments.text is None else [arguments.text.split("\n")]:
+            print(*model.translate(lines, **settings), sep="\n", flush=True)
 
 
 def _generate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -173,11 +176,12 @@ def _predict(arguments: argparse.Namespace) -> None:
     else:
         n_tabs = max(model.task.n_inputs) - 1
         blocks = ([tuple(line.split("\t", n_tabs)) for line in lines] for lines in _read_blocks(arguments))
-    for inputs in blocks:
-        blank = [arguments.text is None and not "".join(texts).strip() for texts in inputs]
-        found = iter(model.predict(texts for texts, skipped in zip(inputs, blank, strict=True) if not skipped))
-        lines = ("" if skipped else json.dumps(next(found), ensure_ascii=False) for skipped in blank)
-        print(*lines, sep="\n", flush=True)
+    with counts_added_up():
+        for inputs in blocks:
+            blank = [arguments.text is None and not "".join(texts).strip() for texts in inputs]
+            found = iter(model.predict(texts for texts, skipped in zip(inputs, blank, strict=True) if not skipped))
+            lines = ("" if skipped else json.dumps(next(found), ensure_ascii=False) for skipped in blank)
+            print(*lines, sep="\n", flush=True)
 
 
 def _embed_arguments(parser: argparse.ArgumentParser) -> None:

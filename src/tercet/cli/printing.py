@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tercet.config.schema import Config
+from tercet.config.components import is_ours
+from tercet.config.schema import COMPONENTS, Config
 from tercet.runs.folder import RunFolder
 
 _VERBS = {"translation": "translate", "lm": "generate", "mlm_nsp": "fill-mask", "chat": "chat"} | dict.fromkeys(
@@ -34,25 +35,40 @@ def print_scores(metrics: Mapping[str, float], baselines: Mapping[str, float], s
 
 
 def print_run(folder: RunFolder) -> None:
-    result, task = folder.read_result(), folder.read_config()["task"]
+    result = folder.read_result()
     print_scores(result.metrics, result.baselines, result.signatures)
     if result.synthetic:
         print("The demo corpus is synthetic: its scores say nothing about real text.")
     print(f"{result.steps:,} steps on {result.train_tokens:,} tokens took {result.train_seconds:,.0f} s.")
     print(f"Run folder: {folder.path}")
-    run = shlex.quote(str(folder.path))
-    if (verb := _VERBS.get(task["name"])) and result.samples:
-        text = min((sample["input"] for sample in result.samples), key=len).partition(" [SEP]")[0].replace("\n", " ")
-        if verb == "fill-mask" and "[MASK]" not in text:
-            text += " [MASK]"
-        texts = text.split("\t", 1) if task["name"] in ("classification", "qa") else [text]
-        print(f"Next: {command()} {verb} {run} {shlex.join(texts)}")
-    else:
-        print(f"Next: {command()} evaluate {run}")
+    print(f"Next: {command()} {shlex.join(next_step(folder))}")
+
+
+def next_step(folder: RunFolder) -> list[str]:
+    """The arguments of a command that tries the run's model, on its shortest sample if it has any."""
+    config = folder.read_config()
+    task = config["task"]["name"]
+    model = [f"./{folder.path}" if str(folder.path).startswith("-") else str(folder.path)]
+    if not all(is_ours(config[group]) for group in COMPONENTS if group in config):
+        model.append("--trust-code")
+    inputs = [sample["input"] for sample in folder.read_result().samples if "\0" not in sample["input"]]
+    if task not in _VERBS or not inputs:
+        return ["evaluate", *model]
+
+    text = min(inputs, key=lambda text: (text.count("\t"), len(text))).replace("\n", " ")
+    if task == "mlm_nsp":
+        text = text.partition(" [SEP]")[0]
+        text = text if "[MASK]" in text else f"{text} [MASK]"
+    texts = text.split("\t", 1) if task in ("classification", "qa") else [text]
+    if any(text.startswith("-") for text in texts):
+        texts.insert(0, "--")  # What follows is no option.
+    return [_VERBS[task], *model, *texts]
 
 
 def how_to_resume(config: Config) -> str:
-    return f"The same command{', without existing=rerun,' * (config.existing == 'rerun')} goes on from here."
+    if config.existing == "rerun":
+        return "The same command, without existing=rerun, goes on from here."
+    return "The same command goes on from here."
 
 
 def command() -> str:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.console import notice
 from tercet.data.examples import joined
 from tercet.data.layouts import Record
 from tercet.data.store import Ids
+from tercet.data.tally import report_count
 from tercet.text.tokenizer import Tokenizer
 
 
@@ -54,8 +54,7 @@ class Template:
         return [f"{n_cut:,} of {len(encoded):,} {what} are cut to {self.length:,} tokens."] if n_cut else []
 
     def encode_inputs(self, inputs: Sequence[Record]) -> list[Encoded]:
-        """Frame a user's inputs, and say so if any are cut."""
+        """Encode a user's inputs, and say so if any are cut."""
         encoded = self.encode_all(inputs)
-        for note in self.notes(encoded, "inputs"):
-            notice(note)
+        report_count(sum(text.cut for text in encoded), len(encoded), f"inputs are cut to {self.length:,} tokens.")
         return encoded

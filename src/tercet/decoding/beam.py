@@ -41,10 +41,13 @@ def best_moves(scores: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tenso
     return best, places.gather(1, chosen)
 
 
-def beam_search(stepper: Stepper, limits: Tensor, start: int, end: int, beam: int, alpha: float) -> list[Hypothesis]:
+def beam_search(
+    stepper: Stepper, limits: Tensor, start: int, end: int | list[int], beam: int, alpha: float
+) -> list[Hypothesis]:
     """Return each source's best hypothesis, of at most `limits` (B) tokens with its end token.
 
-    A source's limit and stopping rule are its own, so its result does not depend on what shares its batch.
+    Any token of `end` ends one. A source's limit and stopping rule are its own, so its result does not depend on
+    what shares its batch.
     """
     best = [Hypothesis([], -math.inf)] * len(limits)
     sources = torch.arange(len(limits), device=limits.device)  # (B), those still being searched
@@ -56,7 +59,7 @@ def beam_search(stepper: Stepper, limits: Tensor, start: int, end: int, beam: in
         n_sources, width, length = tokens.shape
         log_probs = stepper.advance(tokens[:, :, -1].reshape(-1, 1)).view(n_sources, width, -1)  # (B, hypotheses, V)
         vocab_size = log_probs.size(-1)
-        ending = scores + log_probs[:, :, end]  # (B, hypotheses)
+        ending = scores + log_probs[:, :, end].view(n_sources, width, -1).amax(dim=2)  # (B, hypotheses)
         log_probs[:, :, end] = -math.inf
         going, choices = best_moves(scores, log_probs, min(beam, width * vocab_size))
 

@@ -54,14 +54,26 @@ class Sampling:
 
 
 @torch.no_grad()
-def sample(model: Transformer, prompt: list[int], window: int, banned: list[int], settings: Sampling) -> Iterator[int]:
-    """Continue `prompt`, never showing a stack more than `window` tokens."""
-    generator, tokens = settings.generator(), list(prompt)
+def sample(
+    model: Transformer,
+    prompt: list[int],
+    window: int,
+    banned: list[int],
+    settings: Sampling,
+    opening: Sequence[int] = (),
+) -> Iterator[int]:
+    """Continue `prompt`, never showing a stack more than `window` tokens. Its `opening` is always among them."""
+    generator = settings.generator()
+    tokens = list(prompt)
+    n_fixed = len(opening) if prompt[: len(opening)] == list(opening) else 0
+
+    def latest(text: list[int], count: int) -> list[int]:
+        return text[:n_fixed] + text[n_fixed:][n_fixed - count :]
 
     def start(kept: int) -> tuple[CachedStepper, list[int]]:
         if model.arch == "decoder":
-            return CachedStepper(model, banned=banned), tokens[-kept:]
-        prefix = torch.tensor([tokens[-window - 1 : -1] or tokens], device=model.device)
+            return CachedStepper(model, banned=banned), latest(tokens, kept)
+        prefix = torch.tensor([latest(tokens[:-1], window) or tokens], device=model.device)
         return CachedStepper(model, model.encode(prefix), banned), tokens[-1:]
 
     stepper, unread = start(window)

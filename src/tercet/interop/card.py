@@ -26,7 +26,10 @@ def model_card(
         blocks += ["## Command", _fenced(command, "sh")]
     files = {split: paths for split in ("train", "val", "test") if (paths := getattr(spec.data, split))}
     lines = [f"{split}: {', '.join(Path(path).name for path in paths)}" for split, paths in files.items()]
-    corpus = " ".join(filter(None, [spec.data.name, spec.data.path, spec.data.subset]))
+    origin = Path(spec.data.path or "").expanduser()
+    corpus = " ".join(
+        filter(None, [spec.data.name, origin.name if origin.is_absolute() else spec.data.path, spec.data.subset])
+    )
     blocks += ["## Data", _fenced("\n".join([f"corpus: {corpus}", *lines, f"sha256: {spec.data_digest}"]))]
     if result is None:
         return _page([*blocks, "It was exported without its run folder, which holds the command and the scores."])

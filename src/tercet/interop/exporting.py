@@ -13,6 +13,7 @@ from tercet.files import atomic, write_json, write_text
 from tercet.interop.card import model_card
 from tercet.interop.families import FAMILIES, marian
 from tercet.interop.families.base import Config, Family
+from tercet.interop.folding import without_mup
 from tercet.interop.pooling import write_pooling
 from tercet.interop.shapes import differences, shape_of, spec_fields
 from tercet.interop.tokenizer_files import write_tokenizer
@@ -72,12 +73,14 @@ def stock_config(model: TrainedModel) -> Config:
 
 def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
     """The config and the weights, as the stock class has them."""
-    family, config, own = _fitting_family(model), stock_config(model), model.module.weights()
+    family = _fitting_family(model)
+    config = stock_config(model)
+    ours = without_mup(model.module)
     with torch.device("meta"):  # It may have biases where the model has none.
         twin = replace(model.spec, **spec_fields(family.shape())).build_transformer(model.task)
     weights = dict[str, Tensor]()
     for name, outline in twin.weights().items():
-        value = family.to_theirs(name, own[name].cpu() if name in own else torch.zeros(outline.shape))
+        value = family.to_theirs(name, ours[name].cpu() if name in ours else torch.zeros(outline.shape))
         names, layer = family.names(name, _head(model)), twin.get_submodule(name.rpartition(".")[0])
         parts = value.split(layer.widths) if isinstance(layer, FusedLinear) and len(names) > 1 else [value]
         weights |= zip(names, parts, strict=True)

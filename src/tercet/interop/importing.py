@@ -1,14 +1,12 @@
 """From a MODEL, as the user names it, to a model folder of ours. A Hugging Face model is converted on the way."""
 
 import json
-import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from tercet.allocator import release_memory
@@ -20,13 +18,22 @@ from tercet.interop.families.base import Config, Family, UnsupportedError
 from tercet.interop.pooling import POOLING_FILES, read_pooling
 from tercet.interop.shapes import Shape, spec_fields
 from tercet.interop.vocabularies import TOKENIZER_FILES, import_tokenizer, read_json
+from tercet.interop.weight_files import (
+    ADAPTER_CONFIG,
+    ADAPTER_FILES,
+    adapter_files,
+    entry_names,
+    read_weights,
+    shard_names,
+    weight_files,
+)
 from tercet.models.folder import TrainedModel, model_folder
 from tercet.models.spec import ModelSpec
-from tercet.models.weights import LazyWeights, open_weights
+from tercet.models.weights import LazyWeights
 
 _CONVERTING = ("interop", "models", "text")  # The code on which a converted model depends.
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|[\w-]*(bert|gpt2)[\w-]*|t5-\w+", re.ASCII)
-FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES, *POOLING_FILES)
+FILES = ("config.json", "generation_config.json", ADAPTER_CONFIG, *TOKENIZER_FILES, *POOLING_FILES)
 
 _TASKS = {
     "lm": "lm.LanguageModelling",
@@ -37,9 +44,10 @@ _TASKS = {
     "qa": "qa.Answering",
     "backbone": "backbone.Backbone",
 }
-_DECODING = ["temperature", "top_k", "top_p", "min_p", "typical_p", "repetition_penalty", "length_penalty"]
-_DECODING += ["no_repeat_ngram_size", "min_length", "min_new_tokens", "begin_suppress_tokens"]
-_BANS = ["suppress_tokens", "bad_words_ids"]  # A translator honours these.
+_DECODING = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "repetition_penalty", "length_penalty", "sequence_bias"),
+    *("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_length", "min_new_tokens", "begin_suppress_tokens"),
+)
 
 
 def find_model(name: str) -> Path:
@@ -49,7 +57,12 @@ def find_model(name: str) -> Path:
         path = _download(name)
     elif not _is_theirs(path):
         return model_folder(path)
-    files = sorted({file for pattern in (*FILES, "*.safetensors", "pytorch_model*") for file in path.glob(pattern)})
+    read_family(path, name)  # What it refuses need not be hashed.
+    files = [
+        *(file for pattern in FILES for file in path.glob(pattern)),
+        *weight_files(path, name),
+        *adapter_files(path),
+    ]
     key = {str(file.relative_to(path)): file_digest(file) for file in files}
 
     def convert(folder: Path) -> None:
@@ -65,6 +78,8 @@ def is_hub_name(name: str) -> bool:
 
 
 def _is_theirs(path: Path) -> bool:
+    if (path / ADAPTER_CONFIG).is_file():
+        return True
     try:
         return bool(
             {"model_type", "architectures", "hidden_size"} & set(json.loads((path / "config.json").read_bytes()))
@@ -88,12 +103,17 @@ def _download(name: str) -> Path:
             ) from None
 
     with disable_progress_bars():
-        read_family(fetch(*FILES), name)
-        folder = fetch("model*.safetensors*")
-        return folder if any(folder.glob("*.safetensors")) else fetch("pytorch_model*.bin*")
+        folder = fetch(*FILES)
+        read_family(folder, name)
+        for entry in entry_names(folder):
+            if (fetch(entry) / entry).is_file():
+                return fetch(*shard_names(folder / entry), *ADAPTER_FILES)
+        return folder
 
 
 def read_family(folder: Path, name: str) -> tuple[Family, Shape]:
+    if (folder / ADAPTER_CONFIG).is_file() and not (folder / "config.json").is_file():
+        raise InputError(f"{name} holds an adapter alone. Put it in one folder with the files of its base model.")
     try:
         config = dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -119,10 +139,8 @@ def read_family(folder: Path, name: str) -> tuple[Family, Shape]:
 
 def import_model(folder: Path, name: str) -> TrainedModel:
     family, shape = read_family(folder, name)
-    theirs, generation = (
-        _read_weights(folder, family, name),
-        family.config | read_json(folder / "generation_config.json"),
-    )
+    theirs = read_weights(folder, family, name)
+    generation = family.config | read_json(folder / "generation_config.json")
     try:
         vocab_size = len(theirs[family.names("embedder.tokens.weight")[0]])
         shape |= _as_stored(family, shape, theirs)
@@ -132,7 +150,6 @@ def import_model(folder: Path, name: str) -> TrainedModel:
         raise InputError(f"The config or the weights of {name} are not those of a {family.title} ({error}).") from None
     if head == "translation":
         task["beam"] = generation.get("num_beams") or 1
-    unused = _DECODING + _BANS * (family.arch == "decoder")
     length = fields["model"].max_length
     spec = ModelSpec(
         arch=family.arch,
@@ -141,7 +158,7 @@ def import_model(folder: Path, name: str) -> TrainedModel:
         imported=True,
         family=family.model_type,
         pooling=read_pooling(folder),
-        suggested={key: generation[key] for key in unused if generation.get(key) not in (None, 0, 1, [])},
+        suggested=_not_followed(family, generation),
         **fields,
     )
     tokenizer = import_tokenizer(folder, family, generation, vocab_size, name)
@@ -165,6 +182,16 @@ def import_model(folder: Path, name: str) -> TrainedModel:
             raise InputError(f"The config of {name} contradicts its weights: they have over {depth} layers.")
     weights = {ours: partial(converted, ours, outline) for ours, outline in wanted.weights().items()}
     return TrainedModel.build(spec, tokenizer, LazyWeights(weights))
+
+
+def _not_followed(family: Family, generation: Config) -> Config:
+    """The ways of decoding that it asks for, and that are left to our options."""
+    asked = {key: generation.get(key) for key in _DECODING}
+    if family.arch == "decoder":
+        asked |= {key: generation.get(key) for key in ("num_beams", "suppress_tokens", "bad_words_ids")}
+    else:  # A translator has their beam, and is kept from single tokens.
+        asked["bad_words_ids"] = [word for word in generation.get("bad_words_ids") or () if len(word) > 1]
+    return {key: value for key, value in asked.items() if value not in (None, 0, 1, [])}
 
 
 def _as_stored(family: Family, shape: Shape, weights: Mapping[str, Tensor]) -> Shape:
@@ -204,26 +231,3 @@ def _task(family: Family, shape: Shape, weights: Mapping[str, Tensor]) -> tuple[
         )
         return "mlm_nsp" if nsp else "mlm", {"name": "mlm_nsp", "nsp": nsp}
     return backbone
-
-
-def _read_weights(folder: Path, family: Family, name: str) -> LazyWeights:
-    """Under today's names: older files spell a norm's weights otherwise, and a bare model's lack their prefix."""
-    stored: dict[str, Callable[[], Tensor]] = {}
-    try:
-        for file in sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin")):
-            own = open_weights(file) if file.suffix != ".bin" else torch.load(file, "cpu", weights_only=True)
-            for key in own:
-                stored[re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key))] = partial(own.__getitem__, key)
-    except (OSError, SafetensorError, RuntimeError, pickle.UnpicklingError, EOFError) as error:
-        raise InputError(
-            f"{file} is damaged ({str(error).splitlines()[0][:200]}). Download or copy it again."
-        ) from None
-    if not stored:
-        raise InputError(f"{name} has neither model.safetensors nor pytorch_model.bin. Give the whole folder.")
-    stored = {family.prefix + key: get for key, get in stored.items()} | stored
-    for key, copies in family.copies.items():  # An untied model computes with these.
-        if found := [stored[copy] for copy in copies if copy in stored]:
-            stored[key] = found[0]
-            if not all(found[0]().equal(other()) for other in found[1:]):
-                raise InputError(f"{name} has an embedding for each stack, which Tercet cannot express.")
-    return LazyWeights(stored)

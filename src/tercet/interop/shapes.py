@@ -88,6 +88,7 @@ def _spelt_out(shape: Shape) -> Shape:
 def _idle(shape: Shape, model: Transformer) -> set[str]:
     """The settings that change none of this model's outputs."""
     names = ["dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation", "max_length"]
+    names += ["mup"]  # Its multipliers are folded into the weights.
     if not hasattr(model, "token_head"):
         names += ["head_transform", "tie_embeddings", "scale_logits", "logit_bias"]
     if shape["ffn"] is block.GatedFeedForward and not shape["model.head_transform"]:

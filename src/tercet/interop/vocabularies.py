@@ -86,13 +86,14 @@ def _specials(family: Family, spelt: Config, vocabulary: Mapping[str, int], gene
 
 def _decoding(family: Family, generation: Config) -> Conventions:
     """A translator is kept from what its generation config bans, and from nothing else."""
-    ends = generation.get("eos_token_id")
+    given = generation.get("eos_token_id")
+    ends = (given,) if isinstance(given, int) else tuple(given or ())
     if family.arch != "enc_dec":
-        return Conventions(ends=tuple(ends) if isinstance(ends, list) else ())
+        return Conventions(ends=ends)
     lead = (generation.get(key) for key in ("decoder_start_token_id", "forced_bos_token_id"))
     words = [word[0] for word in generation.get("bad_words_ids") or () if len(word) == 1]
     banned = (*words, *(generation.get("suppress_tokens") or ()))
-    return Conventions(lead=tuple(token for token in lead if token is not None), banned=banned)
+    return Conventions(lead=tuple(token for token in lead if token is not None), ends=ends, banned=banned)
 
 
 def _with_framing(conventions: Conventions, family: Family, backend: Any, specials: list[str]) -> Conventions:

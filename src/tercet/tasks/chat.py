@@ -63,7 +63,7 @@ class Chat(TokenTask):
     ) -> Iterator[str]:
         """The Assistant's next turn, piece by piece. A character that takes several tokens comes out whole."""
         tokenizer, prompt = self.tokenizer, self._prompt(turns, settings.max_tokens)
-        drawn = sample(model, prompt, self.length, tokenizer.banned, settings)
+        drawn = sample(model, prompt, self.length, tokenizer.banned, settings, tokenizer.opening)
         tokens, shown = list(self._format.cue), 0
         before = len(tokenizer.decode(tokens))
         for token in takewhile(lambda token: token not in tokenizer.ends, drawn):
@@ -92,4 +92,7 @@ class Chat(TokenTask):
         while len(left):
             start = 0 if left[0] <= self.length else max(0, min(left[0] - self.length // 2, left[-1] - self.length))
             own, left = left[left <= start + self.length], left[left > start + self.length]
-            yield Example(whole[start : own[-1]], own - 1 - start, whole[own])
+            tokens = whole[start : own[-1]].copy()
+            if self.tokenizer.opening == [whole[0]]:  # Each window opens as the conversation does.
+                tokens[0] = whole[0]
+            yield Example(tokens, own - 1 - start, whole[own])

@@ -35,8 +35,14 @@ class LanguageModelling(TokenTask):
         return _NAMES[self.arch].format("loss")
 
     def examples(self, split: Split) -> Examples[Example]:
-        training, prefixed = split.name == "train", self.arch == "enc_dec"
-        windows = Windows(split.store.tokens, self.tokenizer.start, self.length, training, prefixed)
+        windows = Windows(
+            split.store.tokens,
+            self.tokenizer.start,
+            self.length,
+            shifted=split.name == "train",
+            prefixed=self.arch == "enc_dec",
+            opened=self.tokenizer.conventions.opens,
+        )
         return ObjectiveExamples(windows, self.arch, self.tokenizer)
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
@@ -88,7 +94,7 @@ class LanguageModelling(TokenTask):
         if self.arch == "encoder":
             following = diffuse(model, tokens, self.length, tokenizer.mask, tokenizer.specials, settings)
         else:
-            following = list(sample(model, tokens, self.length, tokenizer.specials, settings))
+            following = list(sample(model, tokens, self.length, tokenizer.specials, settings, tokenizer.opening))
         # Decoded together, since a token's spacing depends on the one before it.
         return prompt + tokenizer.decode(tokens + following)[len(tokenizer.decode(tokens)) :]
 
@@ -108,7 +114,8 @@ class LanguageModelling(TokenTask):
         if self.arch == "encoder":
             return Example(joined(window[:-1], [self.tokenizer.mask]), np.array([len(window) - 1]), window[-1:])
         half = len(window) // 2  # An encoder-decoder has one half in each stack.
-        whole = to_example(Continuation(window[half:], window[:half]), self.arch, self.tokenizer, seed=[])
+        context = joined(self.tokenizer.opening, window[:half])
+        whole = to_example(Continuation(window[half:], context), self.arch, self.tokenizer, seed=[])
         return replace(whole, places=whole.places[-1:], targets=whole.targets[-1:])
 
 
@@ -116,12 +123,19 @@ class Windows(Examples[Continuation]):
     """The text, packed into windows in which each token is a target once.
 
     Each epoch of training cuts the text at other places, and fills its last window from the beginning. If `prefixed`,
-    the window before is the context. Training shortens half of those, as a prompt may be short.
+    the window before is the context. Training shortens half of those, as a prompt may be short. If `opened`, the
+    model reads the start token first, in place of a token of the text.
     """
 
-    def __init__(self, tokens: Ids, start: int, length: int, shifted: bool, prefixed: bool = False) -> None:
-        self.tokens, self.start, self.length = tokens, start, min(length, len(tokens))
-        self.shifted, self.prefixed = shifted, prefixed
+    def __init__(
+        self, tokens: Ids, start: int, length: int, shifted: bool, prefixed: bool = False, opened: bool = False
+    ) -> None:
+        self.tokens = tokens
+        self.start = start
+        self.length = min(length, len(tokens))
+        self.shifted = shifted
+        self.prefixed = prefixed
+        self.opened = opened
 
     def __len__(self) -> int:
         return math.ceil(len(self.tokens) / self.length)
@@ -133,10 +147,12 @@ class Windows(Examples[Continuation]):
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
         shift = np.random.default_rng(epoch).integers(len(self.tokens)) if self.shifted else 0
-        before = self.length * self.prefixed
+        before = self.length if self.prefixed else 0
         offsets = np.arange(-1 - before, self.length)
         places = shift + indices[:, None] * self.length + offsets  # (B, before + 1 + length)
         rows = np.where(places < 0, self.start, self.tokens[places % len(self.tokens)].astype(np.int64))
+        if self.opened:
+            rows[:, 0] = self.start
         return [
             Continuation(row[before : before + size + 1], self._prefix(row[:before], index, epoch))
             for row, size, index in zip(rows, self.sizes(indices), indices.tolist(), strict=True)
@@ -147,4 +163,5 @@ class Windows(Examples[Continuation]):
             return None
         if not self.shifted:
             return whole
-        return whole[-np.random.default_rng([*epoch, index, 1]).integers(1, 2 * len(whole)) :]
+        shortened = whole[-np.random.default_rng([*epoch, index, 1]).integers(1, 2 * len(whole)) :]
+        return joined([self.start], shortened[1:]) if self.opened else shortened

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from tercet.bounds import Count, Proportion
-from tercet.console import notice
 from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples
 from tercet.data.layouts import Record
 from tercet.data.readers.squad import Question
+from tercet.data.tally import report_count
 from tercet.data.template import Encoded
 from tercet.distributed import gather
 from tercet.metrics import score_answers, score_means
@@ -58,7 +58,8 @@ class Answering(Downstream):
 
     def examples(self, split: Split) -> Examples[Example]:
         questions, examples, n_lost = list(map(Question.of, split.records())), list[Example](), 0
-        all_windows, notes = self._windows([(one.text, one.passage) for one in questions], f"{split.name} questions")
+        all_windows, n_cut = self._windows([(one.text, one.passage) for one in questions])
+        notes = [f"{n_cut:,} {split.name} {self._cut_questions}"] if n_cut else []
         for question, windows in zip(questions, all_windows, strict=True):
             ends = [_ends(window, question) for window in windows]
             n_lost += bool(question.answers) and not any(first for first, _ in ends)
@@ -91,9 +92,8 @@ class Answering(Downstream):
         ]
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
-        all_windows, notes = self._windows([(question, composed(passage)) for question, passage in inputs], "questions")
-        for note in notes:
-            notice(note)
+        all_windows, n_cut = self._windows([(question, composed(passage)) for question, passage in inputs])
+        report_count(n_cut, len(inputs), self._cut_questions)
         examples = [_example(window, (0, 0)) for windows in all_windows for window in windows]
         rows = iter(in_batches(model, examples, lambda batch: _log_probs(model, batch).cpu()))
         return [
@@ -122,8 +122,12 @@ class Answering(Downstream):
         first, last = divmod(int(scores.masked_fill(~allowed, -math.inf).argmax()), len(ends))
         return scores[first, last].item(), (window.spans[first][0], window.spans[last][1])
 
-    def _windows(self, inputs: Sequence[Record], what: str) -> tuple[list[list[Window]], list[str]]:
-        """Each question beside each stretch of its passage, and a note on the questions that had to be cut."""
+    @property
+    def _cut_questions(self) -> str:
+        return f"questions are cut to {self.template.room(2) // 2:,} tokens, half of a window."
+
+    def _windows(self, inputs: Sequence[Record]) -> tuple[list[list[Window]], int]:
+        """Each question beside each stretch of its passage, and how many questions had to be cut."""
         locate, room = lru_cache(1)(self.tokenizer.locate), self.template.room(2)  # Neighbours share their passage.
         questions = self.tokenizer.encode([question.strip() for question, _ in inputs])
 
@@ -133,8 +137,7 @@ class Answering(Downstream):
                 yield Window(self.template.encode(question, tokens[start : start + size]), spans[start : start + size])
 
         n_cut = sum(len(question) > room // 2 for question in questions)
-        notes = [f"{n_cut:,} {what} are cut to {room // 2:,} tokens, half of a window."] if n_cut else []
-        return [list(windows(own[: room // 2], pair[1])) for own, pair in zip(questions, inputs, strict=True)], notes
+        return [list(windows(own[: room // 2], pair[1])) for own, pair in zip(questions, inputs, strict=True)], n_cut
 
 
 def _ends(window: Window, question: Question) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ from annotated_types import Ge, Le
 from torch import nn
 
 from tercet.bounds import Count, NonNegative, Rate
-from tercet.console import notice
 from tercet.data.batching import by_width
 from tercet.data.dataset import Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples, joined, pad
 from tercet.data.layouts import Record
 from tercet.data.media.features import Features, FeatureStore, read_features
 from tercet.data.store import Array, Ids
+from tercet.data.tally import report_count
 from tercet.decoding.beam import beam_search
 from tercet.decoding.steps import CachedStepper
 from tercet.distributed import gather
@@ -38,6 +38,11 @@ class Output(NamedTuple):
     """Whether its limit ended it."""
 
 
+class Written(NamedTuple):
+    text: str
+    cut: bool
+
+
 @dataclass(frozen=True)
 class Seq2Seq(TokenTask):
     """Its records are a source and a reference."""
@@ -49,22 +54,29 @@ class Seq2Seq(TokenTask):
     """The longest output, in tokens. By default it follows from the source, or from `data.length`."""
 
     @abstractmethod
-    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]: ...
+    def write(self, model: Transformer, sources: Sequence[str]) -> list[Written]: ...
 
     @abstractmethod
     def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores: ...
 
+    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]:
+        written = self.write(model, sources)
+        self._report_cuts(model, written)
+        return [output.text for output in written]
+
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         pairs = split.records()[part]
-        outputs = self.generate(model, [source for source, _ in pairs])
-        written = gather((output, reference) for output, (_, reference) in zip(outputs, pairs, strict=True))
-        return self.compare(*zip(*written, strict=True))
+        written = gather(self.write(model, [source for source, _ in pairs]))
+        references = gather(reference for _, reference in pairs)
+        self._report_cuts(model, written)
+        scores = self.compare([output.text for output in written], references)
+        return replace(scores, cut_outputs=sum(output.cut for output in written))
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         pairs = split.records()[:N_SAMPLES]
-        outputs = self.generate(model, [source for source, _ in pairs])
+        outputs = self.write(model, [source for source, _ in pairs])
         return [
-            {"input": source, "output": output, "reference": reference}
+            {"input": source, "output": output.text, "reference": reference}
             for (source, reference), output in zip(pairs, outputs, strict=True)
         ]
 
@@ -81,18 +93,19 @@ class Seq2Seq(TokenTask):
         room = (model.max_length or 2**31) - stepper.cache.length
         limits = [self.max_output + 1] * len(limits) if self.max_output else limits  # With the end token.
         most = torch.tensor(limits, device=model.device).clamp(max=room)
-        found = beam_search(stepper, most, start, tokenizer.end, self.beam, self.length_penalty)
+        found = beam_search(stepper, most, start, sorted(tokenizer.ends), self.beam, self.length_penalty)
         return [
             Output(one.tokens, len(one.tokens) + 1 >= limit) for one, limit in zip(found, most.tolist(), strict=True)
         ]
 
-    def report_cuts(self, model: Transformer, cuts: Sequence[bool]) -> None:
-        if any(cuts):
-            table = f" The model's table of {model.max_length:,} positions limits it too." if model.max_length else ""
-            notice(
-                f"{sum(cuts):,} of {len(cuts):,} outputs reach the limit on their length, and are cut there. "
-                f"To move it, set task.max_output (in `tercet translate`, --max-output).{table}"
-            )
+    def _report_cuts(self, model: Transformer, written: Sequence[Written]) -> None:
+        table = f" The model's table of {model.max_length:,} positions limits it too." if model.max_length else ""
+        report_count(
+            sum(output.cut for output in written),
+            len(written),
+            "outputs reach the limit on their length, and are cut there. "
+            f"To move it, set task.max_output (in `tercet translate`, --max-output).{table}",
+        )
 
 
 @dataclass(frozen=True)
@@ -136,20 +149,18 @@ class MediaToText(Seq2Seq):
         vectors = read_features(text, self.features)
         return self._example(vectors, joined(self.search(model, [vectors], [self.length])[0].tokens))
 
-    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]:
-        outputs, cuts, n_long = [""] * len(sources), [], 0
+    def write(self, model: Transformer, sources: Sequence[str]) -> list[Written]:
+        written = [Written("", False)] * len(sources)
+        n_long = 0
         for start in range(0, len(sources), _FILES_AT_A_TIME):
             read = [read_features(path, self.features) for path in sources[start : start + _FILES_AT_A_TIME]]
+            n_long += sum(len(vectors) > self.features.count for vectors in read)
             for rows in by_width(np.array(list(map(len, read))), SEARCH_TOKENS // self.beam):
                 found = self.search(model, [read[row] for row in rows], [self.length] * len(rows))
-                for row, (tokens, cut) in zip(rows, found, strict=True):
-                    outputs[start + row] = self.tokenizer.decode(tokens).strip()
-                    cuts.append(cut)
-                    n_long += len(read[row]) > self.features.count
-        if n_long:
-            notice(f"Files longer than those of training, which may come out badly: {n_long:,}.")
-        self.report_cuts(model, cuts)
-        return outputs
+                for row, output in zip(rows, found, strict=True):
+                    written[start + row] = Written(self.tokenizer.decode(output.tokens).strip(), output.cut)
+        report_count(n_long, len(sources), "files are longer than those of training, and may come out badly.")
+        return written
 
     def _example(self, vectors: Array, text: Ids) -> Example:
         tokens, targets = joined(self.tokenizer.lead, text), joined(text, [self.tokenizer.end])

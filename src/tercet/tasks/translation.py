@@ -6,25 +6,25 @@ An encoder alone does so by mask-predict (Ghazvininejad et al., 2019): it guesse
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tercet.console import notice
 from tercet.data.batching import by_width, moved
 from tercet.data.dataset import Split
 from tercet.data.examples import NO_LABEL, Batch, Epoch, Example, Examples, collate, joined
 from tercet.data.readers.text import sentences
 from tercet.data.store import Ids, TokenStore
+from tercet.data.tally import report_count
 from tercet.data.template import Template
 from tercet.decoding.refinement import mask_predict
 from tercet.metrics import score_overlap
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Scores
 from tercet.tasks.objectives import Continuation, ObjectiveExamples, label_measures, to_example
-from tercet.tasks.seq2seq import SEARCH_TOKENS, Output, Seq2Seq
+from tercet.tasks.seq2seq import SEARCH_TOKENS, Output, Seq2Seq, Written
 from tercet.text.tokenizer import Tokenizer
 
 _EXTRA_TOKENS = 50  # How much longer than its source a translation may grow (Vaswani et al.).
@@ -88,21 +88,28 @@ class Translation(Seq2Seq):
             return _draft(pair.target[1:-1], joined(source, [self.tokenizer.end]), self.tokenizer)
         return to_example(pair, self.arch, self.tokenizer, seed=[])
 
-    def generate(self, model: Transformer, sources: Sequence[str]) -> list[str]:
+    def write(self, model: Transformer, sources: Sequence[str]) -> list[Written]:
         """One line for each text. A blank text gives an empty line."""
         whole = self.tokenizer.encode([text.strip() for text in sources])
         table = (model.max_length or 2**31) // (1 if self.arch == "enc_dec" else 2)  # One stack holds both sides.
-        room = min(table, _LONGEST_SOURCE) - 1 - self.tokenizer.conventions.opens
-        parts = [
+        room = min(table, _LONGEST_SOURCE) - len(_context([], self.tokenizer))
+        n_split = sum(len(tokens) > room for tokens in whole)
+        report_count(n_split, len(whole), f"texts have over {room:,} tokens, and are translated sentence by sentence.")
+        n_long = sum(self.length <= len(tokens) <= room for tokens in whole)
+        report_count(
+            n_long, len(whole), f"texts are longer than the {self.length:,} tokens of training, and may come out badly."
+        )
+
+        parts_of_texts = [
             [tokens] if len(tokens) <= room else self._parts(text, room)
             for text, tokens in zip(sources, whole, strict=True)
         ]
-        if n_split := sum(len(tokens) > room for tokens in whole):
-            notice(f"Texts of over {room:,} tokens, translated sentence by sentence: {n_split:,}.")
-        if n_long := sum(self.length <= len(tokens) <= room for tokens in whole):
-            notice(f"Texts longer than the {self.length:,} tokens of training, which may come out badly: {n_long:,}.")
-        outputs = iter(self._translate_all(model, [part for own in parts for part in own]))
-        return [re.sub(r"[\r\n]+", " ", " ".join(islice(outputs, len(own)))).strip() for own in parts]
+        outputs = iter(self._translate_all(model, list(chain.from_iterable(parts_of_texts))))
+        return [self._as_line(list(islice(outputs, len(parts)))) for parts in parts_of_texts]
+
+    def _as_line(self, outputs: Sequence[Output]) -> Written:
+        text = " ".join(self.tokenizer.decode(output.tokens) for output in outputs)
+        return Written(re.sub(r"[\r\n]+", " ", text).strip(), any(output.cut for output in outputs))
 
     def _parts(self, text: str, room: int) -> list[list[int]]:
         """Its sentences, and of one that is still too long, stretches of the length of training."""
@@ -110,12 +117,11 @@ class Translation(Seq2Seq):
         encoded = self.tokenizer.encode(sentences([text]))
         return [tokens[start : start + size] for tokens in encoded for start in range(0, len(tokens), size)]
 
-    def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[str]:
-        outputs, cuts = [""] * len(sources), [False] * len(sources)
+    def _translate_all(self, model: Transformer, sources: Sequence[list[int]]) -> list[Output]:
+        outputs = [Output([], False)] * len(sources)
         for rows in self._groups(np.array([len(source) for source in sources], np.int64)):
-            for row, (tokens, cut) in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
-                outputs[row], cuts[row] = self.tokenizer.decode(tokens), cut
-        self.report_cuts(model, cuts)
+            for row, output in zip(rows, self._search(model, [sources[row] for row in rows]), strict=True):
+                outputs[row] = output
         return outputs
 
     def _groups(self, lengths: Ids) -> Iterator[list[int]]:
@@ -170,7 +176,7 @@ def sentence_pair(source: Ids | list[int], target: Ids | list[int], tokenizer: T
 
 
 def _context(source: Ids | list[int], tokenizer: Tokenizer) -> Ids:
-    return joined([tokenizer.start] * tokenizer.conventions.opens, source, [tokenizer.end])
+    return joined(tokenizer.opening, source, [tokenizer.end])
 
 
 class WithLengths(ObjectiveExamples):

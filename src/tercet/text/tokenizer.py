@@ -26,7 +26,7 @@ class Conventions:
     lead: tuple[int, ...] = ()
     """What a decoder reads before its first word, if that is not the start token."""
     ends: tuple[int, ...] = ()
-    """Further tokens that end a reply."""
+    """Further tokens that end a reply or a translation."""
     banned: tuple[int, ...] | None = None
     """What it never writes, if that is not every special token but those that end."""
     chat_template: str | None = None
@@ -87,8 +87,14 @@ class Tokenizer(ABC):
         return list(self.conventions.lead) or [self.start]
 
     @property
+    def opening(self) -> list[int]:
+        """What the model is used to reading before any text."""
+        return [self.start] if self.conventions.opens else []
+
+    @property
     def ends(self) -> set[int]:
-        return {self.end, *self.conventions.ends}
+        """A config can name a token that the vocabulary lacks, as GPT-2's default does in a smaller model."""
+        return {self.end, *(token for token in self.conventions.ends if 0 <= token < self.size)}
 
     @property
     def banned(self) -> list[int]:

@@ -75,6 +75,10 @@ class Family:
     def to_theirs(self, name: str, weight: Tensor) -> Tensor:
         return weight
 
+    def is_transposed(self, theirs: str) -> bool:
+        """Whether it stores this matrix as (inputs, outputs)."""
+        return False
+
     def names(self, weight: str, task: str = "") -> list[str]:
         """Its names for one of our weights. None, if it has no such weight."""
         known = self.modules | (self.heads[task].modules if task else {})

@@ -60,3 +60,6 @@ class Gpt2(Family):
         return weight.T if ".blocks." in name and weight.ndim == 2 else weight
 
     to_theirs = to_ours
+
+    def is_transposed(self, theirs: str) -> bool:
+        return ".attn." in theirs or ".mlp." in theirs
