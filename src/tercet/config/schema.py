@@ -174,12 +174,13 @@ class LoggerConfig:
     """Of W&B, or of no logger. Any other is a `Component`."""
 
     name: Literal["wandb", "none"] = "none"
-    project: str = "tercet"
+    project: str | None = None
     entity: str | None = None
     tags: Annotated[tuple[Annotated[str, Len(1, 64)], ...], BeforeValidator(_listed)] = ()
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
     timeout: Positive = 20.0
     log_model: bool = False
+    samples: bool | Literal["auto"] = "auto"
 
 
 Logger = Annotated[
