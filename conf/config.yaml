@@ -84,6 +84,7 @@ data:
   target: null
   pair: null
   split_seed: 0
+  overlap: drop
   encoding: null
   weights: null
 

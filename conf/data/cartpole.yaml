@@ -1,3 +1,4 @@
 # 57 episodes of an expert on CartPole-v1, from the imitation library.
 name: cartpole
+overlap: keep
 batch_tokens: 512

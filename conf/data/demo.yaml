@@ -2,6 +2,7 @@
 # Synthetic data for every task, with no download. Its text is English and Korean from a small grammar.
 data:
   name: demo
+  overlap: keep
   source: en
   target: ko
   batch_tokens: 768

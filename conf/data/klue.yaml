@@ -5,3 +5,4 @@ defaults:
 
 data:
   name: klue
+  overlap: keep

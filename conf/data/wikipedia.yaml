@@ -1,5 +1,6 @@
 # English Wikipedia, through Hugging Face datasets.
 name: wikipedia
+overlap: keep
 path: wikimedia/wikipedia
 subset: "20231101.en"
 source: text

@@ -2,6 +2,7 @@
 # 4.5 million English-German pairs, through Hugging Face datasets. It validates on newstest2013 and tests on 2014.
 data:
   name: wmt14
+  overlap: keep
   path: wmt/wmt14
   subset: de-en
   source: en

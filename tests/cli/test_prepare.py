@@ -22,8 +22,9 @@ def prepared(*overrides):
 def test_a_clean_corpus_is_described_without_a_warning(tmp_path):
     printed = prepared(*files(tmp_path, train=PAIRS))
 
-    assert re.search(r"train +810 ", printed)
-    assert sum(int(count.replace(",", "")) for count in re.findall(r"(?m)^ +\d+-\d+ +([\d,]+)", printed)) == 1620
+    sizes = [int(re.search(rf"(?m)^{split} +(\d+) ", printed)[1]) for split in ("train", "val", "test")]
+    histogram = [int(count.replace(",", "")) for count in re.findall(r"(?m)^ +\d+-\d+ +([\d,]+)", printed)]
+    assert (sum(sizes), sum(histogram)) == (900, 2 * sizes[0])
     assert PAIRS[0][0][:30] in printed.replace("|", "")
     assert 0 < float(re.search(r"Padding fills ([\d.]+)%", printed)[1]) < 15
     assert "Warning" not in printed
@@ -38,12 +39,12 @@ def test_repeats_leaks_and_lopsided_pairs_are_counted_here_and_in_training(tmp_p
     printed = prepared(*overrides)
     trained = train(tmp_path / "out", *overrides, "data.length=128", "trainer.max_steps=1").succeeded()
 
-    assert "9 of 200 (4.5%) training pairs repeat" in printed
-    assert "2 of 8 (25.0%) test source sentences also occur in training" in printed
-    assert "1 of 200 (0.5%) train pairs have one side over three times" in printed
-    assert "val source" not in printed
+    assert "7 of 196 (3.6%) training pairs repeat" in printed
+    assert "4 training examples are also in the test split: left out of training" in printed
+    assert "1 of 196 (0.5%) train pairs have one side over three times" in printed
+    assert "val split" not in printed
     assert re.findall("Warning.*", printed) == re.findall("Warning.*", trained.stderr)
-    assert result(only_run(tmp_path))["status"] == "finished"
+    assert result(only_run(tmp_path))["overlap"]["test"]["dropped"] == 4
 
 
 def test_a_lost_line_is_found_near_its_place(tmp_path):

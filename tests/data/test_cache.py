@@ -24,7 +24,7 @@ def stored(path):
 
 @pytest.fixture
 def text(tmp_path):
-    (tmp_path / "a.txt").write_text(f"{tmp_path.name}\n" * 100)
+    (tmp_path / "a.txt").write_text("".join(f"{tmp_path.name} {number}\n" for number in range(100)))
     return tmp_path / "a.txt"
 
 

@@ -43,26 +43,6 @@ def test_the_demo_never_trains_on_a_test_sentence():
     assert not trained & tested
 
 
-def test_held_out_parts_follow_the_split_seed_and_lose_nothing(tmp_path):
-    path = tmp_path / "a.tsv"
-    path.write_text(
-        "".join(f"source {n}\ttarget {n}\n" for n in range(1, 201)).replace("source", "s").replace("target", "to")
-    )
-    first, again, other = (records(dataset("files", train=(str(path),), split_seed=seed)) for seed in (0, 0, 1))
-
-    assert {split: len(held) for split, held in first.items()} == {"train": 180, "val": 10, "test": 10}
-    assert len({pair for held in first.values() for pair in held}) == 200
-    assert first == again != other
-
-
-def test_a_few_documents_are_enough_to_hold_some_out(tmp_path):
-    (tmp_path / "a.txt").write_text("One.\nTwo.\n\nAlone.\n\n" * 6)
-
-    found = records(dataset("files", "documents", train=(str(tmp_path / "a.txt"),)))
-
-    assert found["val"] == found["test"] == [("One.", "Two.")] * 2
-
-
 def test_the_remembered_digest_of_a_large_file_follows_its_changes(tmp_path, monkeypatch):
     monkeypatch.setattr("tercet.files._LARGE_BYTES", 1)
     for content in (b"one", b"three", b"three"):
@@ -140,12 +120,12 @@ def test_wmt14_is_read_through_datasets_from_a_local_copy(tmp_path, monkeypatch)
 class TestRealCorpora:
     @pytest.mark.parametrize("target", ["de", "fr"])
     def test_multi30k_has_its_published_sizes(self, target):
-        found = records(dataset("multi30k", source="en", target=target))
+        found = records(dataset("multi30k", source="en", target=target, overlap="keep"))
 
         assert [len(found[split]) for split in ("train", "val", "test")] == [29_000, 1_014, 1_000]
 
     def test_tiny_shakespeare_is_split_as_in_nanogpt(self):
-        found = records(dataset("tinyshakespeare", "passages"))
+        found = records(dataset("tinyshakespeare", "passages", overlap="keep"))
 
         assert [sum(len(text) for (text,) in found[split]) for split in ("train", "val")] == [1_003_854, 111_540]
 

@@ -64,7 +64,7 @@ def test_init_refuses_another_tokenizer_than_its_own(plan_of, corpus, tmp_path, 
 def test_a_loaded_model_holds_other_files_to_its_columns(plan_of, tmp_path):
     rows = [(f"a book of {n} pages", "ab"[n % 2], "xyz"[n % 3]) for n in range(40)]
     (tmp_path / "a.csv").write_text("remark,mood\n" + "".join(f"{text},{mood}\n" for text, mood, _ in rows))
-    (tmp_path / "b.csv").write_text("remark,mood,label\n" + "".join(",".join(row) + "\n" for row in rows))
+    (tmp_path / "b.csv").write_text("remark,mood,label\n" + "".join(f"not {','.join(row)}\n" for row in rows))
     saved(plan_of(*SMALL, "task=classification", "data=files", f"data.train={tmp_path}/a.csv"), tmp_path / "model")
 
     scores = tercet.load(tmp_path / "model").score(data={"name": "files", "test": str(tmp_path / "b.csv")})

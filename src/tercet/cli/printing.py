@@ -37,6 +37,9 @@ def print_scores(metrics: Mapping[str, float], baselines: Mapping[str, float], s
 def print_run(folder: RunFolder) -> None:
     result = folder.read_result()
     print_scores(result.metrics, result.baselines, result.signatures)
+    for split, overlap in result.overlap.items():
+        for note in overlap.notes(split):
+            print(note)
     if result.synthetic:
         print("The demo corpus is synthetic: its scores say nothing about real text.")
     print(f"{result.steps:,} steps on {result.train_tokens:,} tokens took {result.train_seconds:,.0f} s.")

@@ -1,6 +1,7 @@
-"""Faults of a corpus that are cheaper to find before training than after: repeats, leaks, misaligned pairs."""
+"""Faults of a corpus that are cheaper to find before training than after: repeats, unknown words, misaligned pairs."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ Hashes = NDArray[np.uint64]
 _BLOCK_TEXTS = 2**12
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _COMPARED_BLOCKS = 2**11  # Repeats are sought in the first 8 million texts, which keeps memory flat.
-_SEARCHED_TEXTS, _FEW = 2**16, 0.01  # For unknown words.
+_SEARCHED_TEXTS = 2**16  # For unknown words.
+_FEW = 0.01
 
 
 def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
@@ -26,7 +28,7 @@ def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
         return []
 
     def find() -> list[str]:
-        found = list(_repeats(splits, layout))
+        found = list(_repeats(splits["train"], layout))
         if layout == "pairs":
             found += [finding for split in splits.values() for finding in misalignment(split)]
         return found
@@ -41,37 +43,27 @@ def unknown_words(split: Split, tokenizer: Tokenizer) -> list[str]:
     starts = split.store.text_starts[: _SEARCHED_TEXTS + 1]
     places = np.flatnonzero(split.store.tokens[: starts[-1]] == tokenizer.unknown)
     share = len(np.unique(np.searchsorted(starts, places, side="right"))) / (len(starts) - 1)
-    finding = f"{share:.0%} of the {split.name} texts have a word that the tokenizer can only read as unknown."
-    return [f"{finding} Another tokenizer, or a model of their language, may suit them better."] * bool(share > _FEW)
+    if share <= _FEW:
+        return []
+    return [
+        f"{share:.0%} of the {split.name} texts have a word that the tokenizer can only read as unknown. "
+        "Another tokenizer, or a model of their language, may suit them better."
+    ]
 
 
-def _repeats(splits: Mapping[str, Split], layout: Layout) -> Iterator[str]:
+def _repeats(train: Split, layout: Layout) -> Iterator[str]:
     traits = LAYOUTS[layout]
-    unit = "source sentences" if layout == "pairs" else traits.text_name if traits.streamed else traits.parts
-    stride = 2 if layout == "pairs" else 1
-
-    def hashes(split: Split) -> Iterator[Hashes]:
-        if traits.streamed:
-            return _hashes(split.store)
-        inputs = [hash(traits.texts_of(record)) for record in split.records()]
-        return iter([np.array(inputs).view(np.uint64)])
-
-    held_out = {name: np.concatenate([*hashes(split)])[::stride] for name, split in splits.items() if name != "train"}
-    wanted = np.unique(np.concatenate([*held_out.values()]))
-    trained_on, compared = np.zeros(len(wanted), bool), []
-    for number, texts in enumerate(hashes(splits["train"])):
-        nearest = np.searchsorted(wanted, texts[::stride]).clip(max=len(wanted) - 1)
-        trained_on[nearest[wanted[nearest] == texts[::stride]]] = True
-        if number < _COMPARED_BLOCKS:
-            compared.append(texts[::2] * _ODD + texts[1::2] if layout == "pairs" else texts)
-    ordered = np.sort(np.concatenate(compared))
-    if repeats := int(np.count_nonzero(ordered[1:] == ordered[:-1])):
-        scope = " Later ones were not compared." * (number >= _COMPARED_BLOCKS)
-        examples = "pairs" if layout == "pairs" else unit
-        yield f"{_share(repeats, len(ordered))} training {examples} repeat an earlier one.{scope}"
-    for name, texts in held_out.items():
-        if leaked := int(np.count_nonzero(np.isin(texts, wanted[trained_on]))):
-            yield f"{_share(leaked, len(texts))} {name} {unit} also occur in training. They are scored all the same."
+    if traits.streamed:
+        hashes = np.concatenate(list(islice(_hashes(train.store), _COMPARED_BLOCKS)))
+    else:
+        hashes = np.array([hash(traits.texts_of(record)) for record in train.records()]).view(np.uint64)
+    are_all = not traits.streamed or len(hashes) == len(train.store.text_starts) - 1
+    if layout == "pairs":
+        hashes = hashes[::2] * _ODD + hashes[1::2]
+    if repeats := len(hashes) - len(np.unique(hashes)):
+        unit = traits.text_name if traits.running else traits.parts
+        finding = f"{repeats:,} of {len(hashes):,} ({repeats / len(hashes):.1%}) training {unit} repeat an earlier one."
+        yield finding if are_all else f"{finding} Later ones were not compared."
 
 
 def _hashes(store: TokenStore) -> Iterator[Hashes]:
@@ -85,7 +77,3 @@ def _hashes(store: TokenStore) -> Iterator[Hashes]:
             mixed ^= mixed >> np.uint64(32)
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
         yield np.diff(sums[starts - starts[0]])
-
-
-def _share(count: int, total: int) -> str:
-    return f"{count:,} of {total:,}" + f" ({count / total:.1%})" * (count >= total / 1000)

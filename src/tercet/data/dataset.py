@@ -1,30 +1,38 @@
-"""From a corpus to a tokenizer and token stores, each made once and cached by content."""
+"""From a corpus to its splits, a tokenizer and token stores, each made once and cached by content."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from functools import cache, cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
 from rich.progress import TextColumn, TimeElapsedColumn
 
 from tercet.config.schema import DataConfig, TokenizerConfig
 from tercet.console import notice, progress_bar
+from tercet.data.corpora.corpus import joined
 from tercet.data.corpora.named import open_corpus
-from tercet.data.layouts import LAYOUTS, Layout, Record
+from tercet.data.history import History, map_keys, sources_of
+from tercet.data.keys import Keys
+from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
+from tercet.data.media.contents import by_content
+from tercet.data.overlap import Overlap
+from tercet.data.partition import Partition, partition
 from tercet.data.readers.columns import Columns
 from tercet.data.store import TokenStore, write_store
 from tercet.errors import InputError
-from tercet.files import Watch, cached, cached_value, digest, file_digest
-from tercet.migrations.splits import held_out_by_position
+from tercet.files import Watch, cached, digest
 from tercet.text.kinds import load_tokenizer, train_tokenizer
 from tercet.text.tokenizer import NoTokenizer, Tokenizer
 
 SPLITS = ("train", "val", "test")
 
-_NOT_READING = ("batch_tokens", "length", "eval_lengths")
+_NOT_READING = ("batch_tokens", "length", "eval_lengths", "weights")
+_ENOUGH_UNSEEN = 50  # A split that is left with fewer units than this must at least keep half of them.
 
 
 @dataclass(frozen=True)
@@ -45,68 +53,47 @@ class Split:
 
 
 class Dataset:
-    """A corpus, and the means to tokenise it."""
+    """A corpus, split for a model that has the given `history`, and the means to tokenise it."""
 
-    def __init__(self, config: DataConfig, layout: Layout, columns: Columns | None = None) -> None:
-        self.config, self.corpus = config, open_corpus(config, layout, columns)
+    def __init__(
+        self, config: DataConfig, layout: Layout, columns: Columns | None = None, history: History | None = None
+    ) -> None:
+        self.config = config
+        self.corpus = open_corpus(config, layout, columns)
         self.layout = self.corpus.layout or layout
         self.traits = LAYOUTS[self.layout]
         self.names = [name for name in SPLITS if name in self.corpus.splits or name in self.corpus.missing]
-        self.drawn = self.corpus.missing
-        self._file_digest = cache(file_digest)
+        self._history = history or History()
+        self._unseen = cache(self._leave_out_seen)
 
-    @cached_property
-    def digests(self) -> dict[str, str]:
-        """Of each split's records."""
+    def records(self, split: str) -> list[Record]:
+        if split not in self.names:
+            raise InputError(f"data={self.config.name} has no {split} split. Pass data.{split}=PATH.")
+        return list(self._training("Reading train") if split == "train" else self._unseen(split)[0])
 
-        def compute() -> dict[str, str]:
-            return {name: self._digest(self._read(name, f"Reading {name}")) for name in self.names}
+    def overlap(self, split: str) -> Overlap:
+        return self._unseen(split)[1]
 
-        if not self.traits.streamed:
-            return compute()
-        settings = {key: value for key, value in asdict(self.config).items() if key not in _NOT_READING}
-        columns = self.corpus.columns and asdict(self.corpus.columns)
-        return dict(cached_value("digests", [self.corpus.content, settings, columns, self.layout], compute))
+    @property
+    def held_out_names(self) -> list[str]:
+        return [name for name in self.names if name != "train"]
+
+    def digest_of(self, split: str) -> str:
+        """Of its records. A file that one names counts by its content."""
+        return self._partition.digest if split == "train" else self._keys.digest(self.records(split))
 
     @cached_property
     def digest(self) -> str:
         """Of all the records that a run is given."""
-        return digest(self.digests)
+        part_sizes = self._partition.part_sizes if self.config.weights else None
+        return digest([{name: self.digest_of(name) for name in self.names}, part_sizes])
 
-    def _digest(self, records: Iterable[Record]) -> str:
-        found, field = hashlib.sha256(), self.traits.path
-        for record in records:
-            if field is not None:
-                record = (*record[:field], self._file_digest(Path(record[field])), *record[field + 1 :])
-            found.update(json.dumps(record).encode())
-        return found.hexdigest()
-
-    @cached_property
-    def _sides(self) -> dict[int, str]:
-        if not self.drawn:
-            return {}
-        names = list(self.drawn)
-        if sides := held_out_by_position(self.corpus.splits["train"], self.layout, names, self.config.split_seed):
-            return sides
-        raise InputError(
-            f"{self.corpus.origins['train']} holds too few {self.traits.parts} to set some aside for "
-            f"{' and '.join(names)}. Add text, or pass {' and '.join(f'data.{name}=PATH' for name in names)}."
-        )
-
-    def _records(self, split: str, part: int | None) -> Iterator[Record]:
-        if split != "train" and split not in self.drawn:
-            return iter(self.corpus.splits[split]())
-        parts = enumerate(self.corpus.parts or [self.corpus.splits["train"]])
-        numbered = enumerate((index, record) for index, read in parts for record in read())
-        sides = self._sides
-        return (
-            record
-            for number, (index, record) in numbered
-            if sides.get(number, "train") == split and part in (None, index)
-        )
-
-    def records(self, split: str) -> list[Record]:
-        return list(self._read(split, f"Reading {split}"))
+    @property
+    def history(self) -> History:
+        """That of the model once it has trained on this."""
+        if "train" not in self.names:
+            return self._history
+        return self._history | History({self._partition.digest: self._stored[1]})
 
     def tokenizer(self, config: TokenizerConfig) -> Tokenizer:
         """A tokenizer trained on the training split alone."""
@@ -116,14 +103,14 @@ class Dataset:
             raise InputError("tokenizer=pretrained is that of the model that init names. Pass init=MODEL.")
 
         def train(folder: Path) -> None:
-            texts = chain.from_iterable(map(self.traits.texts_of, self._read("train", "Training the tokenizer")))
+            texts = chain.from_iterable(map(self.traits.texts_of, self._training("Training the tokenizer")))
             trained = train_tokenizer(
                 texts, config.name, config.vocab_size, config.lowercase, self.layout == "passages"
             )
             folder.mkdir()
             trained.save(folder)
 
-        tokenizer = load_tokenizer(cached("tokenizers", [self.digests["train"], self.layout, asdict(config)], train))
+        tokenizer = load_tokenizer(cached("tokenizers", [self._partition.digest, self.layout, asdict(config)], train))
         if tokenizer.size != config.vocab_size and config.name != "char":
             reason = "fills only" if tokenizer.size < config.vocab_size else "has so many characters that it needs"
             notice(f"The corpus {reason} a vocabulary of {tokenizer.size:,}, not {config.vocab_size:,}.")
@@ -144,29 +131,124 @@ class Dataset:
         return [(self._split("train", tokenizer, part), weight) for part, weight in enumerate(weights)]
 
     def _split(self, name: str, tokenizer: Tokenizer, part: int | None = None) -> Split:
+        streamed = name == "train" and self.traits.streamed
+
         def tokenise(folder: Path) -> None:
-            records: Iterable[Record] = self._read(name, f"Tokenising {name}", part)
-            if kept := name != "train" or not self.traits.streamed:
+            records = self._training("Tokenising train", part) if name == "train" else self.records(name)
+            if not streamed:
                 records = list(records)
             write_store(folder, map(self.traits.texts_of, records), tokenizer, self.layout == "pairs")
-            if kept:
+            if not streamed:
                 (folder / "records.json").write_text(json.dumps(records))
 
-        listed = None if self.traits.path is None else self.records(name)  # With the paths, which a digest leaves out.
-        parts = None if part is None else [part, self.corpus.content, self.config.train]
-        folder = cached("tokens", [self.digests[name], self.layout, listed, name, parts, tokenizer.digest], tokenise)
+        paths = None if self.traits.path is None else self.records(name)  # A digest leaves them out.
+        place = None if part is None else [part, self._partition.part_sizes]
+        key = [self.digest_of(name), self.layout, streamed, paths, place, tokenizer.digest]
+        folder = cached("tokens", key, tokenise)
         return Split(name, TokenStore(folder), folder, self.corpus.watch)
 
-    def _read(self, split: str, purpose: str, part: int | None = None) -> Iterator[Record]:
-        if split not in self.names:
-            raise InputError(f"data={self.config.name} has no {split} split. Pass data.{split}=PATH.")
-        has_text, records = False, self._records(split, part)
+    @cached_property
+    def _keys(self) -> Keys:
+        return Keys(self.layout, by_content(joined(list(self.corpus.splits.values())), self.layout))
+
+    @cached_property
+    def _stored(self) -> tuple[Partition, NDArray[np.uint64]]:
+        """The partition, and the keys of what trains. They are mapped at once, as the cache may be cleared mid-run."""
+
+        def write(folder: Path) -> None:
+            for name in self.corpus.splits:
+                self._require_text(name)
+            parts = [partial(self._watched, read, "Splitting train") for read in self._parts]
+            folder.mkdir()
+            with (folder / "keys.bin").open("wb") as remembered:
+                found = partition(replace(self.corpus, parts=parts), self.config, self._keys, remembered)
+            self.corpus.watch.check()
+            (folder / "partition.json").write_bytes(TypeAdapter(Partition).dump_json(found))
+
+        settings = {key: value for key, value in asdict(self.config).items() if key not in _NOT_READING}
+        if self.traits.streamed:
+            content = [self.corpus.content, self.corpus.columns and asdict(self.corpus.columns)]
+        else:
+            readers = [*self.corpus.splits.values(), *self.corpus.parts]
+            content = [[list(read()) for read in readers], list(self._keys.media.values())]
+        folder = cached("partitions", [content, settings, self.layout], write)
+        found = TypeAdapter(Partition).validate_json((folder / "partition.json").read_bytes())
+        return found, map_keys(folder / "keys.bin", found.n_keys)
+
+    @property
+    def _partition(self) -> Partition:
+        return self._stored[0]
+
+    @property
+    def _parts(self) -> list[Reader]:
+        if "train" not in self.names:
+            return []
+        return list(self.corpus.parts or [self.corpus.splits["train"]])
+
+    def _training(self, purpose: str, part: int | None = None) -> Iterable[Record]:
+        sizes = self._partition.part_sizes
+        if not (sum(sizes) if part is None else sizes[part]):
+            origin = self._origin("train") if part is None else f"corpus {part + 1} of {self._origin('train')}"
+            raise InputError(
+                f"Nothing of {origin} is left to train on, apart from what is also in val or test. Give data.train "
+                "other examples or, to see a model fit its training data, pass data.overlap=keep."
+            )
+        return self._watched(partial(self._partition.training, self._parts, self._keys, part), purpose)
+
+    def _require_text(self, split: str) -> None:
+        if not any(text.strip() for record in self.corpus.splits[split]() for text in record):
+            self.corpus.watch.check()
+            raise InputError(f"{self._origin(split)} is empty. Give data.{split} a file with text in it.")
+
+    def _watched(self, read: Reader, purpose: str) -> Iterator[Record]:
+        """By the user, on a progress bar, and for a change to the files meanwhile."""
         with progress_bar(TextColumn("{task.completed:,} " + self.layout), TimeElapsedColumn()) as progress:
-            for record in records if progress.disable else progress.track(records, description=purpose):
-                has_text = has_text or any(text.strip() for text in record)
-                yield record
+            yield from read() if progress.disable else progress.track(iter(read()), description=purpose)
         self.corpus.watch.check()
-        if not has_text:
-            origin = self.corpus.origins.get(split, f"The {split} split of data={self.config.name}")
-            whole = origin if part is None else f"Corpus {part + 1} of {origin}, once some is held out,"
-            raise InputError(f"{whole} is empty. Give data.{split} a file with text in it.")
+
+    def _origin(self, split: str) -> str:
+        return self.corpus.origins.get(split, f"The {split} split of data={self.config.name}")
+
+    def _leave_out_seen(self, split: str) -> tuple[list[Record], Overlap]:
+        found, keys = self._partition, self._keys
+        records = found.held_out[split]
+        n_units = sum(map(keys.n_units, records))
+        overlap = Overlap(
+            unit="sentences" if self.traits.running else "examples",
+            scored=n_units,
+            dropped=found.dropped[split],
+            left_out=found.left_out[split],
+        )
+        if self.corpus.synthetic:
+            return records, overlap
+        is_what_it_trained_on = "train" not in self.names and keys.digest(records) in self._history.keys
+        if split in found.copies_of_training or is_what_it_trained_on:
+            return records, replace(overlap, kept=n_units, training_score=True)
+
+        if not self._is_scored_whole(split):
+            self._history.require_traced(sources_of(self.config, split), split)
+            # What the same training data shares with the split has been dropped already, or is to be kept.
+            seen = self._history.apart_from(found.digest).seen_units(records, keys)
+            records = list(filter(None, map(keys.without, records, seen)))
+            n_seen = sum(map(len, seen))
+            overlap = replace(overlap, scored=n_units - n_seen, left_out=overlap.left_out + n_seen)
+            if overlap.scored < min(_ENOUGH_UNSEEN, n_units / 2):
+                raise self._too_few_unseen(split, overlap)
+        if self.config.overlap == "keep":
+            kept = sum(map(len, self.history.seen_units(records, keys)))
+            overlap = replace(overlap, kept=kept, training_score=kept == overlap.scored)
+        return records, overlap
+
+    def _is_scored_whole(self, split: str) -> bool:
+        """A stored run keeps its split, and so does a split of the user's who asks for that."""
+        asked = self.config.overlap == "keep" and self.config.name in ("files", "datasets")
+        return self.config.split_rule == "position" or (asked and split not in self.corpus.missing)
+
+    def _too_few_unseen(self, split: str, overlap: Overlap) -> InputError:
+        cure = f"Pass data=files data.{split}=PATH, with examples that it has not seen."
+        if split in self.corpus.missing:
+            cure = f"Keep the data.split_seed that it trained with, or pass data.{split}=PATH with unseen examples."
+        return InputError(
+            f"The model has trained on {overlap.left_out:,} of the {overlap.left_out + overlap.scored:,} {split} "
+            f"{overlap.unit}, which leaves too few to score. {cure}"
+        )

@@ -34,8 +34,10 @@ class Traits:
     text_name: str = "texts"
     path: int | None = None
     """The field that names a file."""
+    inputs: tuple[int, int | None] = (0, None)
+    """From which field up to which a model is shown it. Records that agree in those are copies."""
     group: int | None = None
-    """Records that are equal in this field stay in one split."""
+    """Records that agree in this field stay in one split, even if they are no copies."""
     streamed: bool = False
     """It can be of any size. Others are held in memory."""
     running: bool = False
@@ -55,7 +57,7 @@ class Traits:
 
 
 LAYOUTS: dict[Layout, Traits] = {
-    "pairs": Traits("pairs", text_name="sentences", streamed=True, written=True, distinct=True),
+    "pairs": Traits("pairs", text_name="sentences", inputs=(0, 1), streamed=True, written=True, distinct=True),
     "passages": Traits("passages", text_name="passages", streamed=True, running=True, written=True, distinct=True),
     "documents": Traits(
         "documents of several sentences (a blank line ends a document)",
@@ -64,12 +66,12 @@ LAYOUTS: dict[Layout, Traits] = {
         running=True,
         distinct=True,
     ),
-    "labelled": Traits("examples", (1, None), distinct=True),
-    "labelled images": Traits("images", None, path=1),
-    "tagged": Traits("sentences", (0, 1), "sentences", distinct=True),
-    "questions": Traits("articles", (0, 2), group=-1),
+    "labelled": Traits("examples", (1, None), inputs=(1, None), distinct=True),
+    "labelled images": Traits("images", None, path=1, inputs=(1, 2)),
+    "tagged": Traits("sentences", (0, 1), "sentences", inputs=(0, 1), distinct=True),
+    "questions": Traits("passages", (0, 2), inputs=(0, 2), group=1),
     "dialogues": Traits("conversations", text_name="turns", marked=True),
-    "captions": Traits("images", (1, None), path=0, group=0, written=True),
-    "transcripts": Traits("recordings", (1, None), path=0, written=True),
-    "episodes": Traits("episodes", None, path=0),
+    "captions": Traits("images", (1, None), path=0, inputs=(0, 1), written=True),
+    "transcripts": Traits("recordings", (1, None), path=0, inputs=(0, 1), written=True),
+    "episodes": Traits("episodes", None, path=0, inputs=(0, 1)),
 }

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from tercet.config.schema import DataConfig
+from tercet.config.source import importing_from
 from tercet.config.validation import plain, validate
 from tercet.console import notice
 from tercet.data.checks import unknown_words
-from tercet.data.dataset import Dataset, Split
+from tercet.data.dataset import SPLITS, Split
 from tercet.data.layouts import Record
 from tercet.data.readers.chats import turns_of
 from tercet.data.store import Array
@@ -24,6 +25,7 @@ from tercet.inference.embedding import Pooling, embed
 from tercet.models.attention import AttentionMaps, attention_maps
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import TrainedModel
+from tercet.models.lineage import dataset_to_score
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Prediction, Scores, Task
@@ -169,7 +171,8 @@ class Model(TrainedModel):
         model = self._with(data=data, task=task)
         _require_fit(model.spec, model.task, self.module, task)
         config = model.spec.data
-        scored = _held_out(replace(self.spec, columns=model.spec.columns), config, model.task, split)
+        with importing_from(self.spec.source):
+            scored = _held_out(self, model, split)
         evaluation = Evaluation(model.task, scored, config.split_seed)
         for note in [*evaluation.examples.notes, *unknown_words(scored, model.task.tokenizer)]:
             notice(f"Warning: {note}")
@@ -204,11 +207,12 @@ def _as_record(given: Any) -> Record:
 
 
 def _changed(spec: ModelSpec, data: Changes, task: Changes) -> ModelSpec:
-    """Naming a corpus drops the old files, and naming another its columns."""
+    """Naming a corpus drops the old files, and naming another also how they were read and split."""
     kept = plain(spec.data)
-    if data and "name" in data:
-        reading = ("source", "target", "pair", "encoding", "path", "subset") if data["name"] == kept["name"] else ()
-        kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths", *reading)}
+    if data and data.get("name") == kept["name"]:
+        kept |= dict.fromkeys(SPLITS)
+    elif data and "name" in data:
+        kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths")}
     if (spec.task["name"], (task or {}).get("name")) == ("lm", "chat"):
         spec = replace(spec, task={"_target_": f"{Chat.__module__}.Chat"}, columns=None)
     elif task and task.get("name", spec.task["name"]) != spec.task["name"]:
@@ -229,15 +233,14 @@ def _require_fit(spec: ModelSpec, task: Task, trained: Transformer, changes: Cha
         raise InputError(f"The model's weights depend on {settings}. Leave that as it was in training.")
 
 
-def _held_out(trained: ModelSpec, config: DataConfig, task: Task, split: str | None) -> Split:
-    """The split to score: by default the test split, if there is one."""
-    renamed = any(
-        getattr(config, key) not in (None, getattr(trained.data, key)) for key in ("source", "target", "pair")
-    )
-    dataset = Dataset(config, task.layout, None if renamed else trained.columns)
+def _held_out(model: TrainedModel, changed: TrainedModel, split: str | None) -> Split:
+    """The split that the `changed` settings name: by default the test split, if there is one."""
+    config, task, trained = changed.spec.data, changed.task, model.spec.data
+    renamed = any(getattr(config, key) not in (None, getattr(trained, key)) for key in ("source", "target", "pair"))
+    dataset = dataset_to_score(model, config, task.layout, None if renamed else changed.spec.columns)
     if dataset.layout != task.layout:
         raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")
-    offered = [name for name in ("test", "val") if name in dataset.names]
+    offered = dataset.held_out_names[::-1]
     if dataset.corpus.unlabelled:
         if split == "test" or not offered:
             raise InputError("The test split has no labels, so cannot be scored. Give its texts to `tercet predict`.")
@@ -245,12 +248,10 @@ def _held_out(trained: ModelSpec, config: DataConfig, task: Task, split: str | N
     name = split or offered[0]
     if name not in offered:
         raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")
-    same_corpus = (config.name, config.path) == (trained.data.name, trained.data.path) and not trained.imported
-    if name in dataset.drawn and same_corpus and dataset.digest != trained.data_digest:
-        raise InputError(
-            f"The {name} split is drawn from the training text, and the data or its settings have changed since "
-            f"training, so it would hold examples that the model has seen. Pass data=files data.{name}=PATH."
-        )
     if dataset.corpus.synthetic:
         notice("The demo corpus is synthetic: its scores say nothing about real text.")
+    for note in replace(dataset.overlap(name), dropped=0).notes(name):  # Nothing is being trained.
+        notice(note)
+    for note in dataset.history.notes():
+        notice(f"Warning: {note}")
     return dataset.splits(task.tokenizer, [name])[name]

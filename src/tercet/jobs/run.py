@@ -22,6 +22,7 @@ from tercet.jobs.progress import Outcome, Progress
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import WEIGHTS, TrainedModel
+from tercet.models.own_examples import require_own_examples
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.runs.environment import restarts, under_agent
@@ -107,6 +108,8 @@ def _with_stored_split(config: Config) -> tuple[RunFolder | None, Config]:
             continue
         if folder.read_result().fingerprints.get("init") != plan.fingerprints().get("init"):
             continue
+        if config.existing == "reuse":
+            _add_split_digests(plan, folder)
         if config.existing != "rerun":
             return folder, plan.config
         with folder.locked():
@@ -114,9 +117,26 @@ def _with_stored_split(config: Config) -> tuple[RunFolder | None, Config]:
     return None, config
 
 
+def _add_split_digests(plan: Plan, folder: RunFolder) -> None:
+    """By these a report can compare the run with others on the same examples."""
+    digests = {name: plan.dataset.digest_of(name) for name in plan.dataset.held_out_names}
+    with folder.locked():
+        if not digests.items() <= (stored := folder.read_result().fingerprints).items():
+            folder.update_result(fingerprints=stored | digests)
+
+
 def _require_own_examples(plan: Plan, folder: RunFolder) -> None:
-    if folder.read_result().fingerprints["data"] != plan.dataset.digest:
-        raise InputError(f"The data of {folder.path} has changed. Leave out existing=reuse to train a new run.")
+    result, model = folder.read_result(), None
+    if result.status == "finished" and (folder.model / WEIGHTS).exists():
+        model = TrainedModel.load(folder.model, "cpu", chosen=users_targets(plan.config).values())
+    else:
+        plan = _as_begun(plan, OpenRun(folder, result, latest_checkpoint(folder.checkpoints)))
+    try:
+        require_own_examples(plan.dataset, folder, model, plan.batches)
+    except InputError as error:
+        raise InputError(
+            f"{folder.path} cannot be reused. {error} Leave out existing=reuse to train a new run."
+        ) from None
 
 
 def _as_begun(plan: Plan, run: OpenRun) -> Plan:
@@ -199,6 +219,7 @@ def _first_result(plan: Plan, world: World, source: Source) -> Result:
         planned_steps=plan.steps,
         parameters=plan.meta_model.count_parameters(),
         flops_per_step=plan.flops_per_step if plan.config.rung else None,
+        overlap={name: plan.dataset.overlap(name) for name in plan.dataset.held_out_names},
         synthetic=plan.dataset.corpus.synthetic,
         fingerprints=_fingerprints(plan, source),
         resolved={
@@ -222,7 +243,8 @@ def _restore_model(plan: Plan, folder: RunFolder) -> None:
         raise InputError(
             f"{folder.path} has lost its model and its last checkpoint. Pass existing=rerun to train again."
         )
-    TrainedModel.build(plan.spec, load_tokenizer(folder.tokenizer), selected_weights(checkpoint)).save(folder.model)
+    model = TrainedModel.build(plan.spec, load_tokenizer(folder.tokenizer), selected_weights(checkpoint))
+    replace(model, history=plan.dataset.history).save(folder.model)
     notice("Its model was missing, and has been made again from its last checkpoint.")
 
 
@@ -251,7 +273,7 @@ def _train(
     fitted = fit(
         plan, world, folder, run.resume, lambda row: show(Progress(folder.path, int(row["step"]), steps, row)), loggers
     )
-    model = TrainedModel.build(plan.spec, plan.task.tokenizer, fitted.weights)
+    model = replace(TrainedModel.build(plan.spec, plan.task.tokenizer, fitted.weights), history=plan.dataset.history)
     if world.leads:
         model.save(folder.model)
     if fitted.interrupted:

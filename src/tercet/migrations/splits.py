@@ -1,8 +1,11 @@
-"""How runs with `data.split_rule=position` cut and held out their data, which they must go on doing."""
+"""How runs with `data.split_rule=position` cut, held out and hashed their data."""
 
+import hashlib
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,7 @@ _PASSAGE_LINES = 20
 _PASSAGE = re.compile(r".{1,4000}(?=\s|\Z)|.{1,4000}", re.DOTALL)
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 2000
 _GROUP_FIELDS = {"questions": -1, "captions": 0}  # Records that were equal in this field stayed together.
+_TABLE_NAME = re.compile(r"\.(csv|tsv|json|jsonl|ndjson)(\.(gz|bz2|xz|zstd?))?$", re.IGNORECASE)
 
 
 def passages_by_position(lines: Iterable[str]) -> Iterator[Record]:
@@ -41,3 +45,26 @@ def _with_leaders(records: Iterable[Record], layout: str) -> Iterator[tuple[int,
     leaders: dict[str, int] = {}
     for number, record in enumerate(records):
         yield number, number if field is None else leaders.setdefault(record[field], number), record
+
+
+def data_digest(contents: list[str], data: Mapping[str, Any], layout: str) -> str:
+    """The run's fingerprint "data", unless a reader marked it, as for an unusual header. Marks cannot be made again."""
+    choices = [data["name"], layout, data["source"], data["target"], data["split_seed"], data["encoding"]]
+    if data["pair"]:
+        choices.append(data["pair"])
+    return _digest([contents, choices])
+
+
+def file_content(split: str, name: str, file_digest: str) -> str:
+    return f"{split}/{bool(_TABLE_NAME.search(name))}/{file_digest}"
+
+
+def media_content(split: str, records: Sequence[Record], field: int, file_digest: Callable[[str], str]) -> str:
+    """Of records that name a file in this `field`."""
+    numbers = {path: number for number, path in enumerate(dict.fromkeys(record[field] for record in records))}
+    numbered = [[*record[:field], numbers[record[field]], *record[field + 1 :]] for record in records]
+    return f"{split}/{_digest([numbered, _digest(list(map(file_digest, numbers)))])}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

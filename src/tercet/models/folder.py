@@ -13,8 +13,10 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from tercet.config.components import is_ours
+from tercet.config.schema import DataConfig
 from tercet.config.source import SOURCE
 from tercet.console import notice
+from tercet.data.history import History
 from tercet.data.layouts import Record
 from tercet.errors import InputError
 from tercet.files import atomic, file_digest, write_text
@@ -37,6 +39,12 @@ class TrainedModel:
     spec: ModelSpec
     task: Task
     module: Transformer
+    history: History | None = None
+    """What it trained on, if that is on record."""
+    run: RunFolder | None = None
+    """The run that it was loaded from."""
+    trusted: bool = False
+    """Whether the code that it names may be run."""
 
     @classmethod
     def build(cls, spec: ModelSpec, tokenizer: Tokenizer, weights: Mapping[str, Tensor]) -> Self:
@@ -74,7 +82,18 @@ class TrainedModel:
         except (OSError, SafetensorError, ValueError, RuntimeError) as error:
             raise InputError(f"{folder / WEIGHTS} cannot be loaded ({error}). Restore it from a copy.") from None
         model.module.to(_device(device))
-        return model
+        run = RunFolder(folder.parent)
+        is_in_run = run.exists() and run.model == folder
+        return replace(model, history=History.read(folder), run=run if is_in_run else None, trusted=trust_code)
+
+    def require_trusted(self, config: DataConfig) -> None:
+        """Refuse to read data with a reader that the model names."""
+        reader = getattr(config, "reader", None)
+        if reader and reader == getattr(self.spec.data, "reader", None) and not self.trusted:
+            raise InputError(
+                f"The model reads its data with {reader}, and importing that runs its code. "
+                "If you trust it, add --trust-code (in Python, trust_code=True)."
+            )
 
     def save(self, folder: Path) -> None:
         """A run's model takes a copy of the run's source along, since its folder can be moved."""
@@ -85,6 +104,8 @@ class TrainedModel:
                 shutil.copytree(source, draft / SOURCE)
             self.spec.write(draft / "config.json")
             self.task.tokenizer.save(draft)
+            if self.history is not None:
+                self.history.write(draft)
             save_weights(self.module.weights(), draft / WEIGHTS)
             (draft / _CHECKSUM).write_text(f"{file_digest(draft / WEIGHTS)}  {WEIGHTS}\n")
 

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from tercet.config.schema import Config
 from tercet.config.source import SOURCE
 from tercet.config.validation import validate
+from tercet.data.overlap import Overlap
 from tercet.errors import BusyError, InputError
 from tercet.files import atomic, write_json, write_text
 from tercet.migrations.configs import upgrade_config
@@ -57,9 +58,11 @@ class Result:
     """For each split, how many of the outputs that were scored were ended by the limit on their length."""
     samples: list[dict[str, str]] = field(default_factory=list)
     """Outputs on validation examples: "input", "output" and, where there is one, "reference"."""
+    overlap: dict[str, Overlap] = field(default_factory=dict)
+    """For each held-out split, what it shares with training, and what was done about that."""
     synthetic: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)
-    """Digests of the "data", the "tokenizer", the code of "tercet", and any "init" and "source" of the user's."""
+    """Digests of the "data", "val", "test", "tokenizer", the code of "tercet", and any "init" and user's "source"."""
     resolved: dict[str, Any] = field(default_factory=dict)
     """What the `auto` settings came to."""
     versions: dict[str, str] = field(default_factory=dict)

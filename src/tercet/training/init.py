@@ -7,14 +7,14 @@ from typing import Self
 
 from torch import Tensor
 
-from tercet.config.components import is_ours
+from tercet.data.history import History
 from tercet.errors import InputError
 from tercet.files import digest, file_digest
 from tercet.interop.importing import find_model
 from tercet.models.folder import WEIGHTS, TrainedModel
+from tercet.models.lineage import history_of
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
-from tercet.runs.folder import RunFolder
 from tercet.tasks.base import Settings
 
 _MEANINGS = ("labels", "problem", "low", "high")  # The task settings that say what a head's outputs stand for.
@@ -25,6 +25,7 @@ class InitModel:
     name: str
     folder: Path
     model: TrainedModel
+    history: History
 
     @classmethod
     def load(cls, name: str, spec: ModelSpec) -> Self:
@@ -41,28 +42,26 @@ class InitModel:
                 f"init={name} has another shape than this config. It needs {overrides}: pass that, or leave out what "
                 "says otherwise, such as a size or recipe."
             )
-        # Classes that this config names too are the user's own choice.
-        pairs = zip(stored.components.values(), spec.components.values(), strict=True)
-        trusted = all(is_ours(theirs) or theirs["_target_"] == own["_target_"] for theirs, own in pairs)
-        return cls(name, folder, TrainedModel.load(folder, "cpu", trust_code=trusted))
+        model = TrainedModel.load(folder, "cpu", chosen=[part["_target_"] for part in spec.components.values()])
+        return cls(name, folder, model, history_of(model, spec.data))
 
     @property
     def digest(self) -> str:
         return digest([file_digest(self.folder / WEIGHTS), self.model.task.tokenizer.digest])
 
-    def steps_on(self, spec: ModelSpec) -> int:
+    def steps_on(self, spec: ModelSpec, training_digest: str) -> int:
         """How many steps it has taken on this task and data. A model folder on its own says only that it took some."""
-        if not self.settings_for(spec) or self.model.spec.data_digest != spec.data_digest:
+        if not self.settings_for(spec) or training_digest not in self.history.keys:
             return 0
-        if not (run := RunFolder(self.folder.parent)).exists():
+        if self.model.run is None:
             return 1
-        result = run.read_result()
+        result = self.model.run.read_result()
         return result.steps + int(result.resolved.get("steps_before", 0))
 
     def settings_for(self, spec: ModelSpec) -> Settings:
         """Those of its task, if that is the one to be learnt."""
-        own = self.model.spec.task
-        return own if own["name"] == spec.task["name"] else {}
+        learnt = self.model.spec.task
+        return learnt if learnt["name"] == spec.task["name"] else {}
 
     def weights_for(self, spec: ModelSpec, model: Transformer) -> dict[str, Tensor]:
         """Those that fit. A head's last layer fits only if its outputs mean the same."""
@@ -76,17 +75,18 @@ class InitModel:
         }
 
     def notes(self, spec: ModelSpec, model: Transformer) -> list[str]:
-        """On what is not taken over. That its own heads are left behind goes without saying."""
+        """On what is not taken over or not known. That its own heads are left behind goes without saying."""
 
         def parts(names: Iterable[str]) -> str:
             return ", ".join(sorted({name.rpartition(".")[0] for name in names}))
 
-        kept, found = self.weights_for(spec, model).keys(), []
+        kept = self.weights_for(spec, model).keys()
+        found = self.history.notes()
         if new := parts(model.weights().keys() - kept):
             found.append(f"init={self.name} has no weights for {new}, which start at random.")
         if unused := parts(name for name in self.model.module.weights().keys() - kept if "_head." not in name):
             found.append(f"init={self.name} has weights for {unused}, which this task does not use.")
-        for group, own in self.model.spec.components.items():
-            if group != "task" and own != spec.components[group]:
-                found.append(f"init={self.name} learnt with other {group} settings: {own}.")
+        for group, settings in self.model.spec.components.items():
+            if group != "task" and settings != spec.components[group]:
+                found.append(f"init={self.name} learnt with other {group} settings: {settings}.")
         return found

@@ -68,12 +68,12 @@ class Plan:
         spec = ModelSpec.of(config)
         spec.check()
         check_training(config)
-        dataset = Dataset(config.data, spec.task_class.layout)
-        if "train" not in dataset.corpus.splits:
+        init = None if config.init is None else InitModel.load(config.init, spec)
+        dataset = Dataset(config.data, spec.task_class.layout, history=init.history if init else None)
+        if "train" not in dataset.names:
             raise InputError("There is nothing to train on. Pass data.train=PATH.")
         if config.finetune.lora_rank and config.init is None:
             raise InputError("finetune.lora_rank adapts a model that has learnt already. Name it with init=MODEL.")
-        init = None if config.init is None else InitModel.load(config.init, spec)
         inherited = init.settings_for(spec) if init else {}
         learnt = learnt or spec.task_class.adapt(dataset, spec.make_task.keywords, inherited)
         spec = replace(spec, task={**spec.task, **learnt}, data_digest=dataset.digest, columns=dataset.corpus.columns)
@@ -85,7 +85,7 @@ class Plan:
         splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
         examples = task.examples(splits["train"])
         if steps_before is None:
-            steps_before = init.steps_on(spec) if init else 0
+            steps_before = init.steps_on(spec, dataset.digest_of("train")) if init else 0
         seed = (
             int(np.random.SeedSequence([config.seed, steps_before]).generate_state(1)[0])
             if steps_before
@@ -179,6 +179,7 @@ class Plan:
 
     def fingerprints(self) -> dict[str, str]:
         found = {"data": self.dataset.digest, "tokenizer": self.task.tokenizer.digest}
+        found |= {name: self.dataset.digest_of(name) for name in self.dataset.held_out_names}
         if self.init:
             found["init"] = self.init.digest
         if template := self.task.tokenizer.conventions.chat_template:
@@ -248,6 +249,7 @@ class Plan:
                 f"The test split is unlabelled, so is not scored. Its {len(unlabelled):,} examples are predicted, "
                 f"into the run's {PREDICTIONS}."
             )
+        found += [note for name in self.dataset.held_out_names for note in self.dataset.overlap(name).notes(name)]
         found += unknown_words(self.splits["train"], self.task.tokenizer)
         return found if self.dataset.corpus.synthetic else found + check_corpus(self.splits, self.task.layout)
 
