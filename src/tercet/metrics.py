@@ -34,8 +34,8 @@ class Scores:
 
 def score_means(values: Mapping[str, Sequence[float]]) -> Scores:
     """Metrics that are the mean of one value for each example."""
-    means = {name: fmean(own) for name, own in values.items()}
-    return Scores(means, examples={name: [(value, 1) for value in own] for name, own in values.items()})
+    means = {name: fmean(column) for name, column in values.items()}
+    return Scores(means, examples={name: [(value, 1) for value in column] for name, column in values.items()})
 
 
 def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
@@ -102,12 +102,14 @@ def score_answers(outcomes: Sequence[Sequence[Any]]) -> dict[str, float]:
 
     The question may be left out. It shows the language, which a year or a name does not.
     """
-    exact, f1 = [], []
+    exact = []
+    f1 = []
     for answer, references, *question in outcomes:
         benchmark = _benchmark_of(" ".join([*references, *question]))
-        found, wanted = _words(answer, benchmark), [_words(reference, benchmark) for reference in references]
+        found = _words(answer, benchmark)
+        wanted = [_words(reference, benchmark) for reference in references]
         exact.append(found in wanted)
-        f1.append(max(_f1(_units(found, benchmark), _units(one, benchmark)) for one in wanted))
+        f1.append(max(_f1(_units(found, benchmark), _units(words, benchmark)) for words in wanted))
     return {"exact_match": fmean(exact), "f1": fmean(f1)}
 
 
@@ -123,7 +125,8 @@ def _words(text: str, benchmark: Benchmark) -> list[str]:
     if benchmark == "KorQuAD":
         return _KORQUAD_MARKS.sub(" ", text).translate(_NO_PUNCTUATION).split()
     if benchmark == "MLQA":
-        return "".join(one for one in text.translate(_NO_PUNCTUATION) if unicodedata.category(one)[0] != "P").split()
+        characters = text.translate(_NO_PUNCTUATION)
+        return "".join(character for character in characters if unicodedata.category(character)[0] != "P").split()
     return re.sub(r"\b(a|an|the)\b", " ", text.translate(_NO_PUNCTUATION)).split()
 
 

@@ -26,12 +26,14 @@ def interval_over_examples(
 
     A few seeds are too few to resample, so their share of the bootstrap's variance gives way to their t interval.
     """
-    if over_seeds.interval is None or len({own.shape for pair in pairs for own in pair}) != 1:
+    if over_seeds.interval is None or len({side.shape for pair in pairs for side in pair}) != 1:
         return None
-    rng, n_seeds, n_blocks = np.random.default_rng(0), len(pairs), min(len(pairs[0][0]), _MOST_BLOCKS)
+    rng = np.random.default_rng(0)
+    n_seeds = len(pairs)
+    n_blocks = min(len(pairs[0][0]), _MOST_BLOCKS)
     draws = rng.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), _DRAWS).astype(float)  # (draws, blocks)
     weights = np.concatenate([np.ones((1, n_blocks)), draws])  # The first is the test set as it is.
-    scores = np.array([[score(metric, weights @ _blocks(own, n_blocks)) for own in pair] for pair in pairs])
+    scores = np.array([[score(metric, weights @ _blocks(side, n_blocks)) for side in pair] for pair in pairs])
     differences = (scores[:, 0] - scores[:, 1]).T  # (1 + draws, seeds)
     seeds = rng.multinomial(n_seeds, np.full(n_seeds, 1 / n_seeds), _DRAWS) / n_seeds  # (draws, seeds)
     from_examples = ((differences[1:] - differences[0]) * seeds).sum(axis=1).std()
@@ -46,7 +48,7 @@ def score(metric: str, sums: Array) -> Array:
         smoothed = np.where(right > 0, right, 0.5 ** np.cumsum(right == 0, axis=1))
         brevity = np.minimum(0, 1 - _ratio(reference, output))
         scores = 100 * np.exp(brevity + np.log(smoothed / np.maximum(total, 1)).mean(axis=1))
-        return scores * (right.any(axis=1) & total.all(axis=1))
+        return np.where(right.any(axis=1) & total.all(axis=1), scores, 0)
     if metric == "chrf":
         output, reference, right = sums[:, 0::3], sums[:, 1::3], sums[:, 2::3]
         orders = ((output > 0) & (reference > 0)).sum(axis=1)

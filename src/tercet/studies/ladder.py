@@ -92,7 +92,8 @@ def _fit(climbers: Sequence[Rungs], metric: str) -> Fit:
     """On the rungs and the seeds that all of them have. A rung with a failed seed would count by its survivors."""
     if found := mismatch([run for rungs in climbers for run in _finished(rungs)], metric):
         raise _UntoldError(f"its rungs do not compare: {found.cause}")
-    flops, losses = [], []
+    flops = []
+    losses = []
     for rung in sorted(set.intersection(*(set(_scored(rungs, metric)) for rungs in climbers))):
         variants = [rungs[rung] for rungs in climbers]
         scores = [variant.scores(metric) for variant in variants]

@@ -167,7 +167,8 @@ def _differences(report: Findings) -> Plot | None:
 def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> None:
     baseline = table.rows[0].variant.scores(table.metric)
     for row in [row for row in table.rows if row.variant in shown]:
-        y, colour = shown.index(row.variant), VERDICT_COLOURS[row.verdict]
+        y = shown.index(row.variant)
+        colour = VERDICT_COLOURS[row.verdict]
         if row.mismatch or table.failures(row):
             remark = "incomparable" if row.mismatch else f"{row.verdict}: some seeds failed"
             axes.text(0.01, y - 0.25, remark, color=colour, va="center", transform=axes.get_yaxis_transform())

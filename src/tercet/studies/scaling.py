@@ -19,7 +19,8 @@ Array = NDArray[np.float64]
 Trend = Literal["grows", "holds", "shrinks", "crosses", "unknown"]
 
 N_PARAMETERS = 3
-FEWEST_RUNGS, NARROWEST_RANGE = N_PARAMETERS + 1, 8
+FEWEST_RUNGS = N_PARAMETERS + 1
+NARROWEST_RANGE = 8
 HOLDS_WITHIN = 1.25
 """A saving holds if it surely changes by less than this factor."""
 _EXPONENTS = (0.01, 2.0)
@@ -41,7 +42,7 @@ class Law:
             terms = np.stack([np.ones_like(flops), (flops / flops[-1]) ** -exponent], axis=1)
             return nnls(terms / np.exp(log_losses)[:, None], np.ones_like(flops))
 
-        exponent = float(minimize_scalar(lambda one: linear(one)[1], bounds=_EXPONENTS).x)
+        exponent = float(minimize_scalar(lambda tried: linear(tried)[1], bounds=_EXPONENTS).x)
         floor, scale = map(float, linear(exponent)[0])
         return cls(floor, max(scale, 1e-9), exponent, flops)
 
@@ -86,7 +87,7 @@ class Fit:
         Its noise is that of the seeds, paired across the variants. But where the laws miss the rungs by more than the
         seeds explain (a lack-of-fit test), it is that of the misses.
         """
-        seeds = np.array([own.shape[1] for own in self.log_losses])
+        seeds = np.array([rung.shape[1] for rung in self.log_losses])
         misses = _means(self.log_losses) - np.log([law.loss(law.rungs) for law in self.laws])
         freedom = len(seeds) - N_PARAMETERS
         variance = np.square(weights.T @ misses).sum() / freedom
@@ -104,12 +105,13 @@ class Fit:
     def band(self, flops: Array) -> Array:
         """The first law's interval (2, N) at each of `flops`."""
         law = self.laws[0]
-        found = (self.estimate(math.log(law.loss(one)), law.influence(one)[None]) for one in flops)
-        return np.exp([one.interval or () for one in found]).T
+        found = [self.estimate(math.log(law.loss(point)), law.influence(point)[None]) for point in flops]
+        return np.exp([estimate.interval or () for estimate in found]).T
 
     def prediction_error(self) -> float:
         """By what share the first law, fitted without the top rung, misses its loss."""
-        flops, means = self.laws[0].rungs, _means(self.log_losses)[0]
+        flops = self.laws[0].rungs
+        means = _means(self.log_losses)[0]
         return float(Law.fit(flops[:-1], means[:-1]).loss(flops[-1])) / math.exp(means[-1]) - 1
 
 
@@ -138,8 +140,13 @@ class Saving:
         on_first, on_last = (
             np.stack([base.influence_on_flops(loss), -variant.influence_on_flops(loss)]) for loss in (highest, lowest)
         )
-        figures = (first, on_first), (last, on_last), (last - first, on_last - on_first)
-        return cls((highest, lowest), *(fit.estimate(*one, ALPHA / 2 / comparisons) for one in figures))
+        level = ALPHA / 2 / comparisons
+        return cls(
+            losses=(highest, lowest),
+            first=fit.estimate(first, on_first, level),
+            last=fit.estimate(last, on_last, level),
+            change=fit.estimate(last - first, on_last - on_first, level),
+        )
 
     @property
     def trend(self) -> Trend:
@@ -149,7 +156,8 @@ class Saving:
             return "crosses"
         if max(map(abs, self.change.interval or (math.inf,))) < math.log(HOLDS_WITHIN):
             return "holds"
-        if not change or not (ahead := last or first):
+        ahead = last or first
+        if not change or not ahead:
             return "unknown"
         return "grows" if change == ahead else "shrinks"
 
@@ -161,4 +169,4 @@ def sign(found: Estimate) -> int:
 
 
 def _means(log_losses: list[Array]) -> Array:
-    return np.stack([own.mean(axis=1) for own in log_losses], axis=1)  # (V, R)
+    return np.stack([rung.mean(axis=1) for rung in log_losses], axis=1)  # (V, R)

@@ -94,7 +94,8 @@ def _other_examples(runs: Runs, split: str) -> Mismatch | None:
 
 def _unit(run: StudyRun, metric: str) -> Iterator[tuple[Mismatch, Any]]:
     """The facts that fix what a score counts, each after what it means for two runs to differ in it."""
-    fingerprints, name = run.result.fingerprints, quantity(metric)
+    fingerprints = run.result.fingerprints
+    name = quantity(metric)
     other_tokens = Mismatch("the score counts tokens, and their tokenizers differ", "Give both the same tokenizer")
     if name in ("train_seconds", "tokens_per_second"):
         yield Mismatch("they were timed on different hardware", "Train both on one machine"), run.result.hardware

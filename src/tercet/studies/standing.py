@@ -26,7 +26,8 @@ def standing(directory: Path, plan: StudyPlan, n_seeds: int, seconds_per_run: fl
     metric = choose_metric(runs, plan.metric, pairs_in(groups))
     rule = choose_rule(groups, [metric], plan, as_planned=True)
 
-    lines, going = [], set[Path]()
+    lines = []
+    going: set[Path] = set()
     for group in filter(None, groups.values()):
         table = tabulate(group, metric, plan.margin, rule)
         baseline, *rows = table.rows

@@ -129,11 +129,13 @@ class Forecast(NamedTuple):
 
 def seeds_to_decide(difference: Estimate, margin: float, level: float) -> Forecast:
     """How many seeds a verdict takes in all. A few seeds say little of the mean and the variance, hence the range."""
-    error, freedom = difference.standard_error or 0.0, difference.seeds - 1
+    error = difference.standard_error or 0.0
+    freedom = difference.seeds - 1
     deviation = error * math.sqrt(difference.seeds)
     least_deviation = deviation * math.sqrt(freedom / chdtri(freedom, _FORECAST_LEVEL / 2))
     most_deviation = deviation * math.sqrt(freedom / chdtri(freedom, 1 - _FORECAST_LEVEL / 2))
-    size, reach = abs(difference.mean), _critical_t(_FORECAST_LEVEL, freedom) * error
+    size = abs(difference.mean)
+    reach = _critical_t(_FORECAST_LEVEL, freedom) * error
     smallest, largest = max(0.0, size - reach), size + reach
     hardest = min(max(smallest, margin / 2), largest)  # Half the margin is furthest from any verdict.
 
@@ -218,7 +220,8 @@ def _judge(
 
 
 def _estimate(values: Sequence[float], variance: float, freedom: float, level: float) -> Estimate:
-    mean, count = fmean(values), len(values)
+    mean = fmean(values)
+    count = len(values)
     if not variance:
         return Estimate(mean, count)
     standard_error = math.sqrt(variance / count)

@@ -140,7 +140,9 @@ class Variant:
 
 def read_runs(*directories: Path) -> tuple[list[StudyRun], list[LeftOut]]:
     """Return the runs that can be read, and those that are damaged."""
-    runs, damaged, seen = [], [], set()
+    runs = []
+    damaged = []
+    seen = set()
     for directory in directories:
         for folder in _run_folders(directory):
             if folder.path.resolve() in seen:
@@ -166,7 +168,8 @@ def _run_folders(directory: Path) -> list[RunFolder]:
 
 
 def read_run(name: str, folder: RunFolder) -> StudyRun:
-    config, path = folder.read_config(), folder.path / "config.yaml"
+    config = folder.read_config()
+    path = folder.path / "config.yaml"
     # The schema fills in the settings that are newer than the run. A config that it refuses still has a story to tell.
     with suppress(InputError):
         config = plain(validate(Config, config))

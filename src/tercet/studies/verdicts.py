@@ -92,7 +92,8 @@ class Rule:
     def _test(
         self, variants: Sequence[Variant], baseline: Variant, metric: str, margin: float | None
     ) -> dict[Variant, Comparison]:
-        base, lower = baseline.scores(metric), lower_is_better(metric)
+        base = baseline.scores(metric)
+        lower = lower_is_better(metric)
         if not self.seeds:
             return {
                 variant: compare(
@@ -100,9 +101,11 @@ class Rule:
                 )
                 for variant in variants
             }
-        differences, fewest = {}, {}
+        differences = {}
+        fewest = {}
         for variant in variants:
-            scores, seeds = variant.scores(metric), self._seeds_in_order(variant, baseline, metric)
+            scores = variant.scores(metric)
+            seeds = self._seeds_in_order(variant, baseline, metric)
             differences[variant] = [scores[seed] - base[seed] for seed in seeds]
             fixed = [n for n, seed in enumerate(seeds, 1) if self._always_counts(variant.counted[seed], metric)]
             fewest[variant] = max(fixed, default=0)
@@ -224,7 +227,8 @@ def choose_rule(groups: Groups, metrics: Sequence[str], plan: StudyPlan, as_plan
 def tabulate(variants: Sequence[Variant], metric: str, margin: float | None, rule: Rule, group: str = "") -> Table:
     if not variants:
         return Table(metric, margin, [], group)
-    baseline, comparisons = variants[0], rule.compare(variants, metric, margin)
+    baseline = variants[0]
+    comparisons = rule.compare(variants, metric, margin)
     rows = [Row(baseline, estimate(list(baseline.scores(metric).values())))]
     for variant in variants[1:]:
         score = estimate(list(variant.scores(metric).values()))
@@ -253,7 +257,8 @@ def with_further_evidence(table: Table, rule: Rule) -> Table:
 def _over_examples(row: Row, table: Table, rule: Rule) -> tuple[float, float] | None:
     if row.difference is None:
         return None
-    metric, sides = table.metric, (row.variant, table.rows[0].variant)
+    metric = table.metric
+    sides = (row.variant, table.rows[0].variant)
     seeds = sorted(sides[0].scores(metric).keys() & sides[1].scores(metric).keys())
     pairs = [[side.counted[seed].folder.read_examples(metric) for side in sides] for seed in seeds]
     if any(statistics is None for pair in pairs for statistics in pair):

@@ -17,8 +17,8 @@ from tercet.runs.privacy import Redactor
 from tercet.runs.wandb_client import client_settings, is_logged_in, project_or_default
 from tercet.studies.formats.files import as_records
 from tercet.studies.plots import Plot
-from tercet.studies.report import Report
 from tercet.studies.variants import Variant
+from tercet.studies.verdicts import Findings
 
 TABLE = "report/comparison"
 _WORDS = ("metric", "verdict", "loss_verdict", "reason")  # The columns whose text is Tercet's own.
@@ -32,7 +32,7 @@ class Public:
     plots: Mapping[str, Plot]
 
     @classmethod
-    def of(cls, report: Report, plots: Mapping[str, Plot]) -> Self:
+    def of(cls, report: Findings, plots: Mapping[str, Plot]) -> Self:
         redactor = Redactor(report.directory)
         variants = [variant for variant in report.variants if variant.runs]
         choices = {
@@ -67,7 +67,7 @@ def _name(variant: Variant, choices: dict[str, str]) -> str:
     return replace(variant, choices=choices, also=variant.also if choices == variant.choices else ()).name
 
 
-def publish(report: Report, plots: Mapping[str, Plot]) -> None:
+def publish(report: Findings, plots: Mapping[str, Plot]) -> None:
     """Log the report beside the study's runs. Without a login or an answer from W&B, log it offline."""
     public = Public.of(report, plots)
     try:
@@ -92,12 +92,12 @@ def publish(report: Report, plots: Mapping[str, Plot]) -> None:
         wandb.teardown()
 
 
-def _log_offline(report: Report, public: Public, reason: str) -> None:
+def _log_offline(report: Findings, public: Public, reason: str) -> None:
     folder = shlex.quote(_log(report, public, "offline").settings.sync_dir)
     notice(f"The report was logged offline. Upload it with `wandb sync {folder}`.\n{reason}")
 
 
-def _log(report: Report, public: Public, mode: Literal["online", "offline"]) -> wandb.Run:
+def _log(report: Findings, public: Public, mode: Literal["online", "offline"]) -> wandb.Run:
     records = public.records
     table = wandb.Table(columns=list(records[0]) if records else [], data=[list(row.values()) for row in records])
     images = {
@@ -123,12 +123,12 @@ def _log(report: Report, public: Public, mode: Literal["online", "offline"]) -> 
     return run
 
 
-def _title(report: Report) -> str:
+def _title(report: Findings) -> str:
     """Not the folder's name, which is part of a path."""
     return _shared(report, "study") or "runs"
 
 
-def _save_dashboard(report: Report, plots: Mapping[str, Plot], entity: str, project: str) -> str:
+def _save_dashboard(report: Findings, plots: Mapping[str, Plot], entity: str, project: str) -> str:
     # Here, since the import takes seconds that an offline report need not wait.
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as workspaces
@@ -158,7 +158,7 @@ def _save_dashboard(report: Report, plots: Mapping[str, Plot], entity: str, proj
     return workspace.save().url
 
 
-def _shared(report: Report, key: str) -> Any:
+def _shared(report: Findings, key: str) -> Any:
     """The value that most runs give the setting, or None."""
     values = [value for run in report.runs if (value := run.config.get(key)) is not None]
     return max(dict.fromkeys(values), key=values.count, default=None)

@@ -107,7 +107,8 @@ def number_format(table: Table) -> str:
 
 
 def _section(report: Findings, table: Table) -> Section:
-    rows, spec = table.rows, number_format(table)
+    rows = table.rows
+    spec = number_format(table)
     columns = {
         "Variant": [row.variant.name for row in rows],
         "Seeds": [_seeds_cell(row, table.metric) for row in rows],
@@ -199,7 +200,9 @@ def _seeds_differ(row: Row, table: Table) -> bool:
 
 
 def _verdict_sentence(report: Findings, table: Table, row: Row, spec: str) -> str:
-    name, baseline, difference = row.variant.name, table.rows[0].variant.name, row.difference
+    name = row.variant.name
+    baseline = table.rows[0].variant.name
+    difference = row.difference
     undecided = f"{name} against {baseline} is undecided"
     if row.verdict == "undecided" and table.failures(row):
         return f"{undecided}: the seeds that finished cannot speak for those that failed."
@@ -236,7 +239,8 @@ def _cure_for(failure: StudyRun) -> str:
 
 def _next_step(report: Findings, table: Table, row: Row) -> str:
     """The command that would settle an open comparison, and what that is likely to cost."""
-    plan, baseline = report.plan, table.rows[0]
+    plan = report.plan
+    baseline = table.rows[0]
     if not baseline.score:
         return ""
     if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
@@ -244,7 +248,8 @@ def _next_step(report: Findings, table: Table, row: Row) -> str:
     hundredth = float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
     margin = table.margin or _USUAL_MARGINS.get(quantity(table.metric)) or hundredth
 
-    cap, cost = plan.max_seeds, ""
+    cap = plan.max_seeds
+    cost = ""
     if (difference := row.difference) and difference.interval:
         needed = seeds_to_decide(difference, margin, level_of_a_look(report.rule.comparisons, cap)).likely
         if needed > cap:
