@@ -149,3 +149,11 @@ def test_llama_keeps_its_start_token_when_a_prompt_or_a_conversation_is_too_long
 
     assert {tokens[0] for tokens in read if len(tokens) > 1} == {tokenizer.bos_token_id}
     assert max(map(len, read)) == 16
+
+
+def test_bans_that_a_translator_does_not_follow_are_reported(saved, capsys):
+    folder, _, _ = saved("MarianMTModel")
+    change(folder / "generation_config.json", bad_words_ids=[[5], [6, 7]])
+
+    assert tercet.load(folder).task.tokenizer.banned == [5]
+    assert "bad_words_ids=[[6, 7]]" in capsys.readouterr().err

@@ -10,7 +10,7 @@ import soundfile
 from PIL import Image
 
 import tercet
-from harness import Command, only_run, result, train
+from harness import SMALL, Command, only_run, result, train
 from tercet.data.demo import media as demo_media
 from tercet.data.media.audio import Frames
 from tercet.data.media.episodes import list_episodes, read_episodes
@@ -179,3 +179,8 @@ def test_a_folder_of_splits_is_not_taken_for_one_of_labels(plan_of, tmp_path):
 
     with pytest.raises(InputError, match="holds splits"):
         plan_of("task=classification", "data=files", f"data.train={tmp_path}")
+
+
+def test_rollouts_without_an_environment_are_refused(plan_of, corpus):
+    with pytest.raises(InputError, match=r"task\.episodes .* task\.env="):
+        plan_of(*SMALL, *corpus["action"], "task.episodes=5")

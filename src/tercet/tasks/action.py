@@ -59,6 +59,8 @@ class Cloning(Downstream):
             found = {key: inherited[key] for key in found}
         if env := chosen.get("env") or records[0][2] or None:
             check_environment(env, len(found["mean"]), found["n_actions"], len(found["low"]))
+        elif chosen.get("episodes", cls.episodes) != cls.episodes:
+            raise InputError("task.episodes counts rollouts in an environment. Name one, as in task.env=CartPole-v1.")
         return found | {"env": env}
 
     def embedder(self, config: ModelConfig) -> nn.Module:
