@@ -6,6 +6,7 @@ import io
 import pytest
 
 import tercet
+from tercet.data.overlap import Overlap
 from tercet.studies.plan import StudyPlan
 from tercet.studies.plots import draw_plots
 from tercet.studies.report import build_report
@@ -39,6 +40,7 @@ def test_across_vocabularies_the_default_metric_is_bits_per_byte(vocabularies):
 
     row = report.rows[1]
     assert (row["metric"], row["verdict"], row["loss_verdict"]) == ("test/bits_per_byte", "better", None)
+    assert report.notes == ["The report compares test/bits_per_byte, since not all variants compare on test/loss."]
     assert [curve.metric for curve in report.curves] == ["val/bits_per_byte"] * 2
 
 
@@ -111,6 +113,37 @@ def test_a_variant_on_another_test_set_gets_no_verdict_and_the_others_keep_their
         ("test/loss", "better"),
         ("test/loss", "incomparable"),
     ]
+
+
+def test_a_variant_that_trained_on_test_examples_is_not_set_against_one_that_did_not(study):
+    dropped, kept = Overlap(unit="pairs", scored=100, dropped=9), Overlap(unit="pairs", scored=100, kept=9)
+    add(study, {"data.overlap": "drop"}, {"test/bleu": 20}, overlap={"test": dropped})
+    add(study, {"data.overlap": "keep"}, {"test/bleu": 29}, overlap={"test": kept}, digests={"data": "more"})
+
+    report = build_report(study.path)
+
+    assert report.rows[1]["verdict"] == "incomparable"
+    assert report.notes[0].startswith("For data.overlap=drop: 9 training pairs are also in the test split")
+    assert report.notes[1].startswith("For data.overlap=keep: 9 of 100 test pairs")
+
+
+def test_a_score_on_the_training_data_is_called_a_training_score(study):
+    add(study, {}, {"test/bleu": 99}, overlap={"test": Overlap(unit="pairs", scored=100, training_score=True)})
+
+    report = build_report(study.path)
+
+    assert report.rows[0]["training_score"]
+    assert "99.00 ± 2.46 (training score)" in repr(report)
+
+
+def test_an_error_is_better_when_lower_and_a_tiny_one_keeps_its_digits(study):
+    add(study, {}, {"test/rmse": 3e-9})
+    add(study, {"pe": "rope"}, {"test/rmse": 2e-9})
+
+    report = build_report(study.path, metric="rmse")
+
+    assert report.rows[1]["verdict"] == "better"
+    assert "2.000e-09" in repr(report)
 
 
 @pytest.mark.parametrize("max_seeds", [None, 12])

@@ -79,10 +79,11 @@ def _rehearse(config: Config) -> StudyRun:
     result = Result(
         status="finished",
         train_seconds=1.0,  # So that it has a speed.
-        metrics={f"{held_out}/{name}": 0.0 for held_out in plan.splits if held_out != "train" for name in names},
+        metrics={f"{held_out}/{name}": 0.0 for held_out in plan.dataset.held_out_names for name in names},
         signatures=outputs.signatures,
         confusion=outputs.confusion,
         fingerprints=plan.fingerprints(),
+        overlap={name: plan.dataset.overlap(name) for name in plan.dataset.held_out_names},
         resolved={"loss": task.loss_name},
     )
     return StudyRun("", RunFolder(Path()), flatten(plain(config)), result)

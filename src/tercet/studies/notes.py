@@ -1,9 +1,11 @@
 """What a reader should know beside a verdict. None of it makes a verdict wrong: the rule in `scores` sees to that."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
+from tercet.runs.folder import Result
 from tercet.studies.plan import StudyPlan
 from tercet.studies.rates import rate_families
 from tercet.studies.scores import badness, length_of, split_of
@@ -63,6 +65,7 @@ def find_notes(variants: Sequence[Variant], metrics: Sequence[str], plan: StudyP
     if any(run.result.synthetic for run in runs):
         notes.append("This study is only a demonstration on synthetic data. It says nothing about real text.")
     notes += _versions(variants)
+    notes += _about_the_data(variants, split_of(metrics[0]))
     notes += _cut_outputs(variants, split_of(metrics[0]))
     notes += _untrained_positions(variants, metrics)
     notes += _rates(variants, plan)
@@ -81,6 +84,28 @@ def _versions(variants: Sequence[Variant]) -> Iterator[str]:
     if first_runs:
         versions = ", ".join(f"{version} (in {run.name})" for version, run in first_runs.items())
         yield f"Your source was edited, and each version is a variant of its own. From the oldest: {versions}."
+
+
+def _about_the_data(variants: Sequence[Variant], split: str) -> Iterator[str]:
+    """Each note once, with the variants that it is about unless that is all of them."""
+    scored = [variant for variant in variants if variant.counted]
+    about: dict[str, list[str]] = defaultdict(list)
+    for variant in scored:
+        for note in _data_notes(variant.finished[0].result, split):
+            about[note].append(variant.name)
+    for note, names in about.items():
+        yield note if len(names) == len(scored) else f"For {listed(names)}: {note}"
+
+
+def _data_notes(result: Result, split: str) -> Iterator[str]:
+    for name, overlap in result.overlap.items():
+        if name == split or overlap.dropped:  # What training lost bears on every score.
+            yield from overlap.notes(name)
+
+
+def is_training_score(variant: Variant, metric: str) -> bool:
+    overlaps = [run.result.overlap.get(split_of(metric)) for run in variant.finished]
+    return any(overlap and overlap.training_score for overlap in overlaps)
 
 
 def _cut_outputs(variants: Sequence[Variant], split: str) -> Iterator[str]:

@@ -23,6 +23,8 @@ from tercet.studies.variants import RUNG, LeftOut, StudyRun, factors, find_varia
 from tercet.studies.verdicts import (
     Findings,
     Groups,
+    Rule,
+    Table,
     choose_rule,
     group_variants,
     pairs_in,
@@ -90,37 +92,33 @@ def build_report(
     variants = find_variants(runs)
     groups = group_variants(variants, plan, baseline, by)
 
-    metric = choose_metric(runs, metric or plan.metric, pairs_in(groups))
+    notes: list[str] = []
+    wanted = metric or plan.metric
+    metric = choose_metric(runs, wanted, pairs_in(groups))
+    if metric != (usual := choose_metric(runs, wanted)):
+        notes.append(f"The report compares {metric}, since not all variants compare on {usual}.")
     is_planned_metric = metric == _planned_metric(runs, groups, plan)
     if margin is None and is_planned_metric:  # The plan's margin is in the units of its metric.
         margin = plan.margin
-    other_lengths = [name for name in metrics_by_length(runs, metric) if name != metric]
-    notes = []
+    metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric)]))
+
     if best_lr:
-        variants, notes = at_best_rates(variants, metric)
+        variants, on_rates = at_best_rates(variants, metric)
+        notes += on_rates
         groups = group_variants(variants, plan, baseline, by)
 
     departures = {
         "metric": not is_planned_metric,
-        "baseline": not all(
-            matches(group[0], plan.baseline or "") for group in groups.values() if group and group[0].counted
-        ),
+        "baseline": not _has_planned_baselines(groups, plan),
         "margin": margin != plan.margin,
         "choice of variants": bool(by) or best_lr or len(directories) > 1,
     }
     departed = [name for name, differs in departures.items() if differs and plan.margin]
-    rule = choose_rule(groups, [metric, *other_lengths], plan, as_planned=not departed)
+    rule = choose_rule(groups, metrics, plan, as_planned=not departed)
     groups = {name: rule.as_decided(group, margin) for name, group in groups.items()}
     shown = [variant for group in groups.values() for variant in group]
     if n_late := sum(len(variant.runs) for variant in variants) - sum(len(variant.runs) for variant in shown):
         notes.append(f"{n_late:,} finished runs are not counted, since the plan stops a variant at its first verdict.")
-
-    tables = [
-        with_further_evidence(tabulate(group, metric, margin, rule, name), rule) for name, group in groups.items()
-    ]
-    for other in other_lengths:
-        same_margin = margin if quantity(other) == quantity(metric) else None
-        tables += [tabulate(group, other, same_margin, rule, name) for name, group in groups.items()]
 
     featured = leading(shown, metric, MOST_FEATURED)
     curves, faults = read_curves(featured, metric)
@@ -130,16 +128,30 @@ def build_report(
         study=", ".join(dict.fromkeys(directory.resolve().name for directory in directories)),
         directory=directories[0],
         runs=runs,
-        tables=tables,
+        tables=_tables(groups, metrics, margin, rule),
         plan=plan,
         rule=rule,
         featured=featured,
         curves=curves,
-        notes=[*find_notes(shown, [metric, *other_lengths], plan), *notes],
+        notes=[*find_notes(shown, metrics, plan), *notes],
         warnings=[*warnings, *plan.changes, *find_warnings(shown, metric), *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
         ladder=read_ladder(list(groups.values()), metric, best_lr) if is_ladder else None,
     )
+
+
+def _tables(groups: Groups, metrics: Sequence[str], margin: float | None, rule: Rule) -> list[Table]:
+    main, *other_lengths = metrics
+    tables = [with_further_evidence(tabulate(group, main, margin, rule, name), rule) for name, group in groups.items()]
+    for metric in other_lengths:
+        same_margin = margin if quantity(metric) == quantity(main) else None
+        tables += [tabulate(group, metric, same_margin, rule, name) for name, group in groups.items()]
+    return tables
+
+
+def _has_planned_baselines(groups: Groups, plan: StudyPlan) -> bool:
+    baselines = [group[0] for group in groups.values() if group and group[0].counted]
+    return all(matches(baseline, plan.baseline or "") for baseline in baselines)
 
 
 def _read_plan(directories: Sequence[Path]) -> StudyPlan:

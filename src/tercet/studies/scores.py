@@ -1,5 +1,6 @@
 """What a score measures, and so which scores compare: those on the same examples, in the same unit."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from tercet.errors import InputError
 from tercet.runs.folder import RunFolder
 from tercet.studies.variants import StudyRun, Variant, read_run
 
-_LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_byte", "error", "rmse", "seconds", "parameters", "train_tokens")
+_LOWER_IS_BETTER = re.compile("loss|perplexity|bits_per_byte|error|mse|mae|seconds|parameters|train_tokens")
 _MEANS_OVER_TARGETS = {"loss", "perplexity", "accuracy"}
 _TASKS_WITHOUT_TOKEN_TARGETS = ("classification", "action")
 _PER_BYTE = ("bits_per_byte", "prefix_bits_per_byte", "bits_per_byte_bound")
@@ -20,7 +21,7 @@ Pair = tuple[Runs, Runs]
 
 
 def lower_is_better(metric: str) -> bool:
-    return any(word in metric for word in _LOWER_IS_BETTER)
+    return bool(_LOWER_IS_BETTER.search(metric))
 
 
 def badness(metric: str, score: float) -> float:
@@ -88,6 +89,11 @@ def _other_examples(runs: Runs, split: str) -> Mismatch | None:
         return Mismatch(
             f"their data differs, and a run does not record which {split} examples it had",
             "Repeat the commands of both on the same data",
+        )
+    overlaps = [run.result.overlap[split] for run in runs if split in run.result.overlap]
+    if len({(overlap.kept, overlap.training_score) for overlap in overlaps}) > 1:
+        return Mismatch(
+            f"one was trained on more of the {split} set than the other", "Train both with data.overlap=drop"
         )
     return None
 

@@ -15,7 +15,7 @@ from tercet.errors import InputError
 from tercet.files import write_json, write_text
 from tercet.studies.formats import scaling
 from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections
-from tercet.studies.notes import mean_cut_outputs
+from tercet.studies.notes import is_training_score, mean_cut_outputs
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
 from tercet.studies.scores import lower_is_better, split_of
 from tercet.studies.statistics import ALPHA, difference_fields, estimate_fields
@@ -118,6 +118,7 @@ def _numbers(row: Row, metric: str) -> dict[str, Any]:
         "failed_seeds": len(row.variant.failures(metric)),
         "reason": row.mismatch and f"{row.mismatch.cause}. {row.mismatch.cure}.",
         "also_differs": ", ".join(row.also_differs) or None,
+        "training_score": is_training_score(row.variant, metric),
         "cut_outputs": mean_cut_outputs(row.variant, split_of(metric)),
     }
 

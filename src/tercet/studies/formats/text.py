@@ -12,7 +12,7 @@ from rich.cells import cell_len
 
 from tercet.console import train_command
 from tercet.studies.formats import scaling
-from tercet.studies.notes import listed
+from tercet.studies.notes import is_training_score, listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.scores import choose_metric, lower_is_better, quantity, split_of
 from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
@@ -156,7 +156,7 @@ def _score_cell(row: Row, metric: str, spec: str) -> str:
     cell = f"{row.score.mean:{spec}}"
     if row.score.interval:
         cell += f" ± {row.score.interval[1] - row.score.mean:{spec}}"
-    return cell
+    return f"{cell} (training score)" if is_training_score(row.variant, metric) else cell
 
 
 def difference_cell(difference: Estimate | None, spec: str) -> str:
