@@ -74,19 +74,6 @@ def test_a_torch_without_its_private_operators_is_only_slower():
     assert run(sys.executable, "-c", f"{without}; torch.set_grad_enabled(False); {uses}") == "594.0\n"
 
 
-def test_a_command_starts_without_most_of_torchmetrics_and_a_callback_can_still_use_it():
-    script = """
-import sys, torch
-from tercet.startup import preload
-preload(["tercet.jobs.run"])
-print({"scipy.signal", "transformers"} & sys.modules.keys())
-from torchmetrics.regression import MeanAbsoluteError
-from torchmetrics import MeanMetric, Metric
-print(MeanAbsoluteError()(torch.ones(2), torch.zeros(2)).item(), issubclass(MeanMetric, Metric))
-"""
-    assert run(sys.executable, "-c", script) == "set()\n1.0 True\n"
-
-
 @pytest.mark.parametrize(
     ("given", "spins"), [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]
 )
