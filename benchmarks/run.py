@@ -1,4 +1,4 @@
-"""Run the CPU benchmarks, and write their table and plot into docs/performance.md.
+"""Run the CPU benchmarks, and write their tables and plot into docs/performance.md.
 
 `python benchmarks/run.py [NAME ...]`. By default it runs all, in one to two hours on two cores.
 """
@@ -69,13 +69,14 @@ def read_results() -> dict[str, Any]:
     return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
 
-def table(results: dict[str, Any]) -> str:
-    lines = ["| `NAME` | Measure | Result |", "|---|---|---|"]
-    lines += [f"| `{name}` | {' | '.join(row.values())} |" for name, own in results.items() for row in own["rows"]]
+def tables(results: dict[str, Any]) -> str:
+    """One for each machine."""
     by_machine: dict[str, list[str]] = {}
-    for name, own in results.items():
-        by_machine.setdefault(own["machine"], []).append(f"`{name}`")
-    return "\n".join([*lines, "", *(f"- On {machine}: {', '.join(names)}." for machine, names in by_machine.items())])
+    for name, result in results.items():
+        rows = by_machine.setdefault(result["machine"], [])
+        rows += [f"| `{name}` | {' | '.join(row.values())} |" for row in result["rows"]]
+    header = ["| Name | Measure | Result |", "|---|---|---|"]
+    return "\n\n".join("\n".join([*header, *rows, "", f"On {machine}."]) for machine, rows in by_machine.items())
 
 
 def plot(points: Iterable[Point]) -> Plot:
@@ -101,7 +102,7 @@ def plot(points: Iterable[Point]) -> Plot:
 def publish() -> None:
     results, page = read_results(), DOCS / "performance.md"
     between_marks = r"(?s)(?<=<!-- results -->\n).*(?=\n<!-- end -->)"
-    write_text(page, re.sub(between_marks, lambda _: table(results), page.read_text()))
+    write_text(page, re.sub(between_marks, lambda _: tables(results), page.read_text()))
     with styled():
         drawn = plot(Point(**point) for own in results.values() for point in own["points"])
         write_text(DOCS / "images/quality.svg", drawn.svg())
