@@ -26,6 +26,7 @@ from tercet.text.huggingface import Pretrained
 from tercet.text.tokenizer import Conventions
 from tercet.training.fit import fit, gpu_kernels
 from tercet.training.plan import Plan
+from tercet.training.run_spec import RunSpec
 from timing import speed_up
 
 MODELS = {
@@ -94,7 +95,7 @@ def measure(plan: Plan, folder: Path) -> str:
     world, rows = World(device_type(plan.config.trainer)), [{"step": 0.0, "seconds": 0.0}]
     opened = open_run(plan, world, RunFolder(folder))
     precision = opened.result.resolved["precision"]
-    fit(plan, world, opened.folder, show=rows.append)
+    fit(plan, RunSpec.of(plan, world), world, opened.folder, show=rows.append)
     take, spans = peer_steps(plan, world.device, precision), list(pairwise(rows))
     with gpu_kernels(world.device):
         theirs = [take(range(int(first["step"]), int(last["step"]))) for first, last in spans][WARM_UP_ROWS:]

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tercet.studies.runs import badness
+
 import rivals
 from tercet.allocator import keep_memory
 from tercet.distributed import World
@@ -14,9 +16,9 @@ from tercet.inference.model import Model
 from tercet.jobs.run import open_run
 from tercet.models.evaluation import Evaluation
 from tercet.runs.folder import RunFolder
-from tercet.studies.runs import badness
 from tercet.training.fit import fit
 from tercet.training.plan import Plan
+from tercet.training.run_spec import RunSpec
 from timing import Point, Row, plan_of, spread
 
 US = "Tercet"
@@ -36,7 +38,8 @@ def train(plan: Plan) -> tuple[Model, float]:
     """Our model, and its seconds."""
     with tempfile.TemporaryDirectory() as folder:
         opened = open_run(plan, World(), RunFolder(Path(folder)))
-        model = Model.build(plan.spec, plan.task.tokenizer, fit(plan, World(), opened.folder).weights)
+        trained = fit(plan, RunSpec.of(plan, World()), World(), opened.folder).model
+        model = Model(trained.spec, trained.task, trained.module)
         return model, opened.folder.read_result().train_seconds
 
 

@@ -18,7 +18,8 @@ from tercet.jobs.run import open_run
 from tercet.runs.folder import RunFolder
 from tercet.training.fit import fit
 from tercet.training.optimiser import MuonAdamW
-from tercet.training.plan import Plan, resolve_precision
+from tercet.training.plan import Plan
+from tercet.training.run_spec import RunSpec, resolve_precision
 from timing import Row, in_turns, plan_of, speed_up, spread
 
 MODELS = {
@@ -119,7 +120,7 @@ def framework_cost() -> Iterator[Row]:
 
     with tempfile.TemporaryDirectory() as folder:
         opened = open_run(plan, World(), RunFolder(Path(folder)))
-        fit(plan, World(), opened.folder, show=race)
+        fit(plan, RunSpec.of(plan, World()), World(), opened.folder, show=race)
     yield Row("A Lightning step over a bare loop's, at `size=tiny`", spread(costs[1:], "{:+.0%}"))
 
 

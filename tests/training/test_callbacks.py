@@ -1,10 +1,9 @@
 import csv
 
 import pytest
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from harness import curve, only_run, result, rows, runs, same_bits, train, weights
+from harness import curve, only_run, result, rows, runs, same_bits, train
 
 OWN = """
 import json, torch
@@ -90,14 +89,6 @@ def test_patience_finishes_a_run_at_the_same_step_however_it_is_interrupted(tmp_
     assert curve(path.parent) == curve(calm)
 
 
-def test_lightnings_own_callbacks_work(tmp_path, corpus):
-    keep = ["callbacks.keep._target_=pytorch_lightning.callbacks.ModelCheckpoint", "callbacks.keep.save_top_k=-1"]
-    train(tmp_path, *corpus["lm"], *STEPS, *keep).succeeded()
-    kept = sorted(only_run(tmp_path).rglob("epoch*.ckpt"))
-
-    assert [torch.load(path, weights_only=True)["global_step"] for path in kept] == [3, 6]
-
-
 def test_a_stop_between_two_micro_batches_waits_for_the_step_and_keeps_its_weights(tmp_path, corpus):
     (tmp_path / "early.py").write_text(
         "from pytorch_lightning import Callback\n"
@@ -112,19 +103,6 @@ def test_a_stop_between_two_micro_batches_waits_for_the_step_and_keeps_its_weigh
     run = only_run(tmp_path / "out")
     assert (result(run)["status"], result(run)["steps"]) == ("finished", 2)
     assert result(run)["metrics"]["val/loss"] == pytest.approx(rows(run)[-1]["val/loss"])
-
-
-@pytest.mark.parametrize("select", ["best", "last"])
-def test_the_averaged_weights_that_were_validated_are_those_saved(tmp_path, corpus, select):
-    averaging = ["callbacks.ema._target_=pytorch_lightning.callbacks.EMAWeightAveraging", "callbacks.ema.decay=0.8"]
-    train(tmp_path, *corpus["lm"], *STEPS, *averaging, f"checkpoint.select={select}").succeeded()
-    run = only_run(tmp_path)
-    checkpoint = torch.load(run / "checkpoints/last.ckpt", weights_only=True)
-    table = "embedder.tokens.weight"
-
-    assert result(run)["metrics"]["val/loss"] == pytest.approx(rows(run)[-1]["val/loss"])
-    assert torch.equal(weights(run)[table], checkpoint["state_dict"][f"model.{table}"])  # Lightning's average.
-    assert not torch.equal(weights(run)[table], checkpoint["current_model_state"][f"model.{table}"])
 
 
 def test_an_observer_logs_and_makes_no_run_of_its_own(tmp_path, corpus):

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import weakref
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,10 +20,10 @@ from harness import ROOT, SMALL
 from tercet.data.batching import micro_batch
 from tercet.distributed import World
 from tercet.jobs.launch import run_alone
-from tercet.training import estimate
-from tercet.training import plan as planning
+from tercet.training import estimate, run_spec
 from tercet.training.estimate import flops_per_token
 from tercet.training.module import TaskModule
+from tercet.training.run_spec import RunSpec
 
 
 @pytest.mark.parametrize("pe", ["sinusoidal", "rope", "alibi"])
@@ -42,11 +41,12 @@ def test_each_kind_of_block_compiles_to_one_graph_for_all_batch_shapes(pe):
 
 
 def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus, monkeypatch):
-    monkeypatch.setattr(planning, "find_spec", lambda name: True)
+    monkeypatch.setattr(run_spec, "find_spec", lambda name: True)
     short, long = (plan_of(*corpus["lm"], "size=gpt2", f"trainer.max_steps={steps}") for steps in (1000, 10**6))
     choices = [(short, "cuda"), (long, "cuda"), (long, "cpu")]
+    specs = [RunSpec.of(plan, World(kind), "32-true") for plan, kind in choices]
 
-    assert [planning.resolve_compile(plan, World(kind)) for plan, kind in choices] == [False, True, False]
+    assert [spec.step.compiled for spec in specs] == [False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -103,8 +103,9 @@ def test_under_fsdp_blocks_are_gathered_in_16_bits_and_memory_falls_with_the_ran
     def step_on(n_ranks):
         torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=n_ranks)
         try:
-            module = TaskModule(plan, World(size=n_ranks))
-            module._trainer = SimpleNamespace(precision="bf16-mixed")
+            world = World(size=n_ranks)
+            step = RunSpec.of(plan, world, "bf16-mixed").step
+            module = TaskModule(plan.starting_model(), plan.spec, plan.task, step, world)
             module._device_mesh = init_device_mesh("cpu", (n_ranks,), mesh_dim_names=("data_parallel",))
             module.configure_model()
             optimiser = module.configure_optimizers()

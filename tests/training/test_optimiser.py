@@ -12,6 +12,7 @@ from tercet.config.schema import CheckpointConfig
 from tercet.jobs.compose import Composer
 from tercet.training.callbacks import Selection
 from tercet.training.optimiser import MuonAdamW, Schedule, orthogonalise
+from tercet.training.run_spec import averaged_steps
 
 
 def optim(*overrides):
@@ -109,11 +110,14 @@ def test_the_cosine_schedule_ends_at_its_floor():
 
 @pytest.mark.parametrize(("select", "expected"), [("best", 4), ("last", 10), ("average", 8)])
 def test_the_chosen_weights_are_the_best_the_last_or_the_mean(select, expected):
-    losses = SimpleNamespace(means=None, scores_at=lambda step: {"val/loss": abs(step - 4.0)})
-    config = CheckpointConfig(select=select, average_last=3, average_every_n_steps=2)
-    selection = Selection(config, 10, SimpleNamespace(paused=nullcontext), losses)
+    def weights():
+        return {"w": torch.tensor(float(trainer.global_step))}
+
+    validation = SimpleNamespace(means=None, take_weights=weights, scores_at=lambda step: {"val/loss": abs(step - 4.0)})
+    steps = averaged_steps(CheckpointConfig(select=select, average_last=3, average_every_n_steps=2), 10)
+    selection = Selection(steps, SimpleNamespace(paused=nullcontext), validation)
     for step in range(1, 11):
         trainer = SimpleNamespace(global_step=step, max_steps=10, should_stop=False)
-        selection.on_step_end(trainer, SimpleNamespace(weights=lambda step=step: {"w": torch.tensor(float(step))}))
+        selection.on_step_end(trainer, SimpleNamespace(weights=weights))
 
     assert selection.weights["w"] == pytest.approx(expected)

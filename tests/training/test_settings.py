@@ -18,7 +18,7 @@ LIGHTNING = "pytorch_lightning.callbacks"
         ("+callbacks.mine._target_=pathlib.Path", "must be a subclass"),
         (f"+callbacks.mine._target_={LIGHTNING}.EarlyStopping", "cannot be built"),
         ("+callbacks.mine._target_=__main__.A", "module of its own"),
-        (f"+observers.mine._target_={LIGHTNING}.WeightAveraging", "Name it as callbacks.mine"),
+        (f"+observers.mine._target_={LIGHTNING}.WeightAveraging", "Name it under callbacks"),
         (f"+callbacks.mine._target_={LIGHTNING}.WeightAveraging checkpoint.select=average", "checkpoint.select=last"),
         ("optim=adafactor model.mup=true model.d_model=256", "Set model.mup=false"),
     ],

@@ -11,7 +11,8 @@ from tercet.data.examples import collate
 from tercet.jobs.placement import count_devices, device_type
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.estimate import estimate
-from tercet.training.plan import Plan, resolve_precision
+from tercet.training.plan import Plan
+from tercet.training.run_spec import count_passes, resolve_precision
 
 _N_EXAMPLES, _SHOWN_TOKENS = 4, 40
 _N_BATCHES, _N_BINS, _BAR_WIDTH = 50, 10, 40
@@ -88,7 +89,7 @@ def print_estimate(config: Config) -> None:
             ["training tokens", f"{cost.tokens:,}"],
             ["training FLOPs", f"{cost.flops:.2e}"],
             ["devices", f"{n_ranks}"],
-            ["passes per step", f"{plan.passes(n_ranks)}"],
+            ["passes per step", f"{count_passes(config, n_ranks)}"],
             ["precision", precision],
             ["estimated memory per device", _gigabytes(cost.state_bytes + cost.activation_bytes)],
             ["  weights, gradients, optimiser", _gigabytes(cost.state_bytes)],

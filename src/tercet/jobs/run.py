@@ -33,7 +33,8 @@ from tercet.training.checkpoints import PREVIOUS, Checkpoint, latest_checkpoint,
 from tercet.training.estimate import require_memory
 from tercet.training.fit import fit
 from tercet.training.loggers import log_result, open_loggers
-from tercet.training.plan import Plan, resolve_compile, resolve_precision
+from tercet.training.plan import Plan
+from tercet.training.run_spec import RunSpec
 
 
 @dataclass(frozen=True)
@@ -213,23 +214,23 @@ def _fingerprints(plan: Plan, source: Source) -> dict[str, str]:
 
 
 def _first_result(plan: Plan, world: World, source: Source) -> Result:
-    config = plan.config
+    spec = RunSpec.of(plan, world)
     return Result(
         status="unfinished",
-        planned_steps=plan.steps,
+        planned_steps=spec.steps,
         parameters=plan.meta_model.count_parameters(),
         flops_per_step=plan.flops_per_step if plan.config.rung else None,
         overlap={name: plan.dataset.overlap(name) for name in plan.dataset.held_out_names},
         synthetic=plan.dataset.corpus.synthetic,
         fingerprints=_fingerprints(plan, source),
         resolved={
-            "precision": resolve_precision(config, world.device),
+            "precision": spec.step.precision,
             "accelerator": world.device_type,
-            "compile": resolve_compile(plan, world),
+            "compile": spec.step.compiled,
             "loss": plan.task.loss_name,
             "vocab_size": plan.task.tokenizer.size,
-            "steps_before": plan.steps_before,
-            "val_every_n_steps": plan.val_every,
+            "steps_before": spec.step.steps_before,
+            "val_every_n_steps": spec.val_every,
         },
         versions=provenance.versions(),
         git_commit=provenance.git_commit(),
@@ -267,13 +268,16 @@ def _announce(plan: Plan, world: World, run: OpenRun) -> None:
 def _train(
     plan: Plan, world: World, run: OpenRun, show: Callable[[Progress], None], loggers: list[Logger]
 ) -> tuple[Outcome, TrainedModel]:
-    folder, steps = run.folder, plan.steps
+    folder = run.folder
+    spec = RunSpec.of(plan, world, run.result.resolved["precision"])
+
+    def show_row(row: dict[str, float]) -> None:
+        show(Progress(folder.path, int(row["step"]), spec.steps, row))
+
     if world.leads:
-        show(Progress(folder.path, run.resume.step if run.resume else 0, steps, {}))
-    fitted = fit(
-        plan, world, folder, run.resume, lambda row: show(Progress(folder.path, int(row["step"]), steps, row)), loggers
-    )
-    model = replace(TrainedModel.build(plan.spec, plan.task.tokenizer, fitted.weights), history=plan.dataset.history)
+        show(Progress(folder.path, run.resume.step if run.resume else 0, spec.steps, {}))
+    fitted = fit(plan, spec, world, folder, run.resume, show_row, loggers)
+    model = replace(fitted.model, history=plan.dataset.history)
     if world.leads:
         model.save(folder.model)
     if fitted.interrupted:

@@ -50,10 +50,14 @@ class Evaluation:
                 if (owners := _owners(len(values), batch, indices)) is not None:
                     np.add.at(each[name], owners, np.stack([values.numpy(), np.ones(len(values))], axis=1))
         parts = gather([(dict(sums), dict(each))] if sums else []) if self.n_ranks > 1 else [(sums, each)]
-        totals = {name: torch.stack([own[name] for own, _ in parts]).sum(dim=0).tolist() for name in parts[0][0]}
+        rank_sums, rank_examples = zip(*parts, strict=True)
+        totals = {name: torch.stack([part[name] for part in rank_sums]).sum(dim=0).tolist() for name in rank_sums[0]}
         means = {name: total / count if count else math.nan for name, (total, count) in totals.items()}
-        examples = {name: np.sum([own[name] for _, own in parts if name in own], axis=0) for name in totals}
-        whole = {name: own for name, own in examples.items() if own.ndim and own[:, 1].sum() == totals[name][1]}
+        whole = {}  # Of the metrics whose every value has an example.
+        for name, (_, count) in totals.items():
+            by_example = np.sum([part[name] for part in rank_examples if name in part], axis=0)
+            if by_example.ndim and by_example[:, 1].sum() == count:
+                whole[name] = by_example
         return Scores(self._named(means | self.task.derive(means, self.split)), examples=self._named(whole))
 
     def scores(self, model: Transformer, other_lengths: tuple[int, ...] = (), means: Scores | None = None) -> Scores:
@@ -63,7 +67,8 @@ class Evaluation:
         """
         outputs = self.task.score_outputs(model, self.split, slice(self.rank, None, self.n_ranks))
         means = means or self.means(model)
-        metrics, examples = means.metrics | self._named(outputs.metrics), means.examples | self._named(outputs.examples)
+        metrics = means.metrics | self._named(outputs.metrics)
+        examples = means.examples | self._named(outputs.examples)
         for length in other_lengths:
             others = replace(self, task=replace(self.task, length=length)).means(model).metrics
             metrics |= {f"{name}@{length}": value for name, value in others.items()}

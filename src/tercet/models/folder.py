@@ -118,7 +118,7 @@ class TrainedModel:
 
 
 def _require_intact(folder: Path) -> None:
-    """The format has no checksum of its own. The first release wrote none either."""
+    """The format has no checksum of its own. Without ours, the weights are taken as they are."""
     checksum = folder / _CHECKSUM
     if checksum.exists() and not checksum.read_text().startswith(file_digest(folder / WEIGHTS)):
         raise InputError(

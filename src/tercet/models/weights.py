@@ -50,15 +50,16 @@ def open_weights(path: Path) -> LazyWeights:
 
 
 def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
-    own, places = {}, set()
+    separate = {}
+    places = set()
     for name, value in weights.items():  # The format has no strides, and no two tensors that begin at one place.
         fits = value.is_contiguous() and value.data_ptr() not in places
-        own[name] = value if fits else value.clone(memory_format=torch.contiguous_format)
+        separate[name] = value if fits else value.clone(memory_format=torch.contiguous_format)
         places.add(value.data_ptr())
     path.touch()
     mode = path.stat().st_mode
     try:
-        save_file(own, path, {"format": "pt"})
+        save_file(separate, path, {"format": "pt"})
     except SafetensorError as error:
         raise OSError(f"{path} cannot be written ({error})") from None
     path.chmod(mode)  # safetensors keeps it to its owner.

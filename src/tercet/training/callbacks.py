@@ -16,21 +16,17 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 from torch.nn.utils import get_total_norm
 
-from tercet.config.schema import CheckpointConfig
 from tercet.errors import DivergedError
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation, finite
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
 from tercet.training.checkpoints import LAST
-from tercet.training.estimate import peak_tokens_per_second
 from tercet.training.module import TaskModule
-from tercet.training.optimiser import whole
+from tercet.training.optimiser import Schedule, whole
 
 Row = dict[str, float]
 Weights = dict[str, Tensor]
-
-_AVERAGE_SPACING = 0.015  # Of the run. Vaswani et al. saved every 10 minutes of 12 hours.
 
 
 class StepCallback(Callback):
@@ -42,6 +38,18 @@ class StepCallback(Callback):
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         raise NotImplementedError
+
+
+class Scheduling(Callback):
+    """Sets the rate ahead of each pass, where a later callback can read or change it."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, index: int) -> None:
+        rate = self.schedule(trainer.global_step + 1)
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = rate
 
 
 class WholeSteps(Callback):
@@ -85,7 +93,8 @@ class Meter(Callback):
         """Wait for the device, bring the counts up to date, and stop the clock for what is not training."""
         if self._nats is not None:  # Otherwise another callback has paused since the last step.
             self.row.nats += module.world.combine(float(self._nats))
-            self._nats, seconds = None, time.perf_counter() - self._clock
+            self._nats = None
+            seconds = time.perf_counter() - self._clock
             self.run.seconds += seconds
             self.row.seconds += seconds
             _require_finite(self.row.nats, "loss", module)
@@ -105,10 +114,9 @@ class Validation(StepCallback):
     Lightning's own loop counts micro-batches, skips the last step, and hangs FSDP if the ranks' shares are uneven.
     """
 
-    def __init__(self, module: TaskModule, meter: Meter) -> None:
-        plan, world = module.plan, module.world
-        self.evaluation = Evaluation(plan.task, plan.splits["val"], plan.config.data.split_seed, world.rank, world.size)
-        self.meter, self.every, self.step = meter, plan.val_every, 0
+    def __init__(self, evaluation: Evaluation, every: int, meter: Meter) -> None:
+        self.evaluation, self.every, self.meter = evaluation, every, meter
+        self.step = 0
         self.scores: Row = {}
         self.means = Scores()
         self.weights: Weights = {}
@@ -125,10 +133,17 @@ class Validation(StepCallback):
             self.weights = module.weights()
             scores = self.means.metrics
             _require_finite(scores["val/loss"], "validation loss", module)
-            self.step, self.scores = trainer.global_step, finite(scores)
+            self.step = trainer.global_step
+            self.scores = finite(scores)
             trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.scores.items()})
             _call_hooks(trainer, "on_validation_epoch_end", "on_validation_end")
             module.train()
+
+    def take_weights(self) -> Weights:
+        """Hand over the copy of what was last scored, so that no second one stays in memory."""
+        weights = self.weights
+        self.weights = {}
+        return weights
 
     def scores_at(self, step: int) -> Row:
         return self.scores if step == self.step else {}
@@ -137,10 +152,8 @@ class Validation(StepCallback):
 class Selection(StepCallback):
     """Keeps the weights that the run ends with: the best on validation, the last, or an average. It holds one copy."""
 
-    def __init__(self, config: CheckpointConfig, steps: int, meter: Meter, validation: Validation) -> None:
-        spacing = config.average_every_n_steps or math.ceil(_AVERAGE_SPACING * steps)
-        n_averaged = {"best": 0, "last": 1, "average": config.average_last}[config.select]
-        self.averaged_steps, self.meter, self.validation = range(steps, 0, -spacing)[:n_averaged], meter, validation
+    def __init__(self, averaged_steps: range, meter: Meter, validation: Validation) -> None:
+        self.averaged_steps, self.meter, self.validation = averaged_steps, meter, validation
         self.weights: Weights = {}
         self.best_loss = math.inf
         self.means: Scores | None = None
@@ -148,7 +161,7 @@ class Selection(StepCallback):
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         step = trainer.global_step
-        validated, self.validation.weights = self.validation.weights, {}
+        validated = self.validation.take_weights()
         loss = self.validation.scores_at(step).get("val/loss", math.inf)
         if not self.averaged_steps:
             keeps = loss < self.best_loss
@@ -157,7 +170,9 @@ class Selection(StepCallback):
         else:
             keeps = len(self.averaged_steps) == 1 and step == trainer.max_steps
         if keeps:
-            self.weights, self.best_loss, self.means = validated, loss, self.validation.means
+            self.weights = validated
+            self.best_loss = loss
+            self.means = self.validation.means
         elif step in self.averaged_steps:
             with self.meter.paused(module):
                 for name, value in module.weights().items():
@@ -175,31 +190,43 @@ class MetricsLog(StepCallback):
     """Writes the rows of `metrics.jsonl`, and hands each to the loggers. What any callback logs is in them too."""
 
     def __init__(
-        self, module: TaskModule, meter: Meter, validation: Validation, folder: RunFolder, show: Callable[[Row], None]
+        self,
+        every: int,
+        peak: float | None,
+        meter: Meter,
+        validation: Validation,
+        folder: RunFolder,
+        show: Callable[[Row], None],
     ) -> None:
-        self.meter, self.validation, self.folder, self.show = meter, validation, folder, show
-        self.intervals = module.plan.config.trainer.log_every_n_steps, validation.every
-        self.peak = peak_tokens_per_second(module.plan, module.world)
+        """`peak` is the most tokens a second that the devices could take."""
+        self.intervals = every, validation.every
+        self.peak = peak
+        self.meter, self.validation = meter, validation
+        self.folder, self.show = folder, show
         self._gradient_norm: Tensor | float = math.nan
 
     def on_before_optimizer_step(self, trainer: Trainer, module: Any, optimizer: Any) -> None:
         """The gradients are unscaled here, and not yet clipped."""
         if any(_is_due(trainer, every, ahead=1) for every in self.intervals):
-            self._gradient_norm = whole(get_total_norm(one.grad for one in module.parameters() if one.grad is not None))
+            gradients = [parameter.grad for parameter in module.parameters() if parameter.grad is not None]
+            self._gradient_norm = whole(get_total_norm(gradients))
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         if not any(_is_due(trainer, every) for every in self.intervals):
             return
         step, meter = trainer.global_step, self.meter
         with meter.paused(module):
-            row = {"step": step, "tokens": meter.run.tokens, "seconds": meter.run.seconds, "lr": module.schedule(step)}
+            row = {"step": step, "tokens": meter.run.tokens, "seconds": meter.run.seconds}
+            row["lr"] = float(trainer.optimizers[0].param_groups[0]["lr"])
             row["train/loss"] = meter.row.nats / max(1, meter.row.targets)
             row["train/grad_norm"] = float(self._gradient_norm)
             row["perf/tokens_per_second"] = meter.row.tokens / meter.row.seconds
             row["perf/mfu"] = row["perf/tokens_per_second"] / (self.peak or math.nan)
             others = trainer.callback_metrics.keys() - self.validation.scores
             row |= {name: float(trainer.callback_metrics[name]) for name in sorted(others)}
-            row, meter.row, self._gradient_norm = finite(row | self.validation.scores_at(step)), Totals(), math.nan
+            row = finite(row | self.validation.scores_at(step))
+            meter.row = Totals()
+            self._gradient_norm = math.nan
             if module.world.leads:
                 self.folder.append_metrics(row)
                 self.show(row)
@@ -211,8 +238,15 @@ class Interruption(StepCallback):
     """Ends training before it is complete, for a signal or `trainer.max_time`, and keeps its latest weights."""
 
     def __init__(self, stop: StopRequest, max_time: float | None) -> None:
-        self.stop, self.max_time, self.signal, self.complete = stop, max_time or math.inf, 0, False
+        self.stop = stop
+        self.max_time = max_time or math.inf
+        self.complete = False
+        self.signal = 0
         self.weights: Weights = {}
+
+    @property
+    def happened(self) -> bool:
+        return bool(self.weights)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.stop.listen()  # In place of Lightning's handler, which can hang the ranks.
@@ -230,7 +264,9 @@ class Interruption(StepCallback):
     def _agree(self, trainer: Trainer, module: TaskModule, late: bool) -> None:
         reason = module.world.combine(max(self.stop.received, default=0 if late else -1), ReduceOp.MAX)
         if reason >= 0:  # A signal's number, or 0 for the time.
-            self.signal, self.weights, trainer.should_stop = int(reason), module.weights(), True
+            self.signal = int(reason)
+            self.weights = module.weights()
+            trainer.should_stop = True
 
     def state_dict(self) -> dict[str, Any]:
         return {"complete": self.complete}

@@ -10,6 +10,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from tercet.console import notice
 from tercet.files import atomic
+from tercet.migrations.checkpoints import upgrade_checkpoint
 from tercet.runs.folder import require_format
 
 FORMAT = 2
@@ -39,16 +40,6 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 path.replace(path.with_name(PREVIOUS))
 
 
-def upgrade(checkpoint: dict[str, Any]) -> None:
-    """In format 1, one callback held all the state."""
-    if old := checkpoint["callbacks"].pop("Overseer", None):
-        run, pending = {key: old["tally"][key] for key in ("tokens", "seconds")}, old["pending"]
-        row = {key: run[key] - pending["since"][key] for key in run} | {
-            key: pending[key] for key in ("nats", "targets")
-        }
-        checkpoint["callbacks"] |= {"Meter": {"run": run, "row": row}, "Selection": old["selection"]}
-
-
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
     """The newest one that is whole. A damaged one is set aside, so that it never displaces a good one."""
     for path in (folder / LAST, folder / PREVIOUS):
@@ -69,5 +60,6 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
 
 
 def selected_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    upgrade(stored := torch.load(checkpoint.path, "cpu", weights_only=True))
+    stored = torch.load(checkpoint.path, "cpu", weights_only=True)
+    upgrade_checkpoint(stored)
     return stored["callbacks"]["Selection"]["weights"]

@@ -15,7 +15,9 @@ from tercet.data.examples import Batch
 from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.nn.loss import chunk_rows
+from tercet.training.flops import few_of
 from tercet.training.plan import Plan
+from tercet.training.run_spec import count_passes, count_shards
 
 # Dense 16-bit teraFLOP/s from NVIDIA's data sheets. The first whose words are all in a device's name counts.
 _PEAKS = {
@@ -56,19 +58,19 @@ def flops_per_token(plan: Plan) -> float:
 
 
 def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
-    examples, model = plan.batches.at(0)[:: n_ranks * plan.passes(n_ranks)], plan.meta_learner
-    traced = plan.traceable(examples)
+    model = plan.meta_learner
+    examples = plan.batches.at(0)[:: n_ranks * count_passes(plan.config, n_ranks)]
+    traced = few_of(examples) if plan.spec.users_parts else examples
     parameters = plan.meta_model.count_parameters()
-    tokens = plan.batches.n_tokens * plan.steps // plan.batches.steps_per_epoch
     flops = plan.flops_per_step * plan.steps
     floats = model.count_parameters() + 3 * _learning(model)  # A gradient and two moments for each weight that learns.
     floats -= sum(map(_learning, model.blocks())) if plan.config.optim.muon else 0  # Muon keeps only one.
-    shards = n_ranks if plan.config.trainer.strategy == "fsdp" else 1
+    shards = count_shards(plan.config, n_ranks)
     vocab_size = plan.task.tokenizer.size if hasattr(model, "token_head") else 0
     logits = vocab_size and vocab_size * min(Counts.of(examples).targets, chunk_rows(vocab_size, cpu=False))
     kept = _kept_bytes(plan, micro_batch(traced, 0, 1), precision) * len(examples) // len(traced)
     activations = kept + 12 * logits  # Logits, probabilities and their casts.
-    return Estimate(parameters, plan.steps, tokens, flops, 4 * floats // shards, activations)
+    return Estimate(parameters, plan.steps, plan.tokens, flops, 4 * floats // shards, activations)
 
 
 def _learning(module: torch.nn.Module) -> int:
@@ -96,24 +98,22 @@ def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
     if not plan.config.trainer.activation_checkpointing:
         return total
     n_blocks = len(model.blocks())  # Each keeps its input, and one at a time is computed again.
-    return (
-        total // n_blocks
-        + n_blocks * 4 * first.batch.get("context_real", first.batch["real"]).numel() * plan.config.model.d_model
-    )
+    n_positions = first.batch.get("context_real", first.batch["real"]).numel()
+    return total // n_blocks + n_blocks * 4 * n_positions * plan.config.model.d_model
 
 
 def require_memory(plan: Plan, world: World) -> None:
     """Goes by lower bounds, so that it never refuses a run that would fit."""
     config, model = plan.config, plan.meta_learner
     available = device_memory(world.device)
-    shards = world.size if config.trainer.strategy == "fsdp" else 1
+    shards = count_shards(config, world.size)
     state = (4 * model.count_parameters() + 8 * _learning(model)) // shards  # With a gradient and a moment, in fp32.
     if state > available:
         raise InputError(
             f"A model of {model.count_parameters():,} parameters needs over {state / 1e9:,.1f} GB, and the device has "
             f"{available / 1e9:,.1f}. Lower model.d_model, model.d_ff or model.n_layers, or shard it with trainer=fsdp."
         )
-    tokens = min(config.data.batch_tokens, plan.batches.n_tokens) // (world.size * plan.passes(world.size))
+    tokens = min(config.data.batch_tokens, plan.batches.n_tokens) // (world.size * count_passes(config, world.size))
     n_kept = 1 if config.trainer.activation_checkpointing else len(model.blocks())
     activations = 2 * tokens * n_kept * (8 * config.model.d_model + config.model.d_ff)
     if state + activations > available:

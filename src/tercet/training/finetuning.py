@@ -21,7 +21,8 @@ class Adapter(nn.Module):
     def __init__(self, layer: nn.Linear, rank: int, scale: float, generator: torch.Generator) -> None:
         super().__init__()
         self.down, self.up = Linear(layer.in_features, rank, bias=False), Linear(rank, layer.out_features, bias=False)
-        self.scale, bound = scale, layer.in_features**-0.5
+        self.scale = scale
+        bound = layer.in_features**-0.5
         nn.init.uniform_(self.down.weight, -bound, bound, generator)
         nn.init.zeros_(self.up.weight)
 
@@ -34,7 +35,8 @@ def restrict(model: Transformer, config: FinetuneConfig, inherited: Collection[s
     parameters = dict(model.named_parameters())
     frozen = _named(parameters, config.freeze, "finetune.freeze")
     if config.lora_rank:
-        layers = {name: one for name, one in model.named_modules() if isinstance(one, nn.Linear) and ".blocks." in name}
+        linear = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear)}
+        layers = {name: layer for name, layer in linear.items() if ".blocks." in name}
         for name in sorted(_named(layers, config.lora_modules, "finetune.lora_modules") or layers):
             if f"{name}.weight" not in frozen and layers[name].weight.requires_grad:
                 generator = torch.Generator().manual_seed(zlib.crc32(f"{seed}/{name}{_PATH}".encode()))
@@ -67,7 +69,8 @@ def _named(names: Iterable[str], patterns: Iterable[str], key: str) -> set[str]:
     """A pattern stands for whole words of a name, anywhere in it: blocks.1 is not blocks.10."""
     found = set[str]()
     for pattern in patterns:
-        if not (own := {name for name in names if fnmatchcase(f".{name}.", f"*.{pattern}.*")}):
+        matches = {name for name in names if fnmatchcase(f".{name}.", f"*.{pattern}.*")}
+        if not matches:
             parts = dict.fromkeys(
                 name.removesuffix(".weight") for name in names if ".blocks." not in name or ".0." in name
             )
@@ -75,5 +78,5 @@ def _named(names: Iterable[str], patterns: Iterable[str], key: str) -> set[str]:
             raise InputError(
                 f"{key} names {pattern}, which matches nothing that it can apply to. Give words of {', '.join(shown)}."
             )
-        found |= own
+        found |= matches
     return found

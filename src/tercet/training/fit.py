@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint as CheckpointCallback
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
@@ -15,36 +16,45 @@ from pytorch_lightning.plugins.precision import MixedPrecision, Precision
 from pytorch_lightning.strategies import DDPStrategy, ModelParallelStrategy, Strategy
 
 from tercet.allocator import keep_memory
+from tercet.config.components import instantiate
 from tercet.console import notice
 from tercet.distributed import World
 from tercet.metrics import Scores
+from tercet.models.evaluation import Evaluation
 from tercet.models.folder import TrainedModel
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
 from tercet.training import callbacks
-from tercet.training.added import added_callbacks
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
+from tercet.training.estimate import peak_tokens_per_second
 from tercet.training.leaks import LeakGuard, leak_check
 from tercet.training.module import TaskData, TaskModule
 from tercet.training.plan import Plan
+from tercet.training.run_spec import RunSpec
 
-# Lightning's advice on matters that are settled here: resuming, and who starts the ranks.
+# Lightning's advice on matters that are settled here: resuming, who starts the ranks, and what is sharded.
 _BESIDE_THE_POINT = (
-    "resuming from a checkpoint that ended|LeafSpec|GPU available|`srun` command|WeightAveraging callback with"
+    "resuming from a checkpoint that ended",
+    "Checkpoint directory",
+    "`srun` command",
+    "GPU available",
+    "LeafSpec",
+    "WeightAveraging callback with",
 )
 
 
 class Fitted(NamedTuple):
-    weights: callbacks.Weights
-    """The selected ones or, if training was interrupted, the latest."""
+    model: TrainedModel
+    """With the selected weights or, if training was interrupted, the latest."""
     interrupted: bool
-    signal: int
-    validated: Scores | None
-    """What `weights` scored on validation, if that is known in true fp32."""
+    signal: int = 0
+    validated: Scores | None = None
+    """What this very model scored on validation, if that is known in true fp32."""
 
 
 def fit(
     plan: Plan,
+    spec: RunSpec,
     world: World,
     folder: RunFolder,
     resume: Checkpoint | None = None,
@@ -52,69 +62,104 @@ def fit(
     loggers: Sequence[Logger] = (),
 ) -> Fitted:
     """Train in an open run folder to the last step, or until asked to stop."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     keep_memory()
-    config, stop, module, meter = plan.config, StopRequest(), TaskModule(plan, world), callbacks.Meter()
-    added, check = added_callbacks(config), leak_check(plan)
-    may_be_altered = bool(added)
-    if config.trainer.patience:
-        added.append(EarlyStopping("val/loss", patience=config.trainer.patience))
+    module = TaskModule(plan.starting_model(), plan.spec, plan.task, spec.step, world)
+    data = TaskData(plan.batches, range(resume.step if resume else 0, spec.steps), spec.step.passes, world)
+    check_for_leaks = leak_check(plan)
+    stop = StopRequest()
+
+    meter = callbacks.Meter()
+    evaluation = Evaluation(plan.task, plan.splits["val"], spec.scoring_seed, world.rank, world.size)
+    validation = callbacks.Validation(evaluation, spec.val_every, meter)
+    selection = callbacks.Selection(spec.averaged_steps, meter, validation)
+    interruption = callbacks.Interruption(stop, spec.max_time)
     in_order = [
+        callbacks.Scheduling(spec.schedule),
         meter,
-        *added,  # A callback's place is here, so that those below see what it logs and whether it asks to stop.
+        *_added_callbacks(spec, folder),  # Here, so that those below see what they log and whether they ask to stop.
         callbacks.WholeSteps(),
-        validation := callbacks.Validation(module, meter),
-        selection := callbacks.Selection(config.checkpoint, plan.steps, meter, validation),
-        callbacks.MetricsLog(module, meter, validation, folder, show),
-        interruption := callbacks.Interruption(stop, config.trainer.max_time),
-        callbacks.Checkpointing(config.checkpoint.every_n_steps or plan.val_every, meter, folder),
-        LeakGuard(check, meter, interruption, may_be_altered),
+        validation,
+        selection,
+        callbacks.MetricsLog(spec.log_every, peak_tokens_per_second(plan, world), meter, validation, folder, show),
+        interruption,
+        callbacks.Checkpointing(spec.checkpoint_every, meter, folder),
+        LeakGuard(check_for_leaks, meter, interruption, may_be_altered=bool(spec.callbacks)),
     ]
-    precision = precision_plugin(folder.read_result().resolved["precision"], world.device)
-    with stop.listening(), gpu_kernels(world.device), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", f".*({_BESIDE_THE_POINT})")
-        trainer = Trainer(
-            accelerator=world.device.type,
-            devices=[world.device_index] if world.gpu else 1,
-            num_nodes=world.size,
-            strategy=_strategy(module),
-            plugins=[_Started(world), AtomicCheckpointIO(), precision],
-            callbacks=in_order,
-            logger=list(loggers) or False,
-            log_every_n_steps=0,  # `MetricsLog` says when.
-            max_steps=plan.steps,
-            max_epochs=-1,
-            check_val_every_n_epoch=None,
-            accumulate_grad_batches=module.passes,
-            gradient_clip_val=config.optim.clip_norm,
-            deterministic=config.trainer.deterministic,
-            default_root_dir=folder.path,
-            use_distributed_sampler=False,
-            enable_checkpointing=any(isinstance(callback, ModelCheckpoint) for callback in added),
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        data = TaskData(plan, world, resume.step if resume else 0)
+    with stop.listening(), gpu_kernels(world.device), _quiet_lightning():
+        trainer = _trainer(spec, world, _strategy(module), in_order, loggers, folder)
         trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
-    if interruption.weights:
-        return Fitted(interruption.weights, True, interruption.signal, None)
-    check(TrainedModel.build(plan.spec, plan.task.tokenizer, selection.weights).module.to(world.device))
-    notice(f"The check for leaks passed before and after training, up to {check.longest:,} tokens.")
-    return Fitted(selection.weights, False, 0, None if world.gpu or may_be_altered else selection.means)
+
+    model = TrainedModel.build(plan.spec, plan.task.tokenizer, interruption.weights or selection.weights)
+    if interruption.happened:
+        return Fitted(model, interrupted=True, signal=interruption.signal)
+    check_for_leaks(model.module.to(world.device))
+    notice(f"The check for leaks passed before and after training, up to {check_for_leaks.longest:,} tokens.")
+    return Fitted(model, interrupted=False, validated=None if world.gpu or spec.callbacks else selection.means)
+
+
+def _added_callbacks(spec: RunSpec, folder: RunFolder) -> list[Callback]:
+    added = [instantiate(component, Callback, key) for key, component in spec.callbacks.items()]
+    for callback in added:
+        if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:  # Otherwise the logger would choose.
+            callback.dirpath = str(folder.checkpoints)
+    if spec.patience:
+        added.append(EarlyStopping("val/loss", patience=spec.patience))
+    return added
+
+
+def _trainer(
+    spec: RunSpec,
+    world: World,
+    strategy: Strategy | str,
+    in_order: list[Callback],
+    loggers: Sequence[Logger],
+    folder: RunFolder,
+) -> Trainer:
+    return Trainer(
+        accelerator=world.device.type,
+        devices=[world.device_index] if world.gpu else 1,
+        num_nodes=world.size,
+        strategy=strategy,
+        plugins=[_Started(world), AtomicCheckpointIO(), precision_plugin(spec.step.precision, world.device)],
+        callbacks=in_order,
+        logger=list(loggers) or False,
+        log_every_n_steps=0,  # `MetricsLog` says when.
+        max_steps=spec.steps,
+        max_epochs=-1,
+        check_val_every_n_epoch=None,
+        accumulate_grad_batches=spec.step.passes,
+        gradient_clip_val=spec.step.optim.clip_norm,
+        deterministic=spec.step.deterministic,
+        default_root_dir=folder.path,
+        use_distributed_sampler=False,
+        enable_checkpointing=any(isinstance(callback, CheckpointCallback) for callback in in_order),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
 
 
 def _strategy(module: TaskModule) -> Strategy | str:
-    world, plan = module.world, module.plan
-    if module.sharded:
+    world = module.world
+    if module.spec.sharded:
         return ModelParallelStrategy(world.size, tensor_parallel_size=1, save_distributed_checkpoint=False)
     if world.size > 1:
         # DDP regroups its gradients after its first step, unless it looks for unused ones. From three ranks on, the
         # grouping decides the order of the sums, so a resumed run would round one step differently.
-        fixed_order = world.size > 2 and (plan.config.trainer.deterministic or not world.gpu)
-        looks = fixed_order or bool(plan.spec.users_parts)  # A step may pass an expert by.
+        fixed_order = world.size > 2 and (module.spec.deterministic or not world.gpu)
+        looks = fixed_order or bool(module.model_spec.users_parts)  # A step may pass an expert by.
         return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False, find_unused_parameters=looks)
     return "auto"
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("pytorch_lightning.callbacks").setLevel(logging.INFO)  # Those speak only if the user adds them.
+    with warnings.catch_warnings():
+        for words in _BESIDE_THE_POINT:
+            warnings.filterwarnings("ignore", f".*{words}")
+        yield
 
 
 class _Started(LightningEnvironment):

@@ -8,6 +8,7 @@ from pytorch_lightning import Callback, Trainer
 from tercet.config.components import is_ours
 from tercet.models.probes import choose_probes
 from tercet.models.soundness import LeakCheck
+from tercet.training.added import added_components
 from tercet.training.callbacks import Interruption, Meter
 from tercet.training.plan import Plan
 
@@ -23,8 +24,7 @@ def leak_check(plan: Plan) -> LeakCheck:
     probes = choose_probes(task, plan.batches.examples, scored, plan.spec.position_limits().max_length)
 
     classes = {f"{group}={component.get('name')}": component for group, component in plan.spec.components.items()}
-    classes |= {f"callbacks.{name}": component for name, component in config.callbacks.items()}
-    classes |= {f"observers.{name}": component for name, component in config.observers.items()}
+    classes |= added_components(config)
     suspects = [f"{key} ({component['_target_']})" for key, component in classes.items() if not is_ours(component)]
     if not suspects:
         return LeakCheck(task, probes, "The model", _LENGTHS_FOR_OUR_CODE)
@@ -46,6 +46,6 @@ class LeakGuard(Callback):
             self.check(module.whole_model())
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        if self.may_be_altered and not self.interruption.weights:
+        if self.may_be_altered and not self.interruption.happened:
             with module.uncompiled():
                 self.check(module.whole_model())

@@ -13,57 +13,56 @@ from torch import Tensor
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
-from tercet.data.batching import MicroBatch, micro_batch, moved
+from tercet.data.batching import Batches, MicroBatch, micro_batch, moved
 from tercet.distributed import World
+from tercet.migrations.checkpoints import upgrade_checkpoint
+from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
-from tercet.tasks.base import Loss
-from tercet.training.checkpoints import upgrade
+from tercet.tasks.base import Loss, Task
 from tercet.training.finetuning import merged
 from tercet.training.optimiser import build_optimiser, whole
-from tercet.training.plan import Plan, resolve_compile
+from tercet.training.run_spec import StepSpec
 
 
 class TaskModule(LightningModule):
-    def __init__(self, plan: Plan, world: World) -> None:
+    def __init__(self, model: Transformer, model_spec: ModelSpec, task: Task, spec: StepSpec, world: World) -> None:
         super().__init__()
-        self.plan, self.world = plan, world
-        self.model = plan.starting_model()
-        self.schedule, self.passes = plan.schedule, plan.passes(world.size)
-        self.compiled = resolve_compile(plan, world)
-        self.sharded = plan.config.trainer.strategy == "fsdp" and world.size > 1
+        self.model, self.model_spec, self.task = model, model_spec, task
+        self.spec, self.world = spec, world
+        self._configured = False
 
     def configure_model(self) -> None:
+        if self._configured:  # Weight averaging calls this ahead of the trainer.
+            return
+        self._configured = True
         # Blocks are gathered in the precision that they compute in. The embeddings and heads stay in fp32.
-        gathered = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(self.trainer.precision)
+        gathered = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(self.spec.precision)
         policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
         for block in self.model.blocks():
-            forward = torch.compile(block.forward, dynamic=True) if self.compiled else block.forward
-            if self.plan.config.trainer.activation_checkpointing:  # Outside: the compiler gives up on what is inside.
+            forward = torch.compile(block.forward, dynamic=True) if self.spec.compiled else block.forward
+            if self.spec.activation_checkpointing:  # Outside: the compiler gives up on what is inside.
                 forward = partial(checkpoint, forward, use_reentrant=False)
             block.forward = forward  # type: ignore[method-assign]  # In place, so the weights keep their names.
-            if self.sharded:
+            if self.spec.sharded:
                 fully_shard(block, mesh=self.device_mesh["data_parallel"], mp_policy=policy)  # type: ignore[index]
-        if self.sharded:
+        if self.spec.sharded:
             fully_shard(self, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        dtype = torch.bfloat16 if self.trainer.precision == "bf16-mixed" else torch.float32
-        return build_optimiser(self.model, self.plan.config.optim, dtype)
+        dtype = torch.bfloat16 if self.spec.precision == "bf16-mixed" else torch.float32
+        return build_optimiser(self.model, self.spec.optim, dtype)
 
     def forward(self, part: MicroBatch) -> Loss:
-        return self.plan.task.loss(self.model, part.batch, part.whole)
+        return self.task.loss(self.model, part.batch, part.whole)
 
     def training_step(self, part: MicroBatch, index: int) -> dict[str, Tensor]:
-        self._reseed(index % self.passes)
-        rate = self.schedule(self.global_step + 1)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
+        self._reseed(index % self.spec.passes)
         loss = self(part)
         objective = loss.objective
-        if self.plan.spec.users_parts:
+        if self.model_spec.users_parts:
             objective = objective + self._hear_parts() * len(part.batch["real"]) / part.whole.examples
         # The parts must add up, but the strategies average over ranks, and Lightning over passes.
-        objective = objective * (part.weight * self.world.size * self.passes)
+        objective = objective * (part.weight * self.world.size * self.spec.passes)
         return {"loss": objective, "nats": loss.nats.detach() * part.weight}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -73,24 +72,24 @@ class TaskModule(LightningModule):
             progress[count] = dict.fromkeys(progress[count], 0)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        upgrade(checkpoint)
+        upgrade_checkpoint(checkpoint)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy on the CPU, with any adapters merged. Every rank must take part."""
-        own = {name: whole(value).to("cpu", copy=True) for name, value in self.model.weights().items()}
-        return merged(own, self.plan.config.finetune.lora_scale)
+        copies = {name: whole(value).to("cpu", copy=True) for name, value in self.model.weights().items()}
+        return merged(copies, self.spec.lora_scale)
 
     def whole_model(self) -> Transformer:
         """The model as one rank can run it alone. A sharded one would wait for the others in every block."""
-        if not self.sharded:
+        if not self.spec.sharded:
             return self.model
-        model = self.plan.spec.build_transformer(self.plan.task)
+        model = self.model_spec.build_transformer(self.task)
         model.load_weights(self.weights())
         return model.to(self.device)
 
     def uncompiled(self) -> AbstractContextManager[Any]:
         """For passes outside training, each of which would compile another graph."""
-        return torch.compiler.set_stance("force_eager") if self.compiled else nullcontext()
+        return torch.compiler.set_stance("force_eager") if self.spec.compiled else nullcontext()
 
     def _hear_parts(self) -> Tensor | float:
         """Log each of the parts' `figures` as its mean over the layers, and return the sum of their `extra_loss`."""
@@ -106,7 +105,7 @@ class TaskModule(LightningModule):
 
     def _reseed(self, pass_number: int) -> None:
         """Dropout's noise follows from where the run is, so a checkpoint needs no random state."""
-        place = [self.plan.config.seed, self.plan.steps_before + self.global_step, self.world.rank, pass_number]
+        place = [self.spec.noise_seed, self.spec.steps_before + self.global_step, self.world.rank, pass_number]
         seed = int(np.random.SeedSequence(place).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.world.gpu:
@@ -120,10 +119,10 @@ class TaskData(LightningDataModule):
     while a GPU is still busy with the one before.
     """
 
-    def __init__(self, plan: Plan, world: World, first_step: int) -> None:
+    def __init__(self, batches: Batches, steps: range, passes: int, world: World) -> None:
         super().__init__()
-        self.batches, self.steps = plan.batches, range(first_step, plan.steps)
-        self.world, self.passes = world, plan.passes(world.size)
+        self.batches, self.steps = batches, steps
+        self.passes, self.world = passes, world
 
     def train_dataloader(self) -> Iterator[MicroBatch]:
         passes = self.passes

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ def check_optimiser(config: OptimConfig) -> None:
 def _users_optimiser(model: nn.Module, config: OptimConfig) -> torch.optim.Optimizer:
     """Norms and biases do not decay. The groups keep the model's order, for the reason that `MuonAdamW` gives."""
     runs = groupby(model.parameters(), key=lambda parameter: parameter.ndim > 1)
-    groups = [{"params": list(own)} | ({} if matrices else {"weight_decay": 0.0}) for matrices, own in runs]
+    groups = [{"params": list(run)} | ({} if matrices else {"weight_decay": 0.0}) for matrices, run in runs]
     offered = {"lr": config.lr or 1.0, "weight_decay": config.weight_decay}
     built = instantiate(config.algorithm or {}, torch.optim.Optimizer, "optim.algorithm", groups, **offered)
     if config.weight_decay and not built.defaults.get("weight_decay"):
@@ -79,13 +79,14 @@ class MuonAdamW(torch.optim.Optimizer):
         super().__init__(model.parameters(), {"lr": 0.0})
         self.config, self.dtype = config, dtype
         blocks = model.blocks() if config.muon else []
-        layers = [[layer for layer in block.modules() if isinstance(layer, nn.Linear)] for block in blocks]
-        self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for own in layers for layer in own}
+        by_block = [[layer for layer in block.modules() if isinstance(layer, nn.Linear)] for block in blocks]
+        self._matrices: dict[Tensor, list[int]] = {layer.weight: row_blocks(layer) for layer in chain(*by_block)}
         self._muon_decay = config.weight_decay / model.config.width_ratio
         self._adam_rates = _adam_rates(model, config)
         # Muon needs whole matrices. Sharded ones are gathered a block at a time, so that no rank holds them all.
         sharded = any(isinstance(matrix, DTensor) for matrix in self._matrices)
-        self._together = [[layer.weight for layer in own] for own in layers] if sharded else [list(self._matrices)]
+        weights_by_block = [[layer.weight for layer in layers] for layers in by_block]
+        self._together = weights_by_block if sharded else [list(self._matrices)]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -107,7 +108,8 @@ class MuonAdamW(torch.optim.Optimizer):
         for parameter in parameters:
             if not self.state[parameter]:
                 self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-        beta, gradients = self.config.momentum, [parameter.grad for parameter in parameters]
+        beta = self.config.momentum
+        gradients = [parameter.grad for parameter in parameters]
         momenta = [self.state[parameter]["momentum"] for parameter in parameters]
         torch._foreach_lerp_(momenta, gradients, 1 - beta)
         updates = list(map(whole, torch._foreach_lerp(gradients, momenta, beta)))  # Nesterov.
@@ -119,7 +121,7 @@ class MuonAdamW(torch.optim.Optimizer):
             torch._foreach_copy_(alike, orthogonalise(torch.stack(alike), self.dtype).unbind())
         shards = [_shard(parameter) for parameter in parameters]
         torch._foreach_mul_(shards, 1 - lr * self._muon_decay)
-        torch._foreach_sub_(shards, list(map(_own_part, updates, parameters)), alpha=lr)
+        torch._foreach_sub_(shards, list(map(_local_part, updates, parameters)), alpha=lr)
 
     def _adamw(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
         states = [self.state[parameter] for parameter in parameters]
@@ -148,7 +150,8 @@ class MuonAdamW(torch.optim.Optimizer):
 
 def _adam_rates(model: Transformer, config: OptimConfig) -> dict[Tensor, tuple[float, float]]:
     """Each parameter's share of Adam's rate, and its weight decay. Under `model.mup` their product stays as it is."""
-    shares, gains = dict[Tensor, float](), set[Tensor]()
+    shares: dict[Tensor, float] = {}
+    gains: set[Tensor] = {parameter for parameter in model.parameters() if parameter.ndim <= 1}
     for layer in model.modules():
         if isinstance(layer, TokenEmbedder):
             shares |= dict.fromkeys(layer.parameters(), model.config.table_rate)
@@ -157,14 +160,13 @@ def _adam_rates(model: Transformer, config: OptimConfig) -> dict[Tensor, tuple[f
         elif isinstance(layer, nn.Linear) and not isinstance(layer, InputLinear):
             shares[layer.weight] = 1 / model.config.width_ratio
         elif isinstance(layer, ShortConvolution) and config.gain_lr_share != 1:
-            # It acts on each channel alone, as a norm does. Without the setting it decays, as in stored runs.
+            # It acts on each channel alone, as a norm does. Without the setting it counts as a matrix, and decays.
             gains.add(layer.weight)
-    return {
-        one: (config.gain_lr_share, 0.0)
-        if one.ndim <= 1 or one in gains
-        else (shares.get(one, 1.0), config.weight_decay / shares.get(one, 1.0))
-        for one in model.parameters()
-    }
+    rates: dict[Tensor, tuple[float, float]] = {}
+    for parameter in model.parameters():
+        share = shares.get(parameter, 1.0)
+        rates[parameter] = (config.gain_lr_share, 0.0) if parameter in gains else (share, config.weight_decay / share)
+    return rates
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -188,7 +190,7 @@ def _shard(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
-def _own_part(update: Tensor, parameter: Tensor) -> Tensor:
+def _local_part(update: Tensor, parameter: Tensor) -> Tensor:
     """What this rank holds of a whole update to a parameter."""
     if not isinstance(parameter, DTensor):
         return update
@@ -215,8 +217,9 @@ class Schedule:
 
     @cached_property
     def _users_share(self) -> Callable[[int], float] | None:
-        own = self.config.schedule
-        return None if isinstance(own, str) else instantiate(own, Callable, "optim.schedule", steps=self.steps)  # type: ignore[arg-type]
+        if isinstance(self.config.schedule, str):
+            return None
+        return instantiate(self.config.schedule, Callable, "optim.schedule", steps=self.steps)  # type: ignore[arg-type]
 
     def __call__(self, step: int) -> float:
         """The rate of a step, counted from 1."""

@@ -2,7 +2,7 @@
 
 from tercet.config.schema import Config
 from tercet.errors import InputError
-from tercet.training.added import added_callbacks
+from tercet.training.added import check_callbacks
 from tercet.training.optimiser import check_optimiser
 
 
@@ -13,4 +13,4 @@ def check_training(config: Config) -> None:
             "model.mup scales each layer's rate by rules that hold for Muon and AdamW, and optim.algorithm may need "
             "others. Set model.mup=false and tune optim.lr at this width, or choose optim=muon or optim=adamw."
         )
-    added_callbacks(config)
+    check_callbacks(config)

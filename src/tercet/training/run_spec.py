@@ -1,0 +1,108 @@
+"""The frozen description of a run on its devices: what each `auto` and each default came to."""
+
+import math
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Self
+
+from tercet.config.schema import CheckpointConfig, Component, Config, OptimConfig
+from tercet.distributed import World
+from tercet.training.added import added_components
+from tercet.training.optimiser import Schedule
+from tercet.training.plan import Plan, resolve_precision
+
+_VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
+_AVERAGE_SPACING = 0.015  # Of the run. Vaswani et al. saved every 10 minutes of 12 hours.
+_COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepSpec:
+    """How an optimiser step is computed. This is the Lightning module's part."""
+
+    passes: int
+    """The forward and backward passes of each device."""
+    precision: str
+    compiled: bool
+    sharded: bool
+    activation_checkpointing: bool
+    deterministic: bool
+    optim: OptimConfig
+    lora_scale: float
+    noise_seed: int
+    steps_before: int
+    """Those of `init` on the same data, whose noise is not drawn again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    steps: int
+    step: StepSpec
+    schedule: Schedule
+    batch_seed: int
+    scoring_seed: int
+    log_every: int
+    val_every: int
+    checkpoint_every: int
+    averaged_steps: range
+    """The steps whose mean weights the run ends with. Without any, it ends with the best on validation."""
+    patience: int | None
+    max_time: float | None
+    callbacks: dict[str, Component]
+    """Observers too, each by its key in the config."""
+
+    @classmethod
+    def of(cls, plan: Plan, world: World, precision: str | None = None) -> Self:
+        """A run that is resumed gives the precision that it began with."""
+        config, trainer = plan.config, plan.config.trainer
+        val_every = trainer.val_every_n_steps or min(math.ceil(plan.steps / _VALIDATIONS), _MOST_STEPS_BETWEEN)
+        step = StepSpec(
+            passes=count_passes(config, world.size),
+            precision=precision or resolve_precision(config, world.device),
+            compiled=_compiles(plan, world),
+            sharded=count_shards(config, world.size) > 1,
+            activation_checkpointing=trainer.activation_checkpointing,
+            deterministic=trainer.deterministic,
+            optim=config.optim,
+            lora_scale=config.finetune.lora_scale,
+            noise_seed=config.seed,
+            steps_before=plan.steps_before,
+        )
+        return cls(
+            steps=plan.steps,
+            step=step,
+            schedule=plan.schedule,
+            batch_seed=plan.batches.seed,
+            scoring_seed=config.data.split_seed,
+            log_every=trainer.log_every_n_steps,
+            val_every=val_every,
+            checkpoint_every=config.checkpoint.every_n_steps or val_every,
+            averaged_steps=averaged_steps(config.checkpoint, plan.steps),
+            patience=trainer.patience,
+            max_time=trainer.max_time,
+            callbacks=added_components(config),
+        )
+
+
+def count_passes(config: Config, n_ranks: int) -> int:
+    trainer = config.trainer
+    per_device = config.data.batch_tokens / n_ranks
+    return max(trainer.accumulate_grad_batches, math.ceil(per_device / (trainer.device_batch_tokens or math.inf)))
+
+
+def count_shards(config: Config, n_ranks: int) -> int:
+    return n_ranks if config.trainer.strategy == "fsdp" else 1
+
+
+def averaged_steps(config: CheckpointConfig, steps: int) -> range:
+    spacing = config.average_every_n_steps or math.ceil(_AVERAGE_SPACING * steps)
+    count = {"best": 0, "last": 1, "average": config.average_last}[config.select]
+    return range(steps, 0, -spacing)[:count]
+
+
+def _compiles(plan: Plan, world: World) -> bool:
+    if plan.config.trainer.compile != "auto":
+        return plan.config.trainer.compile
+    if world.device_type != "cuda" or not find_spec("triton"):  # On a CPU it costs a minute and gains nothing.
+        return False
+    return 6 * plan.meta_model.count_parameters() * plan.tokens / world.size >= _COMPILING_PAYS
