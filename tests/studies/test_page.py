@@ -8,12 +8,14 @@ def test_the_heat_map_puts_each_mean_in_its_cell(study):
     for pe, offset in [("learned", 10), ("sinusoidal", 20)]:
         for heads in (16, 2):
             study.add({"pe": pe, "model.n_heads": heads}, [offset + heads - 1, offset + heads + 1])
+    study.add_run({"pe": "learned", "model.n_heads": 2}, seed=3, status="failed")
 
     [axes] = draw_plots(build_report(study.path))["heat_map"].figure.axes
 
     assert [label.get_text() for label in axes.get_yticklabels()] == ["learned", "sinusoidal"]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["2", "16"]
     assert axes.collections[0].get_array().tolist() == [[12, 26], [22, 36]]
+    assert [text.get_text() for text in axes.texts] == ["12.00 (1 failed)", "26.00", "22.00", "36.00"]
 
 
 def test_the_plot_against_length_starts_at_the_length_of_training(study):

@@ -98,8 +98,8 @@ def test_what_could_mislead_is_pointed_out(study, change, caveat):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"parameters": 1_462_000}, "parameters +17%"),
-        ({"train_tokens": 97_000}, "tokens -3%"),
+        ({"parameters": 1_462_000}, "parameters (+17%)"),
+        ({"train_tokens": 97_000}, "tokens (-3%)"),
         ({"digests": {"data": "more"}}, "training data"),
         ({"digests": {"tokenizer": "other"}}, "tokenizer"),
         ({"digests": {"tercet": "other"}}, "Tercet's code"),

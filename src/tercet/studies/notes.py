@@ -48,7 +48,7 @@ def _unequal_costs(variant: Variant, baseline: Variant) -> Iterator[str]:
     for key, (label, tolerance) in _TOLERANCES.items():
         cost, base = variant.mean(key), baseline.mean(key)
         if cost and base and abs(cost / base - 1) > tolerance:
-            yield f"{label} {cost / base - 1:+.0%}"
+            yield f"{label} ({cost / base - 1:+.0%})"
 
 
 def _unnamed_settings(variant: Variant, baseline: Variant, named: set[str]) -> list[str]:

@@ -263,11 +263,12 @@ def _rates(report: Findings) -> Plot | None:
 
 def _heat_map(report: Findings) -> Plot | None:
     keys = factors(report.variants)
-    means = {
-        tuple(map(variant.choices.get, keys)): mean
+    cells = {
+        tuple(map(variant.choices.get, keys)): variant
         for variant in report.variants
-        if len(variant.choices) == 2 == len(keys) and (mean := variant.mean(report.metric)) is not None
+        if len(variant.choices) == 2 == len(keys)
     }
+    means = {cell: mean for cell, variant in cells.items() if (mean := variant.mean(report.metric)) is not None}
     if not means or mismatch([run for variant in report.variants for run in variant.finished], report.metric):
         return None  # One scale of colour would compare every cell with every other.
     rows, columns = (sorted({str(cell[side]) for cell in means}, key=natural_order) for side in (0, 1))
@@ -283,7 +284,9 @@ def _heat_map(report: Findings) -> Plot | None:
     for (y, x), mean in np.ndenumerate(grid):
         if not np.isnan(mean):
             colour = "white" if np.mean(mesh.to_rgba(mean)[:3]) < 0.55 else INK
-            axes.text(x + 0.5, y + 0.5, format(mean, spec), ha="center", va="center", color=colour)
+            n_failed = len(cells[rows[y], columns[x]].failures(report.metric))
+            text = f"{mean:{spec}} ({n_failed} failed)" if n_failed else f"{mean:{spec}}"
+            axes.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=colour)
     axes.set_xticks(np.arange(len(columns)) + 0.5, map(_label, columns), color=INK)
     axes.set_yticks(np.arange(len(rows)) + 0.5, map(_label, rows), color=INK)
     axes.set(ylabel=_label(keys[0]), xlabel=_label(keys[1]), frame_on=False)
