@@ -17,6 +17,7 @@ defaults:
   - experiment: null
   - sweep: null
   - override hydra/sweeper: study
+  - override hydra/launcher: local
   - override hydra/help: tercet
   - override hydra/hydra_logging: stderr
   - override hydra/job_logging: none

@@ -24,9 +24,11 @@ PROCESSES.set_forkserver_preload(
     [
         *workers.PRELOADED,
         "tercet.cli.train",
+        "tercet.jobs.study",
+        "tercet.jobs.preflight",
         "tercet.cli.main",
         "hydra_plugins.hydra_submitit_launcher.submitit_launcher",
-        "tercet.studies.formats.files",
+        "tercet.studies.report",
         "torch.distributed.checkpoint.state_dict",
     ]
 )

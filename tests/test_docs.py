@@ -8,7 +8,8 @@ import pytest
 from harness import ROOT, SMALL, Command, only_run, result, rows, runs
 from tercet.config.validation import flatten, plain
 from tercet.distributed import World
-from tercet.jobs.compose import Composer, hydra_arguments
+from tercet.jobs.compose import Composer
+from tercet.jobs.overrides import quoted
 from tercet.models.spec import ModelSpec
 from tercet.runs.identity import PLACE_AND_SPEED
 from tercet.training.module import TaskData, TaskModule
@@ -67,7 +68,7 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
             overrides = [
                 re.sub(r"^([^\[,]*),.*", r"\1", word) for word in words if re.match(r"(?!init=)[a-z][\w./]*=", word)
             ]
-            ModelSpec.of(Composer().config(hydra_arguments(overrides))).check()
+            ModelSpec.of(Composer().config(list(map(quoted, overrides)))).check()
 
 
 def test_the_code_that_the_model_page_names_exists():

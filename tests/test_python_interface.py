@@ -13,7 +13,8 @@ from nbclient import NotebookClient
 
 import tercet
 from harness import ROOT, SMALL, Command, only_run, result, runs, same_bits, train
-from tercet.jobs.compose import Composer, as_overrides
+from tercet.jobs.compose import Composer
+from tercet.jobs.overrides import as_overrides
 
 EVERY_LINE = """
 import json, os, torch, tercet
@@ -151,7 +152,7 @@ def test_a_wrong_call_gets_a_message(trained, task, call, message):
 
 def test_a_moved_run_trains_again_to_the_same_bits_or_with_changes(tmp_path, corpus):
     train(tmp_path / "first", *corpus["lm"], "pe=rope", "pe.base=50", "trainer.max_steps=3").succeeded()
-    run = Path(shutil.move(only_run(tmp_path / "first"), tmp_path / "moved ${x}"))
+    run = Path(shutil.move(only_run(tmp_path / "first"), tmp_path / "lr=0.1 ${x}"))
     changes = ["pe=learned", "optim=adamw", "arch=enc_dec", "trainer=ddp", "model.n_heads=4"]
 
     Command("train", "--from", run, f"output_dir={tmp_path}/same").succeeded()

@@ -25,19 +25,17 @@ def train(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] |
 
     It trains in a process of its own. A run that fails raises `InputError`.
     """
-    from tercet.jobs.compose import Composer, as_overrides
+    from tercet.jobs.command import Command
     from tercet.jobs.launch import run_apart
-    from tercet.jobs.study import require_one_run
+    from tercet.jobs.overrides import as_overrides
     from tercet.runs.run import Run
 
-    composer, given = Composer(config_dir), as_overrides(overrides)
-    if composer.is_sweep(given):
+    command = Command(as_overrides(overrides), config_dir)
+    if command.is_sweep:
         raise InputError("These overrides make several runs. Give them to tercet.study.")
-    outcome = run_apart(require_one_run(composer.config(given)))
-    if outcome.signal:
+    _, outcome = command.run(run_apart)
+    if outcome.signal or outcome.folder is None:
         raise KeyboardInterrupt("The run is saved, and the same call goes on from there.")
-    if outcome.error or not outcome.folder:
-        raise InputError(outcome.error)
     return Run(outcome.folder.absolute(), trusted=True)
 
 
@@ -46,13 +44,11 @@ def study(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] |
 
     If a run fails, the others go on, the report is written, and then `InputError` is raised.
     """
-    from tercet.jobs.compose import Composer, as_overrides
-    from tercet.jobs.study import open_study
+    from tercet.jobs.command import Command
+    from tercet.jobs.overrides import as_overrides
     from tercet.runs.identity import run_name
 
-    composer = Composer(config_dir)
-    composed = composer.compose(as_overrides(overrides, sweeping=True))
-    result = open_study(composer, composed, [f"--config-dir={config_dir}"] if config_dir else []).run()
+    result = Command(as_overrides(overrides, sweeping=True), config_dir).study()
     if result.signal:
         raise KeyboardInterrupt("The runs are saved, and the same call goes on from there.")
     reports = [report(folder) for folder in result.folders if any(folder.glob("*/result.json"))]
@@ -65,24 +61,30 @@ def study(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] |
 
 def report(
     directory: str | PathLike[str],
-    *,
+    *others: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
     metric: str | None = None,
     baseline: str | None = None,
     margin: float | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     best_lr: bool = False,
     latex: bool = False,
     wandb: bool = False,
 ) -> Report:
-    """Compare the runs below `directory`, and write the report's files there, as `tercet report` does."""
-    from tercet.studies.formats.files import write_report
-    from tercet.studies.report import build_report
+    """Compare the runs below the folders, and write the report's files, as `tercet report` does."""
+    from tercet.studies.report import make_report
 
-    built = build_report(
-        Path(directory).expanduser(), metric=metric, baseline=baseline, margin=margin, by=by, best_lr=best_lr
+    return make_report(
+        *map(Path, [directory, *others]),
+        out=None if out is None else Path(out),
+        metric=metric,
+        baseline=baseline,
+        margin=margin,
+        by=by,
+        best_lr=best_lr,
+        latex=latex,
+        wandb=wandb,
     )
-    write_report(built, latex=latex, wandb=wandb)
-    return built
 
 
 def compare(

@@ -13,6 +13,10 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 _show: Callable[[str], object] = console.print
 
+# A value, or several, that Hydra reads as text without its quotes too: no number, and no word such as true.
+_NAME = r"'(?!(?i:true|false|null|none|inf|nan)')[A-Za-z_/][\w./-]*'"
+_PLAIN_NAMES = re.compile(rf"[^=']+=\[?{_NAME}(,{_NAME})*\]?", re.ASCII)
+
 
 def notice(message: str) -> None:
     _show(message)
@@ -28,8 +32,9 @@ def redirect_notices(show: Callable[[str], object]) -> None:
 
 
 def train_command(overrides: Iterable[str]) -> str:
-    """A line to paste. A plain name loses Hydra's quotes, which are unreadable inside the shell's."""
-    return shlex.join(["tercet", "train", *(re.sub(r"'([\w./-]*[a-z][\w./-]*)'", r"\1", one) for one in overrides)])
+    """A line to paste. Plain names lose Hydra's quotes, which are unreadable inside the shell's."""
+    words = (override.replace("'", "") if _PLAIN_NAMES.fullmatch(override) else override for override in overrides)
+    return shlex.join(["tercet", "train", *words])
 
 
 def progress_bar(*columns: ProgressColumn) -> Progress:

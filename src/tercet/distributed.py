@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from tercet.errors import InputError
+from tercet.errors import InputError, PeerLostError
 
 T = TypeVar("T")
 
@@ -56,6 +56,10 @@ class World:
                 self._require_own_gpus()
             yield
             self.combine(0)  # No rank leaves before the first has written its files, lest a launcher kill that one.
+        except RuntimeError as error:
+            if "by peer" in str(error):  # Gloo has no class for it.
+                raise PeerLostError(f"Another rank has left the job ({error}).") from None
+            raise
         finally:
             distributed.destroy_process_group()
 

@@ -17,6 +17,10 @@ class DivergedError(InputError):
     """The loss or the weights are no longer finite."""
 
 
+class PeerLostError(InputError):
+    """Another rank of the job has failed, and this one only in its wake."""
+
+
 def not_started(job: str, error: InputError) -> InputError:
     return InputError(f"In the job {job}: {error} No job was started.")
 
@@ -39,7 +43,7 @@ def explain(error: BaseException) -> str | None:
         return f"{fault}. Check the path, its permissions and the free space, then repeat the command."
     if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
         return (
-            "There is not enough memory. Split each batch with trainer.device_batch_tokens, which changes no result, "
+            "There is not enough memory. Split each batch with trainer.device_batch_tokens, "
             "set trainer.activation_checkpointing=true, or choose a smaller size or data.length."
         )
     return None

@@ -24,6 +24,12 @@ def cache_root() -> Path:
     return Path(os.environ.get("TERCET_CACHE") or user_cache_path("tercet")).expanduser()
 
 
+def bundled(name: str) -> Path:
+    """`conf` or `sweeps`: inside the package if a wheel installed it, and otherwise in the checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parents[1] / name
+
+
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, which becomes `target` only once all of it is on disk.

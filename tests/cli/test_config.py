@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 from harness import ROOT, Command, train
 from tercet.config.validation import flatten
-from tercet.jobs.compose import Composer, quoted
+from tercet.console import train_command
+from tercet.jobs.compose import Composer
+from tercet.jobs.overrides import quoted, spelt
 from tercet.models.spec import ModelSpec
 from tercet.runs.identity import settings_of
 
@@ -162,6 +165,18 @@ def test_any_path_reaches_the_config_as_typed(name):
     path = f"/{name}"
 
     assert OverridesParser.create().parse_override(quoted(f"data.train={path}")).value() == path
+
+
+@given(
+    st.sampled_from(["true", "NULL", "None", "1e3", "inf", ".5", "rope", "a/b-c.d"])
+    | st.text("ae1.-_/' \\", max_size=5)
+)
+def test_a_printed_command_gives_the_same_value(text):
+    for value in (text, [text, "name"]):
+        _, _, pasted = shlex.split(train_command([f"task.note={spelt(value)}"]))
+
+        assert OverridesParser.create().parse_override(quoted(pasted)).value() == value
+    assert train_command(["pe='rope','none'"]) == "tercet train pe=rope,none"
 
 
 @pytest.mark.parametrize("name", ["영어 (1).tsv", "a,b.tsv", "it's=#é.tsv", "2024", "[x].tsv", "${HOME}.tsv"])

@@ -18,7 +18,7 @@ LADDER = ["sweep=scale", "ffn=mlp,swiglu", "rung=0.25,0.5,0.75,1", "tokens_per_p
 @pytest.fixture(scope="module")
 def climbed(tmp_path_factory, corpus):
     folder = tmp_path_factory.mktemp("ladder")
-    return folder / "scale", train(folder, *corpus["lm"], *LADDER, "seed=1", "trainer.max_steps=5").succeeded()
+    return folder / "scale", train(folder, *corpus["lm"], *LADDER, "seed=1").succeeded()
 
 
 def test_each_rung_reads_tokens_in_proportion_to_its_baselines_parameters(climbed):
@@ -30,7 +30,6 @@ def test_each_rung_reads_tokens_in_proportion_to_its_baselines_parameters(climbe
         model = found[rung, "swiglu"].config["model"]
         assert (model["d_model"], model["d_ff"], model["mup"]) == (32 * rung, 64 * rung, True)
         assert base["train_tokens"] == gated["train_tokens"] == pytest.approx(0.4 * base["parameters"], abs=200)
-    assert "in place of trainer.max_steps=5" in command.stderr
     assert command.stderr.index("The ladder takes 8 runs") < command.stderr.index("8 jobs in")
 
 
@@ -82,7 +81,7 @@ def test_a_ladder_that_would_repeat_its_data_says_which_ratio_would_not(tmp_path
         ladder = ["sweep=scale", "rung=0.5,1", "seed=1", f"tokens_per_parameter={ratio}", "dry_run=true"]
         return train(tmp_path, *corpus["lm"], *ladder).succeeded().stderr
 
-    fitting = said(500).partition("Give more data, or tokens_per_parameter=")[2].split()[0].rstrip(".")
+    fitting = said(500).partition("give more of it, or tokens_per_parameter=")[2].split()[0].rstrip(".")
 
     assert "would read the data" not in said(fitting)
     assert not runs(tmp_path)

@@ -103,7 +103,8 @@ def test_after_an_edit_a_sweep_trains_what_it_touches_and_each_model_keeps_its_c
     [first] = [run for run in runs(project) if "ramp" in run.name]
     write(project, {"consts.py": "SCALE = 0.25\n", "late.py": "SHIFT = -1\n"})
 
-    assert "2 jobs: 1 finished before, 1 finished." in sweep("existing=reuse")
+    assert "2 jobs: 1 finished before, 1 finished." in sweep("existing=rerun")
+    assert not list(project.glob("out/pe/.replaced"))
     [second] = [run for run in runs(project) if "ramp" in run.name and run != first]
     assert (first / "source/consts.py").read_text() == "SCALE = 0.1\n"
     assert (first / "source/conf/pe/ramp.yaml").exists()

@@ -1,6 +1,9 @@
 import json
 import shlex
+import shutil
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import yaml
@@ -10,9 +13,13 @@ from torch.utils.flop_counter import FlopCounterMode
 import tercet
 from harness import SMALL, Command, result, runs, train, wait_until
 from tercet.data.batching import micro_batch
-from tercet.jobs.compose import Composer
+from tercet.errors import DivergedError
+from tercet.jobs import command
 from tercet.jobs.preflight import match_variants
-from tercet.jobs.sweep import open_sweep
+from tercet.jobs.progress import Outcome
+from tercet.jobs.study import Study
+from tercet.jobs.sweep import Sweep
+from tercet.jobs.tuning import Tuning
 from tercet.studies.plan import StudyPlan
 
 
@@ -25,9 +32,8 @@ def table(study):
     return [{k: v for k, v in row.items() if "second" not in k} for row in stored(study)["rows"]]
 
 
-def jobs_of(*overrides, config_dir=None):
-    composer = Composer(config_dir)
-    return open_sweep(composer, composer.compose(overrides)).jobs
+def jobs_of(*overrides):
+    return Sweep(command.Command(overrides)).jobs
 
 
 def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_one(tmp_path, corpus):
@@ -78,7 +84,7 @@ def test_a_seed_that_diverges_is_reported_and_never_replaced(tmp_path, corpus):
     (tmp_path / "unlucky.py").write_text(
         "from pytorch_lightning import Callback\nclass Diverge(Callback):\n"
         "    def on_train_start(self, trainer, module):\n"
-        "        if (module.plan.config.seed, module.plan.config.pe['name']) == (2, 'rope'):\n"
+        "        if 'pe_rope-seed_2' in str(trainer.default_root_dir):\n"
         "            next(module.parameters()).data.fill_(float('nan'))\n"
     )
     settings = [*corpus["lm"], "trainer.max_steps=1", "callbacks.x._target_=unlucky.Diverge", "decide.margin=0.5"]
@@ -106,27 +112,47 @@ def test_each_variant_finds_its_own_rate_with_a_seed_that_the_verdict_does_not_u
     assert "Against the learning rate" in (tmp_path / "optim.warmup/report.html").read_text()
 
 
-@pytest.mark.slow
-def test_a_trial_that_fails_without_diverging_is_not_taken_for_a_bad_rate(tmp_path, corpus):
-    settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=0.03", "optim.warmup=1", "tune.lr=true", "-m"]
-    train(tmp_path, *settings, "study=rates").succeeded()
-    [counted] = tercet.list_runs(tmp_path / "rates")
-    trials = {run.config["optim"]["lr"]: run.folder for run in tercet.list_runs(tmp_path / "rates/.tuning")}
-    best = trials[counted.config["optim"]["lr"]] / "result.json"
-    stale = json.loads(best.read_text())
-    stale["fingerprints"]["code"] = "older"
-    best.write_text(json.dumps(stale))
+@pytest.mark.parametrize(
+    ("error", "message", "n_trials"),
+    [
+        (DivergedError("Any words."), "diverged at every rate", 8),
+        (tercet.InputError("Training diverged"), "No rate", 3),
+    ],
+)
+def test_only_a_trial_that_diverges_is_taken_for_a_bad_rate(tmp_path, error, message, n_trials):
+    rounds = Tuning({"": jobs_of("seed=1")[0]}, tmp_path, None).rounds()
+    rates = []
 
-    message = train(tmp_path, *settings, "study=rates").refused()
-    assert "No rate was chosen" in message
-    assert "The code has changed" in message
-    assert len(tercet.list_runs(tmp_path / "rates")) == 1
+    def fail_all():
+        jobs = next(rounds)
+        while True:
+            rates.extend(job.config.optim.lr for job in jobs)
+            jobs = rounds.send([Outcome("failed", error=error)] * len(jobs))
+
+    with pytest.raises(tercet.InputError, match=message):
+        fail_all()
+    assert (len(rates), max(rates)) == (n_trials, 0.024)
 
 
-def test_rates_at_which_training_diverges_are_bad_ones(tmp_path, corpus):
-    settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=1e30", "tune.lr=true", "-m"]
+def test_a_further_seed_reaches_what_follows_from_it():
+    jobs = Study(Sweep(command.Command(["pe=rope,none", "decide.margin=1", "data.split_seed=${seed}"]))).jobs
 
-    assert "diverged at every rate" in train(tmp_path, *settings).refused()
+    assert [(job.config.seed, job.config.data.split_seed) for job in jobs[::2]] == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_sweep_on_other_data_does_not_join_a_study_and_says_so_first(tmp_path, corpus):
+    text = shutil.copy(corpus["lm"][2].partition("=")[2], tmp_path / "text.txt")
+    settings = ["task=lm", "data=files", f"data.train={text}", "trainer.max_steps=1", "-m"]
+    train(tmp_path, *settings, "pe=sinusoidal,learned").succeeded()
+
+    joined = train(tmp_path, *settings, "pe=none").succeeded().stderr
+    text.write_text(text.read_text() + "".join(f"Line {number} is a new one.\n" for number in range(2000)))
+    apart = train(tmp_path, *settings, "pe=rope").succeeded().stderr
+
+    assert joined.index("joins the study") < joined.index("Job 1 of")
+    assert apart.index("sat another test") < apart.index("Job 1 of")
+    assert [row["variant"] for row in table(tmp_path / "pe")] == ["pe=sinusoidal", "pe=learned", "pe=none"]
+    assert len(runs(tmp_path / "pe-2")) == 1
 
 
 def test_matched_parameters_agree_within_a_hundredth(tmp_path, corpus):
@@ -224,13 +250,17 @@ def test_a_study_keeps_the_threads_that_it_began_with(tmp_path, corpus):
     assert [result(run)["hardware"]["threads"] for run in runs(tmp_path)] == [3, 3]
 
 
-def test_optuna_searches_on_the_validation_metric(tmp_path, corpus):
-    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "optim.lr=tag(log,interval(0.001,0.1))"]
-    train(tmp_path, *corpus["classification"], "trainer.max_steps=3", *search, "decide.metric=accuracy").succeeded()
+def test_optuna_searches_on_the_validation_metric_and_goes_on_from_its_storage(tmp_path, corpus):
+    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", "optim.lr=tag(log,interval(0.001,0.1))"]
+    search += [f"hydra.sweeper.storage=sqlite:///{tmp_path}/search.db", "decide.metric=accuracy"]
+    for _ in range(2):
+        train(tmp_path, *corpus["classification"], "trainer.max_steps=3", *search).succeeded()
 
     best = yaml.safe_load((tmp_path / "optuna/optimization_results.yaml").read_text())
     assert best["best_value"] == max(run.metrics["val/accuracy"] for run in tercet.list_runs(tmp_path))
     assert len(runs(tmp_path)) == 2
+    with closing(sqlite3.connect(tmp_path / "search.db")) as storage:
+        assert storage.execute("select study_id, number from trials").fetchall() == [(1, 0), (1, 1)]
 
 
 def test_the_blocks_of_a_dry_run_are_labelled_and_matched(tmp_path, corpus):
@@ -250,6 +280,16 @@ def test_the_blocks_of_a_dry_run_are_labelled_and_matched(tmp_path, corpus):
         ("decide.margin=1 -m pe=rope,none decide.baseline=alibi", "decide.baseline=alibi matches no variant"),
         ("decide.margin=1 -m pe=rope,none decide.max_seeds=2", "decide.max_seeds=2 is not valid"),
         ("tune.lr=true -m optim.lr=0.1,0.2", "do not sweep it"),
+        ("decide.metric=los -m pe=rope,none", "decide.metric=los is not valid"),
+        ("decide.metric=loss", "decide.metric is for a study"),
+        ("decide.max_seeds=5 -m pe=rope,none", "decide.max_seeds would do nothing"),
+        ("tokens_per_parameter=5", "tokens_per_parameter would do nothing"),
+        ("sweep=scale trainer.max_steps=5", "trainer.max_steps=5 cannot act on a ladder"),
+        ("-m seed=range(10000) data.split_seed=range(10000)", "This grid has 100,000,000 jobs"),
+        ("-m seed=range(1000000000000)", "This grid has over 10,000 jobs"),
+        ("hydra.run.dir=elsewhere", "hydra.run.dir cannot act"),
+        ("hydra.job.chdir=true -m", "hydra.job.chdir cannot act"),
+        ("hydra.sweep.dir=elsewhere -m", "hydra.sweep.dir cannot act"),
     ],
 )
 def test_a_plan_that_cannot_work_is_refused_before_any_run(tmp_path, overrides, message):

@@ -7,7 +7,7 @@ import pytest
 from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, rows, runs, same_bits, train, wait_until
 
 GRID = ["-m", "pe=sinusoidal,learned", "seed=1,2"]
-ONE_AT_A_TIME = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
+ONE_AT_A_TIME = ["hydra.launcher.n_jobs=1"]
 
 
 def table(study):
@@ -55,7 +55,7 @@ def test_a_signal_saves_the_running_job_and_ends_the_sweep(tmp_path, corpus, num
 
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
 def test_a_signal_saves_the_parallel_jobs_and_starts_no_more(tmp_path, corpus, send, number):
-    parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "trainer.log_every_n_steps=1"]
+    parallel = ["hydra.launcher.n_jobs=2", "trainer.log_every_n_steps=1"]
     sweep = train(tmp_path, *corpus["lm"], *GRID, *parallel, "trainer.max_steps=100000", "data.batch_tokens=9000")
     n_running = min(2, len(os.sched_getaffinity(0)))
     try:
@@ -73,7 +73,7 @@ def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_p
     train(tmp_path / "serial", *settings, *ONE_AT_A_TIME).succeeded()
     cache = {"TERCET_CACHE": str(tmp_path / "cache")}
 
-    train(tmp_path / "parallel", *settings, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", env=cache).succeeded()
+    train(tmp_path / "parallel", *settings, "hydra.launcher.n_jobs=2", env=cache).succeeded()
 
     assert [
         len([p for p in (tmp_path / "cache" / kind).iterdir() if p.is_dir()]) for kind in ("tokenizers", "tokens")
@@ -87,8 +87,9 @@ def test_every_study_runs_and_reports_its_variants(tmp_path, corpus, study):
     task = {"length": "lm", "nsp": "mlm_nsp", "mask_rate": "mlm_nsp"}.get(study, "lm")
     fixed = [one for one in SMALL if not (study in ("heads", "table3") and one.startswith("model.n_heads"))]
     more = ["model.n_layers=3", "row=base,A_heads_32,B_d_k_half,C_layers_third,E_learned"] if study == "table3" else []
-    more += ["tune.lr=false"] * (study == "block") + ["tokens_per_parameter=0.01"] * (study == "scale")
-    overrides = [*fixed, *corpus[task], *more, f"output_dir={tmp_path}", "trainer.max_steps=2", "seed=4"]
+    more += ["tune.lr=false"] if study == "block" else []
+    budget = "tokens_per_parameter=0.01" if study == "scale" else "trainer.max_steps=2"
+    overrides = [*fixed, *corpus[task], *more, f"output_dir={tmp_path}", budget, "seed=4"]
 
     printed = Command("train", f"sweep={study}", *overrides).succeeded().stdout
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import SMALL, children, is_alive, result, rows, runs, train, wait_until, workers_of
 from tercet.jobs import placement
-from tercet.jobs.launch import Machine, Slot, divide
+from tercet.jobs.slots import Machine, Slot, divide
 
 GIGABYTE = 10**9
 
@@ -31,7 +31,7 @@ def test_a_sweep_from_an_imported_model_runs_with_a_cold_cache_and_two_threads(t
 
 
 def test_no_process_outlives_a_parallel_sweep_that_is_killed(tmp_path, corpus):
-    parallel = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "trainer.max_steps=100000"]
+    parallel = ["hydra.launcher.n_jobs=2", "trainer.max_steps=100000"]
     sweep = train(tmp_path, *corpus["lm"], "-m", "seed=1,2,3", *parallel)
     try:
         wait_until(lambda: any(map(rows, runs(tmp_path))))

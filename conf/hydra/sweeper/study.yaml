@@ -1,3 +1,2 @@
-_target_: hydra_plugins.tercet_sweeper.StudySweeper
-max_batch_size: null
+_target_: hydra_plugins.tercet_plugins.StudySweeper
 params: null

@@ -33,6 +33,8 @@ def _run(arguments: list[str]) -> None:
     for argument in arguments:
         if any("\udc80" <= character <= "\udcff" for character in argument):
             raise InputError(f"The argument {argument!a} is not UTF-8 text. Set the terminal to UTF-8.")
+    if arguments[:1] in (["-sc"], ["--shell-completion"]):  # As Hydra's script for the shell calls it.
+        arguments.insert(0, "train")
     if arguments and arguments[0] in _CONFIGURED:
         from tercet.cli.train import run_configured
 

@@ -1,6 +1,6 @@
 """Between plain values and typed settings."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -31,10 +31,18 @@ def validate(kind: type[T], value: Any, key: str = "") -> T:
         raise InputError(f"{setting}={fault['input']} is not valid: {reason}.") from None
 
 
-def plain(settings: Any, defaults: bool = True) -> dict[str, Any]:
-    """Typed settings as JSON values, with or without those that equal their default."""
-    adapter = _adapter(cast(Hashable, type(settings)))
-    return adapter.dump_python([settings], mode="json", exclude_defaults=not defaults)[0]
+def plain(settings: Any) -> dict[str, Any]:
+    """Typed settings as JSON values."""
+    return _adapter(cast(Hashable, type(settings))).dump_python([settings], mode="json")[0]
+
+
+def changed(settings: T, changes: Mapping[str, Any]) -> T:
+    """A valid copy with other values, which are given by keys such as "seed" and "model.d_ff"."""
+    values = plain(settings)
+    for key, value in changes.items():
+        section, _, name = key.rpartition(".")
+        (values[section] if section else values)[name] = value
+    return validate(type(settings), values)
 
 
 def flatten(settings: dict[str, Any]) -> dict[str, Any]:

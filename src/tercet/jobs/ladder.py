@@ -10,7 +10,7 @@ from tercet.errors import InputError
 Changes = dict[str, dict[str, Any]]
 """For each variant, the settings that the study derives."""
 
-_OTHER_BUDGETS = ("max_steps", "max_epochs", "max_flops")
+BUDGETS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens", "trainer.max_flops")
 
 
 class Cost(NamedTuple):
@@ -25,13 +25,15 @@ class Cost(NamedTuple):
 
 def narrowed(rungs: Mapping[float, Mapping[str, Config]]) -> Changes:
     """Every width of each variant, times its rung. Depth and heads stay, so that the loss falls on a smooth curve."""
-    changes, taken = Changes(), dict[tuple[int, ...], float]()
+    changes: Changes = {}
+    taken: dict[tuple[int, ...], float] = {}
     for rung, variants in rungs.items():
         models = {name: config.model for name, config in variants.items()}
         unit = 2 * math.lcm(*(model.n_heads for model in models.values()))  # RoPE turns a head's channels in pairs.
         for name, model in models.items():
             d_model = model.d_model if rung == 1 else _nearest(rung * model.d_model, unit)
-            share, heads = d_model / model.d_model, {"d_k": model.d_k, "d_v": model.d_v}
+            share = d_model / model.d_model
+            heads = {"d_k": model.d_k, "d_v": model.d_v}
             widths = {"d_model": d_model, "d_ff": _nearest(share * model.d_ff, 1)}
             widths |= {key: _nearest(share * width, 2) for key, width in heads.items() if width and share != 1}
             changes[name] = {f"model.{key}": width for key, width in widths.items()}
@@ -44,33 +46,8 @@ def narrowed(rungs: Mapping[float, Mapping[str, Config]]) -> Changes:
     return changes
 
 
-def budgets(send: object, baselines: Mapping[float, Config]) -> dict[float, dict[str, Any]]:
-    """A rung's variants all read as many tokens as its baseline, so that its verdicts compare like with like."""
-    from tercet.training.plan import Plan
-
-    lifted = {f"trainer.{key}": None for key in _OTHER_BUDGETS}
-    counts = {rung: Plan.make(config).meta_model.count_parameters() for rung, config in baselines.items()}
-    return {
-        rung: lifted | {"trainer.max_tokens": math.ceil(config.tokens_per_parameter * counts[rung])}
-        for rung, config in baselines.items()
-    }
-
-
-def overruled_budgets(config: Config) -> list[str]:
-    given = {key: getattr(config.trainer, key) for key in (*_OTHER_BUDGETS, "max_tokens")}
-    return [f"trainer.{key}={value:g}" for key, value in given.items() if value]
-
-
-def costs(send: object, variants: Mapping[str, Config]) -> dict[str, Cost]:
-    from tercet.training.plan import Plan
-
-    found = {}
-    for name, config in variants.items():
-        plan = Plan.make(config)
-        epochs, parameters = plan.steps / plan.batches.steps_per_epoch, plan.meta_model.count_parameters()
-        tokens = round(epochs * plan.batches.n_tokens)
-        found[name] = Cost(parameters, tokens, plan.batches.readings(plan.steps), plan.flops_per_step * plan.steps)
-    return found
+def only_budget(key: str, value: int) -> dict[str, int | None]:
+    return dict.fromkeys(BUDGETS) | {key: value}
 
 
 def describe_costs(found: Mapping[str, Cost], n_seeds: int, tokens_per_parameter: float) -> str:
@@ -84,12 +61,11 @@ def describe_costs(found: Mapping[str, Cost], n_seeds: int, tokens_per_parameter
         f"The ladder takes {n_seeds * len(found):,} runs and {n_seeds * sum(flops):.2e} FLOPs, "
         f"or {n_seeds * sum(flops) / max(flops):.1f} times its largest run. One run of each variant has:",
     )
-    if repeating := {name: cost.epochs for name, cost in found.items() if cost.epochs > 1}:
-        most = max(repeating.values())
+    name, most = max(((name, cost.epochs) for name, cost in found.items()), key=lambda item: item[1])
+    if most > 1:
         lines.append(
-            f"Warning: {next(iter(repeating))}{' and others' * (len(repeating) > 1)} would read the data up to "
-            f"{most:,.2f} times, and a scaling law holds for fresh data. Give more data, or "
-            f"tokens_per_parameter={_round_down(tokens_per_parameter / most):g}."
+            f"Note: {name} would read the data {most:,.2f} times, so the laws will describe repeated data. For fresh "
+            f"data, give more of it, or tokens_per_parameter={_round_down(tokens_per_parameter / most):g}."
         )
     return "\n".join(lines)
 

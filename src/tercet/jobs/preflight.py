@@ -1,26 +1,30 @@
-"""Before a sweep's first job: refusing what cannot run, matching the variants, and measuring the machine."""
+"""What a study must find out from the models and the data before its first job. It needs torch, so runs in a worker."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from joblib import cpu_count  # It heeds the affinity, and a container's quota.
 
 from tercet.config.schema import Config
+from tercet.config.source import Source
 from tercet.console import notice
 from tercet.data.corpora.named import open_corpus
 from tercet.distributed import World
 from tercet.errors import InputError, not_started
 from tercet.interop.importing import find_model
-from tercet.jobs.launch import Machine
+from tercet.jobs.ladder import Changes, Cost, only_budget
 from tercet.jobs.placement import count_devices, device_type
+from tercet.jobs.provenance import tercet_digest
+from tercet.jobs.slots import Machine
 from tercet.models.spec import ModelSpec
-from tercet.runs.identity import run_name
+from tercet.runs.folder import find_runs
+from tercet.runs.identity import run_name, runs_like, users_targets
 from tercet.training.estimate import device_memory, estimate
-from tercet.training.optimiser import check_optimiser
 from tercet.training.plan import Plan, resolve_precision
+from tercet.training.settings import check_training
 
 
 def check_all(configs: Sequence[Config]) -> None:
@@ -30,7 +34,7 @@ def check_all(configs: Sequence[Config]) -> None:
         try:
             spec = ModelSpec.of(config)
             spec.check()
-            check_optimiser(config.optim)
+            check_training(config)
             if config.init is not None:
                 find_model(config.init)
             if (corpus := (config.data, spec.task_class.layout)) not in opened:
@@ -40,15 +44,47 @@ def check_all(configs: Sequence[Config]) -> None:
             raise not_started(run_name(config), error) from None
 
 
+def belongs_in(folder: Path, configs: Sequence[Config]) -> bool:
+    """Whether some of these jobs sit the same test as a run that is in the folder, or are that run."""
+    placed = [replace(config, study=folder.name) for config in configs]
+    if any(stored.data.split_rule != config.data.split_rule for config in placed for _, stored in runs_like(config)):
+        return True  # Its digests are of another kind.
+    stored = set()
+    for run in find_runs(folder):
+        with suppress(InputError):
+            stored.add(_test_of(run.read_result().fingerprints))
+    for config in {repr([config.data, config.task, config.init]): config for config in configs}.values():
+        with suppress(InputError):  # The job will say so itself.
+            if _test_of(Plan.make(config).fingerprints()) in stored:
+                return True
+    return False
+
+
+def _test_of(fingerprints: Mapping[str, str]) -> str | None:
+    return fingerprints.get("test") or fingerprints.get("val")
+
+
+def only_source_changed(configs: Sequence[Config]) -> bool:
+    """Whether an edit of the user's has touched some of these jobs since they ran, and our code is the same."""
+    edited = False
+    for config in configs:
+        earlier = [run.read_result().fingerprints for run, _ in runs_like(config)]
+        if any(fingerprints.get("tercet") != tercet_digest() for fingerprints in earlier):
+            return False
+        versions = {fingerprints.get("source") for fingerprints in earlier}
+        edited |= bool(versions) and Source.of(users_targets(config)).digest not in versions
+    return edited
+
+
 def measure_machine(configs: Sequence[Config]) -> tuple[Machine, int]:
     """The machine as these jobs would use it, and the bytes that the largest of them needs on a device."""
     trainer = replace(configs[0].trainer, devices="auto")
     device = World(device_type(trainer)).device
     if device.type != "cuda":
-        return Machine(cpu_count() if device.type == "cpu" else 1, (), device_memory(device)), max(
-            map(_rough_bytes, configs)
-        )
-    count, named = count_devices(trainer), os.environ.get("CUDA_VISIBLE_DEVICES")
+        cores = cpu_count() if device.type == "cpu" else 1
+        return Machine(cores, (), device_memory(device)), max(map(_rough_bytes, configs))
+    count = count_devices(trainer)
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = tuple(named.split(",")[:count] if named else map(str, range(count)))
     needs = [0]
     for config in {repr(replace(config, seed=0, varied={})): config for config in configs}.values():
@@ -61,33 +97,61 @@ def measure_machine(configs: Sequence[Config]) -> tuple[Machine, int]:
     return Machine(cpu_count(), gpus, device_memory(device)), max(needs)
 
 
-def match_variants(kind: str, baseline: str, variants: dict[str, Config]) -> dict[str, dict[str, Any]]:
+def count_parameters(config: Config) -> int:
+    return Plan.make(config).meta_model.count_parameters()
+
+
+def costs(variants: Mapping[str, Config]) -> dict[str, Cost]:
+    found = {}
+    for name, config in variants.items():
+        plan = Plan.make(config)
+        tokens = round(plan.steps / plan.batches.steps_per_epoch * plan.batches.n_tokens)
+        flops = plan.flops_per_step * plan.steps
+        found[name] = Cost(plan.meta_model.count_parameters(), tokens, plan.batches.readings(plan.steps), flops)
+    return found
+
+
+def match_variants(kind: str, baseline: str, variants: Mapping[str, Config]) -> Changes:
     """The settings that give each variant the baseline's "parameters" or "flops". None for one that has them."""
     plans = {name: Plan.make(config) for name, config in variants.items()}
-    base, changes = plans.pop(baseline), dict[str, dict[str, Any]]()
+    base = plans.pop(baseline)
+    changes: Changes = {}
     for name, plan in plans.items():
         if kind == "flops":
-            exact, now = base.flops_per_step * base.steps / plan.flops_per_step, plan.steps
-            lifted = {f"trainer.{key}": None for key in ("max_epochs", "max_tokens", "max_flops")}
-            own, miss = {"trainer.max_steps": (chosen := round(exact))} | lifted, abs(chosen / exact - 1)
+            now = plan.steps
+            chosen, miss = _matching_steps(plan, base.flops_per_step * base.steps)
+            change = only_budget("trainer.max_steps", chosen)
         else:
-            wanted, count, now = (
-                base.meta_model.count_parameters(),
-                plan.meta_model.count_parameters(),
-                plan.spec.model.d_ff,
-            )
-            wider = replace(plan, spec=replace(plan.spec, model=replace(plan.spec.model, d_ff=now + 1)))
-            per_unit = wider.meta_model.count_parameters() - count
-            own = {"model.d_ff": (chosen := now + round((wanted - count) / per_unit))}
-            miss = abs((count + (chosen - now) * per_unit) / wanted - 1)
+            now = plan.spec.model.d_ff
+            chosen, miss = _matching_width(plan, base.meta_model.count_parameters())
+            change = {"model.d_ff": chosen}
         if chosen < 1:
             raise InputError(
                 f"{name} has more {kind} than {baseline} even at its smallest. Choose another decide.baseline."
             )
         if miss > 0.01:
-            notice(f"Warning: the {kind} of {name} can only be matched to within {miss:.1%}.")
-        changes |= {name: own} if chosen != now else {}
+            notice(f"The {kind} of {name} can only be matched to within {miss:.1%}.")
+        if chosen != now:
+            changes[name] = change
     return changes
+
+
+def _matching_steps(plan: Plan, flops: float) -> tuple[int, float]:
+    """Also by what share they miss."""
+    exact = flops / plan.flops_per_step
+    return round(exact), abs(round(exact) / exact - 1)
+
+
+def _matching_width(plan: Plan, parameters: int) -> tuple[int, float]:
+    """Of the feed-forward layers, and by what share it misses."""
+    model = plan.spec.model
+    wider = replace(plan, spec=replace(plan.spec, model=replace(model, d_ff=model.d_ff + 1)))
+    count = plan.meta_model.count_parameters()
+    per_unit = wider.meta_model.count_parameters() - count
+    if not per_unit:
+        raise InputError(f"match=parameters sets model.d_ff, which ffn={plan.spec.ffn['name']} does not read.")
+    added = round((parameters - count) / per_unit)
+    return model.d_ff + added, abs((count + added * per_unit) / parameters - 1)
 
 
 def _rough_bytes(config: Config) -> int:

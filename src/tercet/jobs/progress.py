@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.progress import MofNCompleteColumn, TextColumn, TimeRemainingColumn
 
 from tercet.console import notice, progress_bar
+from tercet.errors import InputError
 from tercet.runs.folder import Status
 
 
@@ -27,11 +28,9 @@ class Outcome:
     folder: Path | None = None
     trained: bool = False
     """False if the run was finished before."""
-    error: str | None = None
+    error: InputError | None = None
     signal: int = 0
     """The one that stopped it."""
-    busy: bool = False
-    """Whether it failed only because another process is training the run."""
 
 
 Show = Callable[[Progress | str], None]
@@ -41,7 +40,8 @@ class Display:
     """Jobs that run side by side leave out their validations, and say only once what they all have to say."""
 
     def __init__(self, side_by_side: bool = False) -> None:
-        self.side_by_side, self._said = side_by_side, set[str]()
+        self.side_by_side = side_by_side
+        self._said: set[str] = set()
         self._bars = progress_bar(MofNCompleteColumn(), TextColumn("{task.fields[status]}"), TimeRemainingColumn())
 
     @contextmanager

@@ -1,33 +1,39 @@
-"""A study from its plan to its last run: sizing and matching the variants, tuning their rates, and adding seeds."""
+"""A study from its plan to its last run. It goes in rounds, and each round's outcomes decide which jobs come next."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
-from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from omegaconf import DictConfig
+from hydra.plugins.launcher import Launcher
 
 from tercet.config.schema import Config
+from tercet.config.validation import plain
 from tercet.console import notice
 from tercet.errors import InputError
+from tercet.files import digest, write_json
 from tercet.jobs import ladder
-from tercet.jobs.compose import Composer
+from tercet.jobs.command import PlannedJob
+from tercet.jobs.overrides import key_of, literal, spelt
 from tercet.jobs.progress import Outcome
-from tercet.jobs.sweep import Job, Sweep, open_sweep
-from tercet.jobs.workers import SERVER, call
+from tercet.jobs.slots import Sharing, share
+from tercet.jobs.sweep import Job, Sweep
+from tercet.jobs.tuning import TUNING_FOLDER, TUNING_SEED, Tuning
+from tercet.jobs.workers import call
 from tercet.runs.environment import is_first_process, started_once
-from tercet.runs.folder import RunFolder, find_runs
+from tercet.runs.folder import find_runs
 from tercet.runs.identity import study_path
 from tercet.studies.plan import FILE, FIRST_LOOK, StudyPlan
-from tercet.studies.scores import badness, validation_metric
-from tercet.studies.variants import Variant, choose_baseline, natural_order
+from tercet.studies.standing import standing
+from tercet.studies.variants import baseline_among, natural_order
 
-TUNING_SEED = 1_000_003
-_MOST_DOUBLINGS = 6  # How far a search may take a rate from the config's, either way.
+Rounds = Generator[list[Job], list[Outcome], None]
+"""It yields the jobs to run next, and is sent how they ended."""
 
 
 @dataclass(frozen=True)
@@ -43,149 +49,265 @@ class StudyResult:
 
 class Study:
     def __init__(self, sweep: Sweep) -> None:
-        self.sweep, self.config = sweep, sweep.jobs[0].config
-        self.folder, self.decide = study_path(self.config), self.config.decide
+        """Plan the first round, and refuse what cannot work. Nothing is written yet."""
+        self.sweep = sweep
+        self.jobs = sweep.jobs
+        self.config = sweep.jobs[0].config
+        self.folder = study_path(self.config)
         self.plan = StudyPlan.read(self.folder)
-        self.jobs, self.same_runs = _without_twins(sweep.jobs)
+        self.ended: list[tuple[Job, Outcome]] = []
+        self._seconds = 0.0  # By the clock, so with the jobs that ran side by side.
+        self._n_trained = 0
+
         self._check()
-        if self.decide.margin:
-            self.jobs = self._first_round()
+        if self.config.decide.margin:
+            self.jobs = self._first_seeds()
         if any(job.config.rung for job in self.jobs):
             self._size_rungs()
         if self.config.match:
-            for own in self.groups.values():
-                self._derive(call(_match, self.config.match, self._baseline(own).variant, _configs(own)))
+            for variants in self._groups().values():
+                baseline = self._baseline(variants).variant
+                self._derive(
+                    call("tercet.jobs.preflight.match_variants", self.config.match, baseline, _configs(variants))
+                )
         if self.config.rung:
-            rising = {name: job.config for own in self.groups.values() for name, job in own.items()}
-            found, n_seeds = call(ladder.costs, rising), len({job.config.seed for job in self.jobs})
-            notice(ladder.describe_costs(found, n_seeds, self.config.tokens_per_parameter))
+            rising = {name: job.config for group in self._groups().values() for name, job in group.items()}
+            costs = call("tercet.jobs.preflight.costs", rising)
+            notice(ladder.describe_costs(costs, len(self._given_seeds()), self.config.tokens_per_parameter))
 
-    @property
-    def variants(self) -> dict[str, Job]:
+    def run(self, launcher: Launcher) -> StudyResult:
+        import_module("tercet.studies.report")  # For the report, while the workers' server is starting.
+        call("tercet.jobs.preflight.check_all", [job.config for job in self.jobs])
+        metric = self._foresee()
+        self._spare_untouched_runs()
+        sharing = self._share_machine(launcher)
+        self._store(self._planned(metric, sharing.threads))
+
+        rounds = self._rounds()
+        signal = 0
+        with suppress(StopIteration):
+            jobs = next(rounds)
+            while True:
+                outcomes = self._launch(launcher, jobs, sharing)
+                signal = max(outcome.signal for outcome in outcomes)
+                if jobs[0].config.study != TUNING_FOLDER:
+                    self.ended += zip(jobs, outcomes, strict=True)
+                if signal or any(outcome.status == "unfinished" for outcome in outcomes):
+                    break
+                jobs = rounds.send(outcomes)
+        ended = [(job.config, outcome) for job, outcome in self.ended]
+        return StudyResult(ended or [(self.config, Outcome("unfinished"))], signal)
+
+    def _rounds(self) -> Rounds:
+        if self.config.tune.lr:
+            yield from self._tune()
+        notice(f"{len(self.jobs)} jobs in {self.folder}")
+        yield self.jobs
+        if self.config.decide.margin:
+            yield from self._add_seeds()
+
+    def _tune(self) -> Rounds:
+        variants = {name: self.sweep.with_seed(job, TUNING_SEED) for name, job in self._variants().items()}
+        tuning = Tuning(variants, self.folder, self.plan.metric)
+        yield from tuning.rounds()
+        tried = {name: tuning.tried(name) for name in variants}
+        self._store(replace(self.plan, rate_metric=tuning.metric, rates=self.plan.rates | tried))
+        self._derive({name: {"optim.lr": tuning.best_rate(name)} for name in variants})
+
+    def _add_seeds(self) -> Rounds:
+        """One round for each further seed. Those that a killed study had finished come out alike, and train nothing."""
+        variant_at = {outcome.folder.resolve(): job.variant for job, outcome in self.ended if outcome.folder}
+        done = {(job.variant, job.config.seed) for job, _ in self.ended}
+        if not variant_at:
+            return
+        for n_seeds in range(FIRST_LOOK, len(self.plan.seeds) + 1):
+            now = standing(
+                self.folder, self.plan, n_seeds, self._seconds / self._n_trained if self._n_trained else None
+            )
+            notice(now.text)
+            going = {variant for folder, variant in variant_at.items() if folder in now.going}
+            if len(going) < 2:  # The baseline alone has nothing to be compared with.
+                return
+            seed = self.plan.seeds[n_seeds]
+            due = [job for name, job in self._variants().items() if name in going and (name, seed) not in done]
+            if due:
+                yield [self.sweep.with_seed(job, seed) for job in due]
+
+    def _launch(self, launcher: Launcher, jobs: Sequence[Job], sharing: Sharing) -> list[Outcome]:
+        start = time.monotonic()
+        try:
+            returned = launcher.launch([self._overrides(job, sharing) for job in jobs], 0)
+            outcomes: list[Outcome] = [job.return_value for job in returned]
+        except RuntimeError as error:
+            if not type(error).__module__.startswith("submitit"):
+                raise
+            raise InputError(
+                f"The launcher lost a job: {str(error).strip().splitlines()[0]} Other jobs may still be running. "
+                f"`tercet report {self.folder}` shows how far they are. The same command resumes them."
+            ) from None
+        if n_trained := sum(outcome.trained for outcome in outcomes):
+            self._seconds += time.monotonic() - start
+            self._n_trained += n_trained
+        return outcomes
+
+    def _overrides(self, job: Job, sharing: Sharing) -> list[str]:
+        """Store the job's config, and name the file. The other overrides are for Hydra's callbacks to see."""
+        if sharing.one_device and job.config.trainer.devices == "auto":
+            job = job.changed({"trainer.devices": 1})
+        stored = plain(PlannedJob(1, job.config, self.plan.threads))
+        path = self.folder.absolute() / ".jobs" / f"{digest(stored)[:16]}.json"
+        with FileLock(self.folder / ".locks" / "jobs"):
+            write_json(path, stored)
+        overrides = [override for override in job.point.overrides if not key_of(override).startswith("hydra")]
+        return [*overrides, f"seed={job.config.seed}", f"+planned={spelt(literal(str(path)))}"]
+
+    def _variants(self) -> dict[str, Job]:
         """The first job of each, by its name."""
         first = {job.variant: job for job in reversed(self.jobs)}
         return {name: first[name] for name in sorted(first, key=natural_order)}
 
-    @property
-    def groups(self) -> dict[float, dict[str, Job]]:
+    def _groups(self) -> dict[float, dict[str, Job]]:
         """The variants that are compared with each other: those of each rung, or else all."""
         groups: dict[float, dict[str, Job]] = {}
-        for name, job in self.variants.items():
+        for name, job in self._variants().items():
             groups.setdefault(job.config.rung or 1, {})[name] = job
         return dict(sorted(groups.items()))
 
-    @property
-    def baseline(self) -> str:
-        """As the plan names it, which is the same for every rung."""
-        choices = self._baseline(next(iter(self.groups.values()))).choices
-        return Variant(choices, choices, []).name_on_any_rung()
-
-    @property
-    def comparisons(self) -> int:
-        return len(self.variants) - len(self.groups)
-
-    def run(self) -> StudyResult:
-        import_module("tercet.studies.formats.files")  # For the report, while the workers' server is starting.
-        threads = self.sweep.share_machine(self.jobs, self.plan.threads or self._earlier_threads())
-        self._store(self._planned(threads))
-        if self.config.tune.lr and not self._tune():
-            return StudyResult([(self.config, Outcome("unfinished"))], self.sweep.signal)
-        notice(f"{len(self.jobs)} jobs in {self.folder}{self.sweep.at_a_time}")
-        ended = list(zip(self.jobs, self.sweep.launch(self.jobs), strict=True))
-        if self.decide.margin:
-            ended += self._add_seeds(ended)
-        return StudyResult([(job.config, outcome) for job, outcome in ended], self.sweep.signal)
+    def _count_comparisons(self) -> int:
+        return len(self._variants()) - len(self._groups())
 
     def _baseline(self, variants: dict[str, Job]) -> Job:
-        wanted = self.decide.baseline or self.plan.baseline or None
-        named = {Variant(job.choices, job.choices, []): job for job in variants.values()}
-        source = "decide.baseline=" if self.decide.baseline else f"The baseline in {self.folder / FILE}, "
-        return named[choose_baseline(list(named), self.same_runs.get(wanted or "", wanted), source)]
+        asked = self.config.decide.baseline
+        wanted = asked or self.plan.baseline or None
+        source = "decide.baseline=" if asked else f"The baseline in {self.folder / FILE}, "
+        choices = {name: job.choices for name, job in variants.items()}
+        return variants[baseline_among(choices, self.sweep.same_runs.get(wanted or "", wanted), source)]
+
+    def _given_seeds(self) -> list[int]:
+        return sorted({job.config.seed for job in self.jobs})
+
+    def _all_seeds(self) -> list[int]:
+        given = self._given_seeds()
+        return [*given, *range(given[-1] + 1, given[-1] + 1 + self.config.decide.max_seeds - len(given))]
+
+    def _check(self) -> None:
+        config = self.config
+        asked = {"decide.margin": config.decide.margin, "tune.lr": config.tune.lr, "match": config.match}
+        asked = {key: value for key, value in asked.items() if value}
+        plans = {(job.config.decide, job.config.tune, job.config.match) for job in self.jobs}
+        if len(plans) > 1 or (asked and len({job.config.study for job in self.jobs}) > 1):
+            raise InputError("decide.*, tune.lr, match and study describe a whole study. Give each one value.")
+        for key in asked:
+            if key != "tune.lr" and not self._count_comparisons():
+                raise InputError(
+                    f"{key} compares variants, and this sweep has one. List several, as in pe=rope,learned."
+                )
+            if key != "match" and not started_once():
+                raise InputError(
+                    f"{key} needs one process to lead the study. Use hydra/launcher=slurm, not srun or torchrun."
+                )
+        if config.decide.margin and config.pretraining:
+            raise InputError("decide.margin adds seeds, and each would need a run of its own in init. Leave it out.")
+        if config.tune.lr and ("optim.lr" in config.varied or not all(job.config.optim.lr for job in self.jobs)):
+            raise InputError("tune.lr searches around one optim.lr. Give it a single number, and do not sweep it.")
+
+    def _first_seeds(self) -> list[Job]:
+        """A sequential study starts with three seeds, or with those that the sweep lists."""
+        n_given = len(self._given_seeds())
+        if n_given > (most := self.config.decide.max_seeds):
+            raise InputError(f"The sweep has {n_given} seeds, over decide.max_seeds={most}. Raise it.")
+        more = self._all_seeds()[n_given:FIRST_LOOK]
+        return self.jobs + [self.sweep.with_seed(job, seed) for seed in more for job in self._variants().values()]
 
     def _size_rungs(self) -> None:
         if any(job.config.init or not job.config.rung for job in self.jobs):
             raise InputError("Every run of a ladder has a rung, and starts from scratch. Leave out init and rung=null.")
         if len({job.config.tokens_per_parameter for job in self.jobs}) > 1:
             raise InputError("tokens_per_parameter describes a whole ladder. Give it one value.")
-        if given := ladder.overruled_budgets(self.config):
-            notice(f"Warning: tokens_per_parameter sets each rung's budget, in place of {' and '.join(given)}.")
-        self._change(ladder.narrowed({rung: _configs(own) for rung, own in self.groups.items()}))
-        budgets = call(ladder.budgets, {rung: self._baseline(own).config for rung, own in self.groups.items()})
-        self._change({name: budgets[rung] for rung, own in self.groups.items() for name in own})
+        for override in self.sweep.command.typed:
+            if key_of(override) in ladder.BUDGETS and not override.endswith("=null"):
+                raise InputError(
+                    f"{override} cannot act on a ladder. Set each rung's budget with tokens_per_parameter."
+                )
+        self._change(ladder.narrowed({rung: _configs(variants) for rung, variants in self._groups().items()}))
+        for variants in self._groups().values():  # All read as many tokens as the baseline, so that verdicts are fair.
+            parameters = call("tercet.jobs.preflight.count_parameters", self._baseline(variants).config)
+            budget = ladder.only_budget("trainer.max_tokens", math.ceil(self.config.tokens_per_parameter * parameters))
+            self._change(dict.fromkeys(variants, budget))
 
-    def _check(self) -> None:
-        asked = [
-            self.decide.margin and "decide.margin",
-            self.config.tune.lr and "tune.lr",
-            self.config.match and "match",
-        ]
-        if not (name := next(filter(None, asked), None)):
-            return
-        if len({(job.config.decide, job.config.tune, job.config.match, job.config.study) for job in self.jobs}) > 1:
-            raise InputError("decide.*, tune.lr, match and study describe a whole study. Give each one value.")
-        if not self.comparisons and (self.decide.margin or self.config.match):
-            raise InputError(f"{name} compares variants, and this sweep has one. List several, as in pe=rope,learned.")
-        if self.decide.margin and self.config.pretraining:
-            raise InputError("decide.margin adds seeds, and each would need a run of its own in init. Leave it out.")
-        if (self.decide.margin or self.config.tune.lr) and not started_once():
-            raise InputError(
-                f"{name} needs one process to lead the study. Use hydra/launcher=slurm, not srun or torchrun."
-            )
-        if self.config.tune.lr and (
-            "optim.lr" in self.config.varied or not all(job.config.optim.lr for job in self.jobs)
-        ):
-            raise InputError("tune.lr searches around one optim.lr. Give it a single number, and do not sweep it.")
-
-    def _first_round(self) -> list[Job]:
-        """A sequential study starts with three seeds, or with those that the sweep lists."""
-        given = len({job.config.seed for job in self.jobs})
-        if given > self.decide.max_seeds:
-            raise InputError(f"The sweep has {given} seeds, over decide.max_seeds={self.decide.max_seeds}. Raise it.")
-        more = self._seeds()[given:FIRST_LOOK]
-        return self.jobs + [self.sweep.changed(job, seed) for seed in more for job in self.variants.values()]
-
-    def _seeds(self) -> list[int]:
-        given = sorted({job.config.seed for job in self.jobs})
-        return [*given, *islice(count(given[-1] + 1), self.decide.max_seeds - len(given))]
-
-    def _derive(self, changes: dict[str, dict[str, Any]]) -> None:
-        for name, own in changes.items():
-            notice(f"{name or 'The run'} takes {' '.join(f'{key}={value}' for key, value in own.items() if value)}.")
+    def _derive(self, changes: ladder.Changes) -> None:
+        for name, settings in changes.items():
+            shown = " ".join(f"{key}={value}" for key, value in settings.items() if value)
+            notice(f"{name or 'The run'} takes {shown}.")
         self._change(changes)
 
-    def _change(self, changes: dict[str, dict[str, Any]]) -> None:
-        self.jobs = [
-            self.sweep.changed(job, derived=changes[job.variant]) if job.variant in changes else job
-            for job in self.jobs
-        ]
+    def _change(self, changes: ladder.Changes) -> None:
+        self.jobs = [job.changed(changes[job.variant]) if job.variant in changes else job for job in self.jobs]
 
-    def _earlier_threads(self) -> int | None:
-        """Of a study from before plans were stored."""
-        try:
-            return next((run.read_result().hardware.get("threads") for run in find_runs(self.folder)), None)
-        except InputError:
-            return None
+    def _foresee(self) -> str | None:
+        """Say what the report will not be able to compare. Return the metric, unless it is the usual one."""
+        decide = self.config.decide
+        variants = next(iter(self._groups().values()))
+        baseline = self._baseline(variants).variant if self._names_baseline() else self._usual_baseline(variants)
+        outlook = call("tercet.jobs.outlook.foresee", _configs(variants), decide.metric or self.plan.metric, baseline)
+        if decide.margin and len(outlook.incomparable) == len(variants) - 1:
+            raise InputError(f"{outlook.notices[-1]} No job was started.")
+        for message in outlook.notices:
+            notice(message)
+        return outlook.metric if decide.margin or self.config.tune.lr else decide.metric or self.plan.metric
 
-    def _planned(self, threads: int | None) -> StudyPlan:
-        old, decide, varied = self.plan, self.decide, [key for key in self.config.varied if key != "seed"]
-        plan = replace(old, threads=old.threads or threads, same_runs=old.same_runs | self.same_runs)
-        if len(self.variants) > 1 or not old.command:
-            plan = replace(plan, command=self.sweep.command, varied=varied, match=self.config.match)
-        baseline = self.baseline if decide.baseline or decide.margin or self.config.match else old.baseline
-        plan = replace(plan, metric=decide.metric or old.metric, baseline=baseline)
+    def _names_baseline(self) -> bool:
+        return bool(self.config.decide.baseline or self.config.decide.margin or self.config.match)
+
+    def _usual_baseline(self, variants: dict[str, Job]) -> str:
+        return baseline_among({name: job.choices for name, job in variants.items()}, None)
+
+    def _spare_untouched_runs(self) -> None:
+        configs = [job.config for job in self.jobs]
+        if self.config.existing == "rerun" and call("tercet.jobs.preflight.only_source_changed", configs):
+            notice("Only your own source has changed, so only the runs that it touches are trained again.")
+            self._change({name: {"existing": "ask"} for name in self._variants()})
+
+    def _share_machine(self, launcher: Any) -> Sharing:
+        if not self.sweep.command.has_our_launcher:
+            return Sharing()
+        configs = [job.config for job in self.jobs]
+        machine, job_bytes = call("tercet.jobs.preflight.measure_machine", configs)
+        sharing = share(machine, job_bytes, configs, launcher.n_jobs, self.plan.threads)
+        launcher.slots = sharing.slots
+        if len(sharing.slots) > 1:
+            notice(f"Jobs run {len(sharing.slots)} at a time.")
+        return sharing
+
+    def _planned(self, metric: str | None, threads: int | None) -> StudyPlan:
+        old = self.plan
+        decide = self.config.decide
+        plan: dict[str, Any] = {"metric": metric, "threads": old.threads or threads}
+        plan["same_runs"] = old.same_runs | self.sweep.same_runs
+        if len(self._variants()) > 1 or not old.command:
+            plan |= {"command": self.sweep.arguments, "varied": list(self.jobs[0].choices), "match": self.config.match}
+        if self._names_baseline():  # By a name that is the same for every rung.
+            choices = self._baseline(next(iter(self._groups().values()))).choices
+            plan["baseline"] = " ".join(f"{key}={value}" for key, value in choices.items() if key != "rung")
         if decide.margin:
-            comparisons = max(old.comparisons, self.comparisons)
-            plan = replace(
-                plan, margin=decide.margin, max_seeds=decide.max_seeds, seeds=self._seeds(), comparisons=comparisons
-            )
-        n_runs = sum((run.path / "model").exists() for run in find_runs(self.folder))
-        changed = [
-            f"decide.{key} was changed from {getattr(old, key) or 'its default'} to {getattr(plan, key)}"
+            plan |= {"margin": decide.margin, "max_seeds": decide.max_seeds, "seeds": self._all_seeds()}
+            plan["comparisons"] = max(old.comparisons, self._count_comparisons())
+        new = replace(old, **plan)
+        return replace(new, changes=[*old.changes, *self._departures(old, new)])
+
+    def _departures(self, old: StudyPlan, new: StudyPlan) -> list[str]:
+        """How a sequential study's plan is changed after runs were seen."""
+        n_runs = sum(run.model.exists() for run in find_runs(self.folder))
+        if not (old.margin and n_runs):
+            return []
+        changes = [
+            f"decide.{key} was changed from {getattr(old, key) or 'its default'} to {getattr(new, key)}"
             for key in ("metric", "baseline", "margin", "max_seeds")
-            if old.margin and getattr(old, key) != getattr(plan, key)
+            if getattr(old, key) != getattr(new, key)
         ]
-        changed += ["The seeds were changed"] * any(map(int.__ne__, old.seeds, plan.seeds))
-        return replace(plan, changes=old.changes + [f"{change} after {n_runs} runs." for change in changed if n_runs])
+        if any(before != now for before, now in zip(old.seeds, new.seeds, strict=False)):
+            changes.append("The seeds were changed")
+        return [f"{change} after {n_runs} runs." for change in changes]
 
     def _store(self, plan: StudyPlan) -> None:
         self.plan = plan
@@ -193,106 +315,6 @@ class Study:
             with FileLock(self.folder / ".locks" / "study"):
                 plan.write(self.folder)
 
-    def _tune(self) -> bool:
-        """Find each variant's rate on a grid of factor 2, widened while the best is at an edge. False if stopped."""
-        scores: dict[str, dict[int, float | None]] = {name: {} for name in self.variants}  # By the power of 2.
-        wanted, metric = {name: [-1, 0, 1] for name in scores}, ""
-        apart = {"output_dir": str(self.folder), "study": ".tuning"}  # Reports pass over hidden folders.
-
-        def rate(name: str, power: int) -> float:
-            return (self.variants[name].config.optim.lr or 0.0) * 2.0**power
-
-        def best(name: str) -> int:
-            own = {
-                power: math.inf if score is None else badness(metric, score) for power, score in scores[name].items()
-            }
-            return min(own, key=lambda power: (own[power], power if math.isinf(own[power]) else abs(power)))
-
-        while trials := [(name, power) for name, powers in wanted.items() for power in powers]:
-            notice(f"Tuning the learning rate: {len(trials)} jobs{self.sweep.at_a_time}")
-            jobs = [
-                self.sweep.changed(
-                    self.variants[name], TUNING_SEED, apart | {"optim.lr": rate(name, power)}, shown="optim.lr"
-                )
-                for name, power in trials
-            ]
-            outcomes = self.sweep.launch(jobs)
-            if any(outcome.status == "unfinished" for outcome in outcomes):
-                return False
-            for (name, power), outcome in zip(trials, outcomes, strict=True):
-                diverged = outcome.folder and RunFolder(outcome.folder).read_result().diverged
-                if outcome.error and not diverged:  # No other failure says that the rate is bad.
-                    trial = f"{name} optim.lr={rate(name, power):g}".strip()
-                    raise InputError(f"No rate was chosen, since the trial of {trial} failed. {outcome.error}")
-            folders = [RunFolder(one.folder) for one in outcomes if one.folder and one.status == "finished"]
-            metric = metric or (validation_metric(folders[0], self.plan.metric) if folders else "")
-            for (name, power), outcome in zip(trials, outcomes, strict=True):
-                metrics = RunFolder(outcome.folder).read_result().metrics if outcome.folder else {}
-                scores[name][power] = metrics.get(metric)
-            sides = {name: (best(name) - 1, best(name) + 1) for name in scores}
-            wanted = {
-                name: [p for p in own if p not in scores[name] and abs(p) <= _MOST_DOUBLINGS]
-                for name, own in sides.items()
-            }
-
-        if failed := [name for name in scores if scores[name][best(name)] is None]:
-            raise InputError(f"{failed[0]} diverged at every rate. Its runs are in {self.folder / '.tuning'}.")
-        rates = {name: [(rate(name, power), own[power]) for power in sorted(own)] for name, own in scores.items()}
-        self._store(replace(self.plan, rate_metric=metric, rates=self.plan.rates | rates))
-        self._derive({name: {"optim.lr": rate(name, best(name))} for name in scores})
-        return True
-
-    def _add_seeds(self, ended: list[tuple[Job, Outcome]]) -> Iterator[tuple[Job, Outcome]]:
-        """One round for each further seed. Those that a killed study had finished come out alike, and train nothing."""
-        from tercet.studies.formats.text import standing
-        from tercet.studies.report import look
-
-        names = {one.folder.resolve(): job.variant for job, one in ended if one.folder}
-        done = {(job.variant, job.config.seed) for job, _ in ended}
-        for n_seeds in range(FIRST_LOOK, self.decide.max_seeds + 1):
-            if self.sweep.signal or not names:
-                return
-            variants: list[str] = []
-            for table in look(self.folder, self.plan, n_seeds):
-                going = [row for row in table.open_rows if row.paired_seeds == n_seeds < self.decide.max_seeds]
-                notice(standing(table, going, n_seeds, self.plan, self.sweep.seconds_per_run))
-                folders = (run.folder.path.resolve() for row in [table.rows[0], *going] for run in row.variant.runs)
-                own = dict.fromkeys(names[folder] for folder in folders if folder in names)
-                if len(own) > 1:
-                    variants += own
-            if not variants:
-                return
-            seed = self.plan.seeds[n_seeds]
-            jobs = [self.sweep.changed(self.variants[name], seed) for name in variants if (name, seed) not in done]
-            yield from zip(jobs, self.sweep.launch(jobs), strict=True)
-
-
-def open_study(composer: Composer, composed: DictConfig, options: Sequence[str] = (), training: bool = True) -> Study:
-    if training:
-        SERVER.connect()  # It does its imports while the jobs are composed.
-    return Study(open_sweep(composer, composed, options))
-
-
-def require_one_run(config: Config) -> Config:
-    if config.decide.margin or config.tune.lr or config.match:
-        raise InputError("decide.margin, tune.lr and match are for a study. Add -m (in Python, call tercet.study).")
-    if config.rung:
-        raise InputError("rung is for a ladder. Add sweep=scale, or set model.d_model and model.d_ff instead.")
-    return config
-
 
 def _configs(variants: dict[str, Job]) -> dict[str, Config]:
     return {name: job.config for name, job in variants.items()}
-
-
-def _without_twins(jobs: list[Job]) -> tuple[list[Job], dict[str, str]]:
-    """The jobs that train something of their own, and for each other variant the one that it equals."""
-    first: dict[str, Job] = {}
-    twins = [(job, first.setdefault(job.settings, job)) for job in jobs]
-    return list(first.values()), {job.variant: same.variant for job, same in twins if job.variant != same.variant}
-
-
-def _match(send: object, kind: str, baseline: str, variants: dict[str, Config]) -> dict[str, dict[str, Any]]:
-    from tercet.jobs.preflight import match_variants
-
-    return match_variants(kind, baseline, variants)

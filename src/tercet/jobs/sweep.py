@@ -1,46 +1,51 @@
-"""A Hydra multirun's jobs, and running them. Every job is checked first, and none is stopped by another's failure."""
+"""From a multirun's overrides to its jobs: the grid, what varies in it, and the study that it belongs to."""
 
 import math
-import os
 import re
-import signal
-import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import count, islice, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
-from omegaconf import DictConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from tercet.config.schema import Config
-from tercet.config.validation import plain
+from tercet.config.validation import changed, plain
 from tercet.console import notice
 from tercet.errors import InputError, not_started
 from tercet.files import digest
-from tercet.jobs.compose import Composer, clear_errors, in_quotes, overruled_differences, row_choices, spelt, typed
-from tercet.jobs.launch import Machine, Slot, divide, run_in_slots, supervise
-from tercet.jobs.progress import Display, Outcome
+from tercet.jobs.command import Command
+from tercet.jobs.compose import clear_errors
+from tercet.jobs.overrides import key_of
+from tercet.jobs.rows import require_distinct
 from tercet.jobs.workers import call
-from tercet.runs.environment import is_first_process, started_once, stopped_status
-from tercet.runs.folder import RunFolder
-from tercet.runs.identity import run_name, study_path
-from tercet.signals import StopRequest
 from tercet.studies.plan import FILE, StudyPlan
-from tercet.studies.scores import badness, lower_is_better, quantity, validation_metric
+from tercet.studies.variants import read_variants
 
-_LOCAL_LAUNCHERS = ("BasicLauncher", "JoblibLauncher")
-_BESIDE_THE_VARIANT = re.compile(r"(seed|sweep|existing|decide|hydra|logger|output_dir)\b|-")
+MOST_JOBS = 10_000
+_MANY_JOBS = 100  # They take seconds to compose.
+_BESIDE_THE_VARIANT = re.compile(r"(seed|sweep|existing|decide|hydra|logger|observers|output_dir)\b|-")
+
+
+class Point(NamedTuple):
+    """One place in the grid."""
+
+    overrides: list[str]
+    values: dict[str, Any]
+    """Settings that are not typed, such as the run that it starts from."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Each setting as it was given."""
+        return _labels(self.overrides) | {key: str(value) for key, value in self.values.items()}
 
 
 @dataclass(frozen=True)
 class Job:
-    overrides: list[str]
+    point: Point
+    derived: dict[str, Any]
+    """What the study has changed in the point's config."""
     config: Config
 
     @property
@@ -51,240 +56,150 @@ class Job:
     def variant(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.choices.items())
 
-    @cached_property
-    def settings(self) -> str:
-        """Equal for two jobs just if they are one run under two names."""
-        return digest(plain(replace(self.config, varied={}, row=None)))
+    def changed(self, changes: Mapping[str, Any]) -> "Job":
+        return Job(self.point, {**self.derived, **changes}, changed(self.config, changes))
 
 
 class Sweep:
-    """The jobs of a multirun, and the means to run them and others like them."""
-
-    def __init__(self, sweeper: Any, arguments: list[str], options: Sequence[str] = ()) -> None:
-        """`options` are the command's other arguments, with which a report can repeat it."""
-        self.sweeper, self.launcher = sweeper, sweeper.config.hydra.launcher
-        given = [*sweeper.config.hydra.overrides.hydra, *arguments]
-        self.command = ["-m", *options, *(one for one in given if not one.startswith(("decide.", "existing=")))]
-        self.slots: list[Slot] = []
-        self._one_device = False
-        self.signal, self._seconds, self._n_trained = 0, 0.0, 0
-        grid = [job for overrides in sweeper.grid(arguments) for job in _from_each_run(overrides)]
-        named = ([*own, *row_choices(sweeper.config, own)] for own in _named(grid, sweeper.config))
-        self.jobs = list(map(self._job, named, map(" ".join, grid)))
-        self._require_distinct_rows(arguments)
-
-    def changed(
-        self, job: Job, seed: int | None = None, derived: Mapping[str, Any] | None = None, shown: str = ""
-    ) -> Job:
-        """With another seed, or with settings that the study has derived, of which `shown` joins the job's name."""
-        more = [f"++derived.{key}={spelt(value)}" for key, value in (derived or {}).items()]
-        more += [f"++varied={{{shown}:'{derived[shown]:g}'}}"] if derived and shown else []
-        more += [f"seed={seed}", f"++varied={{seed:'{seed}'}}"] if seed is not None else []
-        return self._job([*job.overrides, *more], job.variant)
-
-    def share_machine(self, jobs: Sequence[Job], threads: int | None) -> int | None:
-        """Check the jobs, and choose how many run at a time. Return the threads of each, where they affect its result.
-
-        Jobs on this machine are ours to start. Of the joblib launcher, only `n_jobs` counts.
-        """
-        configs, here = [job.config for job in jobs], self.launcher["_target_"].endswith(_LOCAL_LAUNCHERS)
-        machine, job_bytes = call(_preflight, configs, here)
-        if not here:
-            return None
-        asked, trainers = self.launcher.get("n_jobs"), [config.trainer for config in configs]
-        devices = max(1 if one.devices == "auto" else one.devices for one in trainers)
-        spread = any(one.strategy != "auto" or one.num_nodes > 1 for one in trainers) or devices > 1
-        large = bool(machine.gpus) and (job_bytes > machine.memory / 2 or len(jobs) < len(machine.gpus))
-        if not started_once() or (asked is None and (spread or large)):
-            self.slots = [Slot()]
-            return None
-        threads = None if machine.gpus else threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
-        most = machine.cores // (threads or 1) if asked is None else asked if asked > 0 else machine.cores + 1 + asked
-        self._one_device, slots = True, divide(machine, min(most, len(jobs)), devices, job_bytes)
-        self.slots = [replace(slot, threads=threads * devices if threads else slot.threads) for slot in slots]
-        return None if machine.gpus else max(1, (self.slots[0].threads or 1) // devices)
+    def __init__(self, command: Command) -> None:
+        self.command = command
+        points = [point for overrides in _grid(command) for point in _from_each_run(overrides)]
+        if len(points) > _MANY_JOBS:
+            notice(f"Checking the configs of {len(points):,} jobs.")
+        jobs = [Job(point, {}, self._config(point)) for point in points]
+        command.require_read([job.config for job in jobs])
+        self.same_runs: dict[str, str] = {}
+        """The variants that come to the same settings as another, and so share its runs."""
+        self.jobs = self._without_twins(self._named(jobs))
 
     @property
-    def at_a_time(self) -> str:
-        return f", {len(self.slots)} at a time" * (len(self.slots) > 1)
+    def arguments(self) -> list[str]:
+        """With which a report can repeat it."""
+        typed = [override for override in self.command.typed if not override.startswith(("decide.", "existing="))]
+        return ["-m", *self.command.options, *typed]
 
-    @property
-    def seconds_per_run(self) -> float | None:
-        """By the clock, so with the jobs that ran side by side."""
-        return self._seconds / self._n_trained if self._n_trained else None
+    def with_seed(self, job: Job, seed: int) -> Job:
+        """It is composed again, since another setting may follow from ${seed}."""
+        point = Point(job.point.overrides, job.point.values | {"seed": seed})
+        return Job(point, {}, self._config(point)).changed(job.derived | {"varied": job.choices | {"seed": str(seed)}})
 
-    def launch(self, jobs: Sequence[Job]) -> list[Outcome]:
-        start = time.monotonic()
-        if self.slots:
-            with StopRequest().listening() as stop:
-                outcomes = run_in_slots([self._placed(job.config) for job in jobs], self.slots, stop)
-            self.signal = self.signal or (stop.received[0] if stop.requested else 0)
-        else:
-            outcomes = self._submit(jobs) if jobs else []
-        if n_trained := sum(outcome.trained for outcome in outcomes):
-            self._seconds, self._n_trained = self._seconds + time.monotonic() - start, self._n_trained + n_trained
-        return outcomes
-
-    def _job(self, overrides: list[str], name: str) -> Job:
-        with clear_errors():
-            composed = self.sweeper.hydra_context.config_loader.load_sweep_config(self.sweeper.config, overrides)
-            try:
-                return Job(overrides, typed(composed, overrides))
-            except InputError as error:
-                raise not_started(name, error) from None
-
-    def _require_distinct_rows(self, arguments: list[str]) -> None:
-        """Two rows may come to the same settings, but not because the command line has overruled what parts them."""
-        first: dict[str, Job] = {}
-        for job in self.jobs:
-            rows = [first.setdefault(job.settings, job).config.row, job.config.row]
-            if rows[0] != rows[1] and (keys := overruled_differences(self.sweeper.config, rows, arguments)):
-                raise InputError(
-                    f"Setting {keys[0]} makes row={rows[0]} and row={rows[1]} alike. Leave it out, or one of them."
-                )
-
-    def _placed(self, config: Config) -> Config:
-        """In a slot, a job takes one device unless it names a number."""
-        open_to_choice = self._one_device and config.trainer.devices == "auto"
-        return replace(config, trainer=replace(config.trainer, devices=1)) if open_to_choice else config
-
-    def _submit(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def _config(self, point: Point) -> Config:
         try:
-            return [
-                returned.return_value for returned in self.sweeper.launcher.launch([job.overrides for job in jobs], 0)
-            ]
-        except RuntimeError as error:
-            if not type(error).__module__.startswith("submitit"):
-                raise
-            raise InputError(
-                f"The launcher lost a job: {str(error).strip().splitlines()[0]} Other jobs may still be running. "
-                f"`tercet report {study_path(jobs[0].config)}` shows how far they are. The same command resumes them."
-            ) from None
+            return self.command.composer.config(point.overrides, point.values)
+        except InputError as error:
+            raise not_started(" ".join(point.overrides), error) from None
+
+    def _named(self, jobs: list[Job]) -> list[Job]:
+        """Tell each job what varies, and the name of its study."""
+        labels = [job.point.labels for job in jobs]
+        keys = [key for key in labels[0] if len({job[key] for job in labels}) > 1]
+        if "pretraining" in labels[0]:  # It names each `init` more briefly.
+            keys = [key for key in keys if key != "init"]
+        if jobs[0].config.decide.margin and "seed" in labels[0] and "seed" not in keys:
+            keys.append("seed")
+        study: dict[str, str] = {}
+        if jobs[0].config.study is None:
+            study["study"], keys = self._find_study(jobs, keys)
+        elif _holds_other_data(Path(jobs[0].config.output_dir, jobs[0].config.study), jobs):
+            notice(f"The runs in the study {jobs[0].config.study} sat another test, so they will be incomparable.")
+        keys.sort(key=lambda key: key == "seed")
+        return [
+            job.changed(study | {"varied": {re.sub(r"[^\w.]", "_", key): job.point.labels[key] for key in keys}})
+            for job in jobs
+        ]
+
+    def _find_study(self, jobs: list[Job], keys: list[str]) -> tuple[str, list[str]]:
+        """Its name, and the keys that it varies. The seed is no part of the name, so more seeds join the same study."""
+        root = Path(jobs[0].config.output_dir)
+        ready_made = self.command.composed.hydra.runtime.choices.get("sweep")
+        name = ready_made or "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed")
+        if not name and (joined := _study_to_join(root, jobs[0].point.labels)):
+            name, keys = joined[0], [*joined[1], *keys]
+        name = name or "seed"
+        for folder in (root / (name if number == 1 else f"{name}-{number}") for number in count(1)):
+            if not _holds_other_data(folder, jobs):
+                break
+            notice(f"The runs in {folder} sat another test, so this sweep does not join them.")
+        if _has_runs(folder):
+            notice(f"This sweep joins the study in {folder}. To keep it apart, pass study=NAME.")
+        return folder.name, keys
+
+    def _without_twins(self, jobs: list[Job]) -> list[Job]:
+        first: dict[str, Job] = {}
+        for job in jobs:
+            twin = first.setdefault(digest(plain(replace(job.config, varied={}, row=None))), job)
+            if twin.config.row != job.config.row:
+                typed = set(map(key_of, self.command.overrides))
+                require_distinct(self.command.composed, twin.config.row, job.config.row, typed)
+            if twin.variant != job.variant:
+                self.same_runs[job.variant] = twin.variant
+        return list(first.values())
 
 
-def open_sweep(composer: Composer, composed: DictConfig, options: Sequence[str] = ()) -> Sweep:
-    """`composed` is the config of the multirun as a whole."""
-    if is_search(composed):
-        raise InputError("This sweeper chooses its own jobs. Run it with `tercet train -m`, and without dry_run.")
+def _grid(command: Command) -> Iterator[list[str]]:
+    """Each job's overrides. The command's own replace the sweeper's `params` of the same key."""
+    params = command.composed.hydra.sweeper.get("params") or {}
+    given = [*(f"{key}={values}" for key, values in params.items()), *command.overrides]
+    axes: dict[str, list[str]] = {}
     with clear_errors():
-        return Sweep(_sweeper(composer, composed, _run_job), list(composed.hydra.overrides.task), options)
-
-
-def is_search(composed: DictConfig) -> bool:
-    """Whether another sweeper, such as Optuna's, chooses each job from the scores of the earlier ones."""
-    return not composed.hydra.sweeper["_target_"].endswith(("StudySweeper", "BasicSweeper"))
-
-
-def search(composer: Composer, overrides: list[str]) -> Path:
-    """Run such a sweeper on the validation metric, and return the folder of its runs."""
-    composed = composer.compose(overrides)
-    study = [f"study={composed.hydra.runtime.choices['hydra/sweeper']}"] * (composed.study is None)
-    composed = composer.compose([*overrides, *study, "hydra.sweep.dir=${output_dir}/${study}"])
-    if "direction" in composed.hydra.sweeper and not any("sweeper.direction=" in one for one in overrides):
-        composed.hydra.sweeper.direction = (
-            "minimize" if lower_is_better(composed.decide.metric or "loss") else "maximize"
+        for override in OverridesParser.create(command.composer.hydra.config_loader).parse_overrides(given):
+            key = override.get_key_element()
+            if not override.is_sweep_override():
+                axes[key] = [str(override.input_line)]
+            elif override.is_discrete_sweep():
+                axes[key] = [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MOST_JOBS + 1)]
+            else:
+                raise InputError(f"{override.input_line} lists no values. List some, or add hydra/sweeper=optuna.")
+    sizes = list(map(len, axes.values()))
+    if math.prod(sizes) > MOST_JOBS:
+        size = f"{'over ' if max(sizes) > MOST_JOBS else ''}{math.prod(min(n, MOST_JOBS) for n in sizes):,}"
+        raise InputError(
+            f"This grid has {size} jobs, and a sweep takes at most {MOST_JOBS:,}. "
+            "List fewer values, or search them with hydra/sweeper=optuna."
         )
-    with clear_errors():
-        _sweeper(composer, composed, _run_trial).sweep(list(composed.hydra.overrides.task))
-    return Path(composed.hydra.sweep.dir)
+    if not all(sizes):
+        raise InputError(f"{next(key for key in axes if not axes[key])} is given no value. List at least one.")
+    return map(list, product(*axes.values()))
 
 
-def _sweeper(composer: Composer, composed: DictConfig, job: Callable[[DictConfig], Any]) -> Any:
-    context = HydraContext(config_loader=composer.loader, callbacks=Callbacks(composed))
-    if not is_search(composed):  # Ours makes the same grid as Hydra's own.
-        composed.hydra.sweeper["_target_"] = "hydra_plugins.tercet_sweeper.StudySweeper"
-    return Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=job, config=composed)
+def _from_each_run(overrides: list[str]) -> list[Point]:
+    """An `init` that names a study stands for all its finished runs. Each keeps its seed and its variant's name."""
+    labels = _labels(overrides)
+    study = Path(labels.get("init", ""))
+    if "init" not in labels or not _has_runs(study):
+        return [Point(overrides, {})]
+    points = []
+    for variant in read_variants(study):
+        for seed, run in variant.counted.items():
+            values = {"pretraining": variant.name, "init": str(run.folder.path)}
+            points.append(Point(overrides, values if "seed" in labels else values | {"seed": seed}))
+    if not points:
+        raise InputError(f"{study} has no finished run to start from. Finish its sweep first.")
+    return points
 
 
-def _run_trial(composed: DictConfig) -> float:
-    """A trial that fails has the worst score, so that the search goes on, and away from it."""
-    outcome, wanted = _run_job(composed), composed.decide.metric or "loss"
-    if outcome.status != "finished" or outcome.folder is None:
-        return badness(wanted, math.inf)
-    folder = RunFolder(outcome.folder)
-    if quantity(name := validation_metric(folder, wanted)) != quantity(wanted):
-        raise InputError(f"decide.metric={wanted} is no score on validation. Search on one that is, such as loss.")
-    return folder.read_result().metrics[name]
-
-
-def _run_job(composed: DictConfig) -> Outcome:
-    """One job, where a launcher has put it. A failure is returned, so that the sweep goes on."""
-    hydra = HydraConfig.get()
-    config = typed(composed, hydra.overrides.task)
-    with StopRequest().listening() as stop, Display().job(run_name(config)) as show:
-        outcome = supervise(config, int(hydra.job.num), Slot(), stop, show)
-    if outcome.error and is_first_process():
-        notice(f"Failed: {outcome.error}")
-    for received in stop.received:  # Now that the run is saved, the launcher may act: submitit requeues the job.
-        if callable(handler := signal.getsignal(received)):
-            handler(received, None)
-    if stop.received:
-        sys.exit(stopped_status(stop.received[0]))
-    return outcome
-
-
-def _preflight(send: object, configs: list[Config], here: bool) -> tuple[Machine, int]:
-    from tercet.jobs.preflight import check_all, measure_machine
-
-    check_all(configs)
-    return measure_machine(configs) if here else (Machine(1, (), 0), 0)
-
-
-def _named(grid: list[list[str]], composed: Any) -> list[list[str]]:
-    """Add to each job's overrides what varies, and the study's name."""
-    settings = [dict(_setting(override) for override in overrides) for overrides in grid]
-    keys = [key for key in settings[0] if len({job[key] for job in settings}) > 1]
-    keys = [key for key in keys if key != "init" or "pretraining" not in settings[0]]
-    chosen = composed.study or composed.hydra.runtime.choices.get("sweep")
-    if not chosen and keys in ([], ["seed"]) and (joined := _study_to_join(composed, settings[0])):
-        chosen, keys = joined[0], [*joined[1], *keys]
-    keys += ["seed"] * bool(composed.decide.margin and "seed" in settings[0] and "seed" not in keys)
-    keys.sort(key=lambda key: key == "seed")
-    # The seed is left out of the name, so that adding seeds adds to the same study.
-    by_keys = "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed") or "seed"
-    study = chosen or by_keys
-    named = [] if composed.study is not None or "study" in keys else [f"study={in_quotes(study)}"]
-    entries = [
-        ",".join(f"{re.sub(r'[^A-Za-z0-9_.]', '_', key)}:{in_quotes(job[key])}" for key in keys) for job in settings
-    ]
-    return [[*overrides, *named, f"++varied={{{own}}}"] for overrides, own in zip(grid, entries, strict=True)]
-
-
-def _study_to_join(composed: Any, settings: dict[str, str]) -> tuple[str, list[str]] | None:
+def _study_to_join(root: Path, labels: dict[str, str]) -> tuple[str, list[str]] | None:
     """A sweep over seeds alone adds a variant to a study, if it differs from that one's command in what it varies."""
-    root, found = Path(str(composed.output_dir)).expanduser(), []
-    if (root / "seed").exists() and not (root / "seed" / FILE).exists():  # An earlier release may have put it there.
-        return None
+    found = set()
     for path in root.glob(f"*/{FILE}"):
         plan = StudyPlan.read(path.parent)
-        planned = dict(_setting(one) for one in plan.command if "=" in one)
-        differing = {key for key in planned | settings if planned.get(key) != settings.get(key)} - set(plan.varied)
-        if plan.varied and settings.keys() >= set(plan.varied) and all(map(_BESIDE_THE_VARIANT.match, differing)):
-            found.append((path.parent.name, plan.varied))
-    return found[0] if len(found) == 1 else None
+        planned = _labels([argument for argument in plan.command if "=" in argument])
+        differing = {key for key in planned | labels if planned.get(key) != labels.get(key)} - set(plan.varied)
+        if plan.varied and labels.keys() >= set(plan.varied) and all(map(_BESIDE_THE_VARIANT.match, differing)):
+            found.add((re.sub(r"-\d+$", "", path.parent.name), tuple(plan.varied)))  # The data chooses among those.
+    if len(found) != 1:
+        return None
+    name, varied = found.pop()
+    return name, list(varied)
 
 
-def _setting(override: str) -> tuple[str, str]:
-    key, _, value = override.partition("=")
-    return key.lstrip("+~"), value.replace("'", "")
+def _holds_other_data(folder: Path, jobs: list[Job]) -> bool:
+    return _has_runs(folder) and not call("tercet.jobs.preflight.belongs_in", folder, [job.config for job in jobs])
 
 
-def _from_each_run(overrides: list[str]) -> list[list[str]]:
-    """An `init` that names a study stands for all its finished runs. Each keeps its seed and its variant's name."""
-    settings = dict(map(_setting, overrides))
-    study = Path(settings.get("init", ""))
-    if "init" not in settings or not any(study.glob("*/result.json")):
-        return [overrides]
-    from tercet.studies.runs import read_runs
-    from tercet.studies.variants import find_variants
+def _has_runs(folder: Path) -> bool:
+    return any(folder.glob("*/result.json"))
 
-    others = [override for override in overrides if _setting(override)[0] != "init"]
-    jobs = [
-        [*others, f"pretraining={in_quotes(variant.name)}", f"init={in_quotes(str(run.folder.path))}"]
-        + [f"seed={seed}"] * ("seed" not in settings)
-        for variant in find_variants(read_runs(study)[0])
-        for seed, run in variant.counted.items()
-    ]
-    if not jobs:
-        raise InputError(f"{study} has no finished run to start from. Finish its sweep first.")
-    return jobs
+
+def _labels(overrides: list[str]) -> dict[str, str]:
+    return {key_of(override): override.partition("=")[2].replace("'", "") for override in overrides}

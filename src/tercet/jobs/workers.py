@@ -18,21 +18,20 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple, TypeVar
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 from tercet.console import notice, redirect_notices
 from tercet.errors import InputError, describe, explain
 from tercet.signals import SIGNALS
 from tercet.startup import preload
 
-T = TypeVar("T")
-
-PRELOADED = ("tercet.jobs.run", "tercet.training.wandb_logger", "sacrebleu", "pandas")  # W&B imports the last.
+PRELOADED = ("tercet.jobs.run", "tercet.jobs.command", "tercet.training.wandb_logger", "sacrebleu", "pandas")
 
 
 class _End(NamedTuple):
     result: Any = None
-    error: str | None = None
+    error: InputError | None = None
 
 
 class Worker:
@@ -50,7 +49,7 @@ class Worker:
     ) -> None:
         self.on_message = on_message
         self.result: Any = None
-        self.error: str | None = None
+        self.error: InputError | None = None
         self.running = True
         # Messages come from the worker, and its exit code from the server, which also signals it for us.
         (self._messages, messages), (self._control, control) = multiprocessing.Pipe(), multiprocessing.Pipe()
@@ -78,7 +77,7 @@ class Worker:
             with suppress(EOFError, ConnectionError):
                 code = self._control.recv()
             if self.result is None and self.error is None:
-                self.error = _death(code)
+                self.error = InputError(_death(code))
             self.close()
 
     def close(self) -> None:
@@ -96,17 +95,21 @@ def poll_all(workers: Sequence[Worker]) -> None:
         worker.poll()
 
 
-def call(function: Callable[..., T], *arguments: Any) -> T:
-    """Run `function(send, *arguments)` in a worker, and return its result."""
-    worker = Worker(function, arguments, {})
+def call(name: str, *arguments: Any) -> Any:
+    """Call the function of this full name in a worker, so that the caller need not import it, nor torch with it."""
+    worker = Worker(_call, (name, *arguments), {})
     try:
         while worker.running:
             poll_all([worker])
     finally:
         worker.close()
     if worker.error:
-        raise InputError(worker.error)
-    return worker.result
+        raise worker.error
+    return worker.result[0]
+
+
+def _call(send: object, name: str, *arguments: Any) -> tuple[Any]:
+    return (resolve_name(name)(*arguments),)  # A bare None would pass for a worker that died.
 
 
 class Server:
@@ -164,9 +167,7 @@ def serve(descriptor: int) -> None:
 
 
 def _work(messages: Connection) -> None:
-    for number in set(SIGNALS) - {
-        signal.SIGHUP
-    }:  # The caller knows whether it runs under nohup, and passes that one on.
+    for number in set(SIGNALS) - {signal.SIGHUP}:  # The caller passes that one on, unless it runs under nohup.
         signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_end_with_server, daemon=True).start()
     folder, sys.path[:], env = messages.recv()
@@ -182,9 +183,10 @@ def _work(messages: Connection) -> None:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
         with suppress(OSError):
-            if explain(error) is None and "by peer" not in str(error):  # A rank that lost a peer is not at fault.
+            if explain(error) is None:
                 messages.send(traceback.format_exc().rstrip())
-            messages.send(_End(error=describe(error)[:2000]))
+            kind = type(error) if type(error).__module__ == InputError.__module__ else InputError
+            messages.send(_End(error=kind(describe(error))))  # type: ignore[arg-type]
 
 
 def _end_with_server() -> None:
