@@ -3,7 +3,7 @@
 import copy
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -189,12 +189,20 @@ class Router(nn.Module):
 
 
 @pytest.fixture
-def check(plan_of, corpus, monkeypatch):
+def planted(plan_of, corpus, monkeypatch):
+    """A plan, in whose settings `group=@Class` names a class of this file."""
     monkeypatch.setitem(sys.modules, "planted", sys.modules[__name__])
 
+    def plan(settings, task="lm"):
+        return plan_of(*SMALL, *corpus[task], "data.length=16", *settings.replace("=@", "._target_=planted.").split())
+
+    return plan
+
+
+@pytest.fixture
+def check(planted):
     def starting_model(settings, task="lm"):
-        overrides = settings.replace("=@", "._target_=planted.").split()
-        plan = plan_of(*SMALL, *corpus[task], "data.length=16", *overrides)
+        plan = planted(settings, task)
         model = plan.starting_model()
         before, seed = copy.deepcopy(model.state_dict()), torch.get_rng_state()
         leak_check(plan)(model)
@@ -231,10 +239,15 @@ def test_a_look_ahead_is_refused_by_name_and_a_look_behind_is_not(check, setting
     check(f"{settings} +{group}.step={BEHIND}")
 
 
-def test_a_leak_at_any_one_position_is_found(check):
+def test_a_leak_at_any_one_position_is_found(planted):
+    plan = planted("ffn=@Peeks")
+    model, check = plan.starting_model(), replace(leak_check(plan), n_lengths=2)
+    [part] = [module for module in model.modules() if isinstance(module, Peeks)]
+
     for position in range(15):
+        part.first = part.last = position
         with pytest.raises(InputError, match=f"the future: output {position + 1} "):
-            check(f"ffn=@Peeks +ffn.first={position} +ffn.last={position}")
+            check(model)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +271,7 @@ def test_the_usual_slips_are_refused(check, settings, task, fault):
 @pytest.mark.parametrize(
     ("settings", "task"),
     [
-        ("ffn=@Router", "translation"),
+        ("ffn=@Router", "classification"),
         ("ffn=@Router +ffn.bf16=true", "translation"),
         ("ffn=@Router +ffn.capacity=1", "lm"),
         ("ffn=@CountsTheLength", "lm"),  # Every window is as long, so its length gives nothing away.

@@ -67,17 +67,16 @@ def test_a_resumed_run_is_one_curve_in_lightnings_loggers(tmp_path, corpus, logg
     assert logged == [(row["step"], pytest.approx(row["train/loss"])) for row in rows(run)]
 
 
-@pytest.mark.parametrize("select", ["best", "average"])
-def test_patience_finishes_a_run_at_the_same_step_however_it_is_interrupted(tmp_path, corpus, select):
+def test_patience_finishes_a_run_at_the_same_step_however_it_is_interrupted(tmp_path, corpus):
     settings = [*corpus["lm"], "trainer.max_steps=900", "trainer.val_every_n_steps=1", "trainer.patience=2"]
-    settings += ["optim.lr=1", "optim.warmup=0", f"checkpoint.select={select}"]
+    settings += ["optim.lr=1", "optim.warmup=0"]
     train(tmp_path / "calm", *settings).succeeded()
     calm = only_run(tmp_path / "calm")
     losses = [row["val/loss"] for row in rows(calm)]
 
     assert (result(calm)["status"], result(calm)["steps"]) == ("finished", len(losses))
     assert losses.index(min(losses)) == len(losses) - 3
-    assert result(calm)["metrics"]["val/loss"] == pytest.approx(min(losses) if select == "best" else losses[-1])
+    assert result(calm)["metrics"]["val/loss"] == pytest.approx(min(losses))
     for _ in range(2):
         train(tmp_path / "stopped", *settings, "trainer.max_time=0.000001").succeeded()
     train(tmp_path / "stopped", *settings).succeeded()
@@ -89,14 +88,16 @@ def test_patience_finishes_a_run_at_the_same_step_however_it_is_interrupted(tmp_
     assert curve(path.parent) == curve(calm)
 
 
-def test_a_stop_between_two_micro_batches_waits_for_the_step_and_keeps_its_weights(tmp_path, corpus):
+def test_a_stop_between_two_micro_batches_waits_for_the_step_and_keeps_its_weights_in_place_of_an_average(
+    tmp_path, corpus
+):
     (tmp_path / "early.py").write_text(
         "from pytorch_lightning import Callback\n"
         "class Stop(Callback):\n"
         "    def on_train_batch_end(self, trainer, module, outputs, batch, index):\n"
         "        trainer.should_stop |= index == 2\n"
     )
-    settings = ["trainer.max_steps=9", "trainer.accumulate_grad_batches=2", "checkpoint.select=last"]
+    settings = ["trainer.max_steps=9", "trainer.accumulate_grad_batches=2", "checkpoint.select=average"]
 
     train(tmp_path / "out", *corpus["lm"], *settings, "callbacks.stop._target_=early.Stop", cwd=tmp_path).succeeded()
 

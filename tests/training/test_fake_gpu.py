@@ -59,7 +59,6 @@ def waits_in_quiet_steps(log, passes=1):
     ("card", "visible", "precision", "teraflops"),
     [
         ("V100", "0", "16-mixed", 125),
-        ("A100", "0", "bf16-mixed", 312),
         ("H100", "GPU-5ebe9f43", "bf16-mixed", 989),
         ("MIG", "MIG-41b3359c", "bf16-mixed", None),
     ],

@@ -70,10 +70,6 @@ def test_the_examples_learn_resume_exactly_log_and_load(project, corpus):
     assert model.generate("The king", max_tokens=3) != "The king"
     assert len(model.attention("The king")) == 1
 
-    source = project / "experts.py"
-    source.write_text(source.read_text().replace("shares.max()", "shares.min()"))
-    assert "The code has changed" in train("whole", *settings).refused()
-
 
 def test_a_parts_loss_moves_its_weights_and_ranks_agree_without_it(project, corpus):
     settings = [

@@ -49,7 +49,10 @@ def budget_notes(trainer: TrainerConfig, schedule: Schedule) -> Iterator[str]:
 
 def corpus_notes(task: Task, dataset: Dataset, splits: dict[str, Split]) -> Iterator[str]:
     if not task.tokenizer.lossless and dataset.traits.written:
-        yield "The tokenizer does not give text back as it was, which skews BLEU, chrF and bits per byte."
+        yield (
+            "The tokenizer does not give text back as it was. So there are no bits per byte, "
+            "and BLEU and chrF count what it loses as errors."
+        )
     if unlabelled := dataset.corpus.unlabelled:
         yield (
             f"The test split is unlabelled, so is not scored. Its {len(unlabelled):,} examples are predicted, "
