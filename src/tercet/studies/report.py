@@ -63,12 +63,17 @@ def make_report(
             "--latex and --wandb need a place for the files of a report on several folders. Add --out DIR."
         )
     report = build_report(*(directory.expanduser() for directory in directories), **options)
+    if not has_home:
+        notice("To write the files of a report on several folders, add --out DIR.")
+        return report
     if out is not None:
         report = replace(report, directory=out.expanduser())
-    if has_home:
-        write_report(report, latex=latex, wandb=wandb)
-    else:
-        notice("To write the files of a report on several folders, add --out DIR.")
+    plots = draw_plots(report)
+    write_report(report, plots, latex)
+    if wandb:
+        from tercet.studies.formats.dashboard import publish  # Here, since W&B is slow to import.
+
+        publish(report, plots)
     return report
 
 

@@ -16,7 +16,7 @@ from tercet.files import write_json, write_text
 from tercet.studies.formats import scaling
 from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections
 from tercet.studies.notes import is_training_score, mean_cut_outputs
-from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot, draw_plots
+from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot
 from tercet.studies.scores import lower_is_better, split_of
 from tercet.studies.statistics import ALPHA, difference_fields, estimate_fields
 from tercet.studies.variants import factors
@@ -26,8 +26,7 @@ FORMAT = 1
 MOST_SAMPLES = 6
 
 
-def write_report(report: Findings, *, latex: bool = False, wandb: bool = False) -> None:
-    plots = draw_plots(report)
+def write_report(report: Findings, plots: Mapping[str, Plot], latex: bool) -> None:
     texts = {"html": as_html(report, plots), "md": as_markdown(report), "csv": as_csv(report)}
     if latex:
         texts["tex"] = as_latex(report)
@@ -43,10 +42,6 @@ def write_report(report: Findings, *, latex: bool = False, wandb: bool = False) 
         ) from None
     others = ", ".join(f".{suffix}" for suffix in [*texts, "json"] if suffix != "html")
     notice(f"Report: {report.directory / 'report.html'}, and beside it {others}")
-    if wandb:
-        from tercet.studies.formats.dashboard import publish  # Here, since W&B is slow to import.
-
-        publish(report, plots)
 
 
 def as_records(report: Findings) -> list[dict[str, Any]]:
