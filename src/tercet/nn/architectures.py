@@ -46,8 +46,10 @@ class Transformer(nn.Module):
     ) -> None:
         """`context_embedder` serves an encoder whose input is of another kind than the decoder's."""
         super().__init__()
-        self.arch, self.config = arch, config
-        self.embedder, self.context_embedder = embedder, context_embedder
+        self.arch = arch
+        self.config = config
+        self.embedder = embedder
+        self.context_embedder = context_embedder
         if arch != "decoder":
             self.encoder = Stack(config, positions(config), config.n_layers, causal=False)
         if arch != "encoder":
@@ -78,7 +80,8 @@ class Transformer(nn.Module):
 
     def read(self, batch: Mapping[str, Tensor]) -> States:
         """Run a batch of examples through whichever stacks there are."""
-        tokens, segments = batch["tokens"], batch.get("segments")
+        tokens = batch["tokens"]
+        segments = batch.get("segments")
         masked = self.arch != "decoder" and "unpadded" not in batch  # Any mask rules out the fastest kernel.
         if self.arch == "enc_dec":
             memory = self.encode(batch["context"], batch["context_real"] if masked else None, segments)
@@ -113,9 +116,10 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        own, needed = self.weights(), dict(self.named_parameters())  # The first release saved no buffers.
-        for name in sorted(needed.keys() | weights.keys()):
+        """Every parameter must be given. A buffer that is not keeps its value."""
+        present = self.weights()
+        for name in sorted(dict(self.named_parameters()).keys() | weights.keys()):
             given = weights.get(name)  # Once, since this may read it from a file.
-            if name not in own or given is None or own[name].shape != given.shape:
+            if name not in present or given is None or present[name].shape != given.shape:
                 raise ValueError(f"{name} does not fit the model's config")
-            own[name].copy_(given)
+            present[name].copy_(given)

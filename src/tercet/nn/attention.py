@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tercet.bounds import Count
+from tercet.nn import kernels
 from tercet.nn.cache import Cache, KeysValues
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import Dropout, FusedLinear, Linear, ResidualLinear, norm, widened
-
-_FEW_KEYS = 32
+from tercet.nn.layers import Dropout, FusedLinear, Linear, ResidualLinear, norm
 
 
 class Mask(NamedTuple):
@@ -65,16 +64,12 @@ class Memory:
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Mask, scale: float | None = None) -> Tensor:
     """The written-out softmax(QKᵀ/√d_k), (B, H, T, S), which the fused kernel never holds."""
-    scores = (keys @ (queries * scale if scale else queries / math.sqrt(queries.size(-1))).mT).mT
+    scaled = queries * scale if scale else queries / math.sqrt(queries.size(-1))
+    scores = kernels.dot_products(scaled, keys)
     if mask.bias is None:
-        return _softmax(mask.apply(scores))
+        return kernels.softmax(mask.apply(scores))
     attends = mask.bias.amax(dim=-1, keepdim=True) > -math.inf  # A row that sees nothing is zero, as in the kernel.
-    return _softmax(scores + mask.bias.where(attends, 0)) * attends
-
-
-def _softmax(scores: Tensor) -> Tensor:
-    """Over the keys, but laid out so that a CPU takes many queries at once: a few keys do not fill its vectors."""
-    return scores.mT.softmax(dim=-2).mT
+    return kernels.softmax(scores + mask.bias.where(attends, 0)) * attends
 
 
 class Attention(nn.Module):
@@ -82,7 +77,9 @@ class Attention(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.n_heads, self.kv_heads, self.scale = config.n_heads, config.kv_heads, config.score_scale
+        self.n_heads = config.n_heads
+        self.kv_heads = config.kv_heads
+        self.scale = config.score_scale
         self.dropout = Dropout(config.attention_dropout)
         self.query_norm = norm(config, config.key_width) if config.qk_norm else nn.Identity()
         self.key_norm = norm(config, config.key_width) if config.qk_norm else nn.Identity()
@@ -101,17 +98,14 @@ class Attention(nn.Module):
         if self.observer is not None:
             self.observer(attention_weights(queries, keys, mask, self.scale))
         dropout = self.dropout.p if self.training else 0.0
-        # The CPU's kernel is several times slower in 16 bits than in 32.
-        with torch.autocast("cpu", enabled=False):
-            if queries.is_cpu:
-                queries, keys, values = widened(queries), widened(keys), widened(values)
-            # It has no dropout either, and is slow to learn from short rows.
-            if queries.is_cpu and (dropout or (keys.size(2) < _FEW_KEYS and queries.requires_grad)):
-                mixed = self.dropout(attention_weights(queries, keys, mask, self.scale)) @ values
-            else:
-                mixed = F.scaled_dot_product_attention(
-                    queries, keys, values, mask.bias, dropout, mask.causal, scale=self.scale
-                )
+
+        def written_out(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return self.dropout(attention_weights(q, k, mask, self.scale)) @ v
+
+        def fused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return F.scaled_dot_product_attention(q, k, v, mask.bias, dropout, mask.causal, scale=self.scale)
+
+        mixed = kernels.attention(written_out, fused, queries, keys, values, drops=dropout > 0)  # (B, H, T, D)
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 
@@ -120,8 +114,7 @@ class SelfAttention(Attention):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        keys, values = config.kv_heads * config.key_width, config.kv_heads * config.value_width
-        widths = [config.n_heads * config.key_width, keys, values]
+        widths = [config.n_heads * config.key_width, *_key_value_widths(config)]
         self.qkv = FusedLinear(config.d_model, widths, config.bias or config.qkv_bias)
 
     def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
@@ -152,17 +145,20 @@ class CrossAttention(Attention):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        keys, values = config.kv_heads * config.key_width, config.kv_heads * config.value_width
         self.query = Linear(config.d_model, config.n_heads * config.key_width, config.bias)
-        self.key_value = FusedLinear(config.d_model, [keys, values], config.bias)
+        self.key_value = FusedLinear(config.d_model, _key_value_widths(config), config.bias)
 
     def forward(self, x: Tensor, memory: Memory, cache: Cache | None) -> Tensor:
         def project() -> KeysValues:
             fused = self.key_value(memory.states).split(self.key_value.widths, dim=-1)
-            keys, values = (self.split_heads(own, self.kv_heads) for own in fused)
+            keys, values = (self.split_heads(part, self.kv_heads) for part in fused)
             return self.for_each_head(self.key_norm(keys)), self.for_each_head(values)
 
         keys, values = project() if cache is None else cache.once(self, project)
         # Beam search has several rows for each source. Laid side by side as queries, they share its keys.
         queries = self.split_heads(self.query(x).view(keys.size(0), -1, self.query.out_features))
         return self.attend(self.query_norm(queries), keys, values, memory.mask).view(x.shape)
+
+
+def _key_value_widths(config: ModelConfig) -> list[int]:
+    return [config.kv_heads * config.key_width, config.kv_heads * config.value_width]

@@ -47,14 +47,16 @@ class ShortConvolution(nn.Module):
 
     def __init__(self, config: ModelConfig, causal: bool) -> None:
         super().__init__()
-        self.causal, self.weight = causal, nn.Parameter(torch.zeros(2, config.d_model))
+        self.causal = causal
+        self.weight = nn.Parameter(torch.zeros(2, config.d_model))
 
     def forward(self, x: Tensor, real: Tensor | None, cache: Cache | None) -> Tensor:
         if self.causal:
             padded = F.pad(x, (0, 0, 2, 0)) if cache is None else cache.after_last(self, x, 2)  # (B, T + 2, C)
         else:
             padded = F.pad(x if real is None else x * real[:, :, None], (0, 0, 1, 1))
-        first, second = padded[:, :-2], padded[:, 1:-1] if self.causal else padded[:, 2:]
+        first = padded[:, :-2]
+        second = padded[:, 1:-1] if self.causal else padded[:, 2:]
         return x.addcmul(first, self.weight[0]).addcmul(second, self.weight[1])
 
 
@@ -63,12 +65,16 @@ class Block(nn.Module):
 
     def __init__(self, config: ModelConfig, cross: bool, causal: bool = False) -> None:
         super().__init__()
-        self.pre_norm, self.branch_scale = config.norm == "pre", config.branch_scale
-        self.attention, self.attention_norm = config.build("attention", SelfAttention), norm(config)
+        self.pre_norm = config.norm == "pre"
+        self.branch_scale = config.branch_scale
+        self.attention = config.build("attention", SelfAttention)
+        self.attention_norm = norm(config)
         if cross:
-            self.cross_attention, self.cross_norm = CrossAttention(config), norm(config)
+            self.cross_attention = CrossAttention(config)
+            self.cross_norm = norm(config)
         self.convolution = ShortConvolution(config, causal) if config.short_conv else None
-        self.feed_forward, self.feed_forward_norm = config.build("ffn", FeedForward), norm(config)
+        self.feed_forward = config.build("ffn", FeedForward)
+        self.feed_forward_norm = norm(config)
         self.dropout = Dropout(config.dropout)
 
     def forward(

@@ -12,22 +12,23 @@ class _History:
     """A layer's keys or values, with room for more. Time comes first, so that a new token's go at the end."""
 
     def __init__(self, like: Tensor) -> None:
-        self.length, self.room = 0, like.permute(2, 0, 1, 3)[:0]  # (room, B, H, K)
+        self.length = 0
+        self.room = like.permute(2, 0, 1, 3)[:0]  # (room, B, H, K)
 
     def extend(self, new: Tensor) -> Tensor:
         """Append (B, H, T, K), and return (B, H, S, K) of all tokens."""
-        start, self.length = self.length, self.length + new.size(2)
+        start = self.length
+        self.length += new.size(2)
         if self.length > len(self.room):
-            full, self.room = self.room, new.new_empty(2 * self.length, *self.room.shape[1:])
+            full = self.room
+            self.room = new.new_empty(2 * self.length, *self.room.shape[1:])
             self.room[:start] = full[:start]
         self.room[start : self.length] = new.permute(2, 0, 1, 3)
         return self.room[: self.length].permute(1, 2, 0, 3)
 
     def keep(self, rows: Tensor) -> None:
-        past, self.room = (
-            self.room[: self.length],
-            self.room.new_empty(self.length + 1, len(rows), *self.room.shape[2:]),
-        )
+        past = self.room[: self.length]
+        self.room = past.new_empty(self.length + 1, len(rows), *past.shape[2:])
         torch.index_select(past, 1, rows, out=self.room[: self.length])
 
 

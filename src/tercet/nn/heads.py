@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import ACTIVATIONS, Linear, linear, norm
+from tercet.nn.kernels import linear
+from tercet.nn.layers import ACTIVATIONS, Linear, norm
 from tercet.nn.loss import TokenLoss, token_loss
 
 

@@ -1,15 +1,14 @@
 """Position encodings. Each acts in one of three places: on the embeddings, on queries and keys, or on the scores."""
 
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
 from tercet.bounds import Count, Positive
 from tercet.errors import InputError
+from tercet.nn import kernels
 from tercet.nn.config import ModelConfig
-from tercet.nn.layers import widened
 
 
 class PositionEncoding(nn.Module):
@@ -89,20 +88,18 @@ class Rotary(PositionEncoding):
         return _frequencies(width, self.base, device)
 
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        cos, sin = (_turns if torch.compiler.is_compiling() else _last_turns)(self, positions, x.size(-1))
-        x = widened(x) if x.is_cpu else x  # A CPU attends in fp32, and is slow to mix precisions.
-        partners = x.roll(x.size(-1) // 2, dims=-1)  # Whole heads at once: half of one may not fill a CPU's vector.
+        cos, sin = _turns(self, positions, x.size(-1))
+        x = kernels.for_attention(x)
+        partners = x.roll(x.size(-1) // 2, dims=-1)  # Channel i is paired with i + K/2.
         return (x * cos).addcmul(partners, sin).to(x.dtype)
 
 
+@kernels.remembering_last
 def _turns(rotary: Rotary, positions: Tensor, width: int) -> tuple[Tensor, Tensor]:
     """What a channel and its partner are multiplied by, each (T, K)."""
     angles = positions[:, None] * rotary.frequencies(width, positions.device)  # (T, K/2)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
-
-
-_last_turns = lru_cache(maxsize=1)(_turns)  # In one pass, every block asks with the same tensor of positions.
 
 
 class StretchedRotary(Rotary):
@@ -124,7 +121,9 @@ class StretchedRotary(Rotary):
         super().__init__(config, base)
         if low >= high:
             raise InputError(f"pe.low={low:g} must be below pe.high={high:g}.")
-        self.length, self.factor, self.low, self.high = length, factor, low, high
+        self.length = length
+        self.factor = factor
+        self.low, self.high = low, high
 
     def frequencies(self, width: int, device: torch.device) -> Tensor:
         usual = super().frequencies(width, device)
@@ -164,7 +163,8 @@ class Relative(PositionEncoding):
             raise InputError(
                 f"pe.buckets={buckets} must be at least 4, and under twice pe.max_distance={max_distance}."
             )
-        self.max_distance, self.scale = max_distance, config.embedding_scale
+        self.max_distance = max_distance
+        self.scale = config.embedding_scale
         self.table = BiasTable(buckets, config.n_heads)
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
