@@ -153,7 +153,8 @@ def _attention(arguments: argparse.Namespace) -> None:
     from tercet.files import write_text
     from tercet.inference.viewer import attention_page
 
-    model, output = _load_model(arguments), arguments.output.expanduser()
+    model = _load_model(arguments)
+    output = arguments.output.expanduser()
     if output.is_dir():
         output /= "attention.html"
     write_text(output, attention_page(arguments.text, list(model.attention(arguments.text).values())))
@@ -198,7 +199,8 @@ def _embed(arguments: argparse.Namespace) -> None:
 
     from tercet.files import atomic
 
-    model, output = _load_model(arguments), arguments.output.expanduser()
+    model = _load_model(arguments)
+    output = arguments.output.expanduser()
     if output.is_dir():
         output /= "embeddings.npy"
     texts = list(chain.from_iterable(_read_blocks(arguments))) if arguments.text is None else [arguments.text]
@@ -207,7 +209,9 @@ def _embed(arguments: argparse.Namespace) -> None:
     vectors = model.embed(texts, pooling=arguments.pooling, layer=arguments.layer)
     if isinstance(vectors, list):  # Texts differ in length, and NaN cannot be taken for a vector.
         longest = max(map(len, vectors))
-        vectors = np.stack([np.pad(own, [(0, longest - len(own)), (0, 0)], constant_values=np.nan) for own in vectors])
+        vectors = np.stack(
+            [np.pad(rows, [(0, longest - len(rows)), (0, 0)], constant_values=np.nan) for rows in vectors]
+        )
     with atomic(output) as draft, draft.open("wb") as file:
         np.save(file, vectors)
     print(output)
@@ -251,7 +255,8 @@ def _export(arguments: argparse.Namespace) -> None:
     from tercet.jobs.rerun import command_of
     from tercet.runs.folder import RunFolder
 
-    model, path = _load_model(arguments), Path(arguments.model).expanduser().absolute()
+    model = _load_model(arguments)
+    path = Path(arguments.model).expanduser().absolute()
     run = next((run for run in map(RunFolder, (path, path.parent)) if run.exists() and not model.spec.imported), None)
     origin = run.read_config().get("init") if run else arguments.model
     base = origin if origin and model.spec.family and is_hub_name(origin) else None

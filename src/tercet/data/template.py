@@ -36,12 +36,15 @@ class Template:
 
     def encode(self, *texts: list[int]) -> Encoded:
         """What does not fit is taken off the end of the longer text."""
-        room, start, end = self.room(len(texts)), [self.tokenizer.start], [self.tokenizer.end]
-        cut, before = sum(map(len, texts)) > room, start * self.opened
+        room = self.room(len(texts))
+        cut = sum(map(len, texts)) > room
+        before = [self.tokenizer.start] if self.opened else []
+        after = [self.tokenizer.end] if self.closed else []
         if len(texts) == 2:
             first = texts[0][: max(room - len(texts[1]), room // 2)]
-            before, room = before + first + end * self.tokenizer.conventions.separators, room - len(first)
-        tokens = joined(before + texts[-1][:room] + end * self.closed or start)
+            before += first + [self.tokenizer.end] * self.tokenizer.conventions.separators
+            room -= len(first)
+        tokens = joined(before + texts[-1][:room] + after or [self.tokenizer.start])
         segments = (np.arange(len(tokens)) >= len(before)) * (len(texts) - 1)
         return Encoded(tokens, segments, len(before), cut)
 
@@ -50,7 +53,7 @@ class Template:
         return [self.encode(*(next(tokens_of) for _ in texts)) for texts in inputs]
 
     def notes(self, encoded: Sequence[Encoded], what: str) -> list[str]:
-        n_cut = sum(one.cut for one in encoded)
+        n_cut = sum(text.cut for text in encoded)
         return [f"{n_cut:,} of {len(encoded):,} {what} are cut to {self.length:,} tokens."] if n_cut else []
 
     def encode_inputs(self, inputs: Sequence[Record]) -> list[Encoded]:

@@ -79,9 +79,12 @@ def beam_search(
 
         # A source leaves the batch once `beam` finished hypotheses beat all of its open ones.
         rows = (~at_limit & (going[:, 0] / penalty > finished[:, -1])).nonzero().squeeze(1)
-        parents, chosen = choices[rows] // vocab_size, choices[rows] % vocab_size  # (B, beam)
+        parents = choices[rows] // vocab_size
+        chosen = choices[rows] % vocab_size  # (B, beam)
         tokens = torch.cat([tokens[rows[:, None], parents], chosen[:, :, None]], dim=2)
-        sources, scores, finished = sources[rows], going[rows], finished[rows]
+        sources = sources[rows]
+        scores = going[rows]
+        finished = finished[rows]
         if beam > 1 or len(rows) < n_sources:
             stepper.keep((rows[:, None] * width + parents).flatten(), rows if len(rows) < n_sources else None)
     return best

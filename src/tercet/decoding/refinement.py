@@ -20,7 +20,8 @@ def mask_predict(
     Return the tokens, and each row's mean log-probability (B).
     """
     written = hidden = (tokens == mask) & real
-    counts, certainty = written.sum(dim=1, keepdim=True), torch.zeros(tokens.shape, device=tokens.device)
+    counts = written.sum(dim=1, keepdim=True)
+    certainty = torch.zeros(tokens.shape, device=tokens.device)
     for left in reversed(range(PASSES)):
         tokens = tokens.masked_fill(hidden, mask)
         states = model.encode(tokens, real, segments).states[hidden]  # (N, C)
@@ -34,7 +35,8 @@ def diffuse(
     model: Transformer, prompt: list[int], window: int, mask: int, banned: Sequence[int], settings: Sampling
 ) -> list[int]:
     """Continue `prompt`, a window at a time, drawing its masked tokens one by one in a random order."""
-    generator, tokens = settings.generator(), list(prompt)
+    generator = settings.generator()
+    tokens = list(prompt)
     while (wanted := settings.max_tokens - len(tokens) + len(prompt)) > 0:
         given = tokens[-max(window - wanted, window // 2) :]
         row = torch.tensor([given + [mask] * (window - len(given))], device=model.device)

@@ -28,8 +28,8 @@ class Sampling:
         if self.repetition_penalty == 1:
             return logits
         tokens = logits.new_tensor(list(set(seen)), dtype=torch.int64)
-        own = logits[tokens]
-        return logits.index_put([tokens], own * self.repetition_penalty ** -own.sign())
+        repeated = logits[tokens]
+        return logits.index_put([tokens], repeated * self.repetition_penalty ** -repeated.sign())
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Reshape a distribution (V): sharpen it, keep the k likeliest, then the fewest that add up to p."""

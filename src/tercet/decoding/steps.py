@@ -24,7 +24,9 @@ class CachedStepper:
     """Steps a model on its key-value cache. A source's hypotheses lie next to each other, the same number for each."""
 
     def __init__(self, model: Transformer, memory: Memory | None = None, banned: Sequence[int] = ()) -> None:
-        self.model, self.memory, self.banned = model, memory, list(banned)
+        self.model = model
+        self.memory = memory
+        self.banned = list(banned)
         self.cache = Cache()
         self.read: Tensor | None = None  # (N, T), in place of the cache for a model that cannot use one.
 

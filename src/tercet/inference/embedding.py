@@ -29,7 +29,9 @@ _POOLS: dict[str, Callable[[Array], Array]] = {  # From (T, C) to (C), by the na
 
 def embed(trained: TrainedModel, texts: Sequence[str], pooling: Pooling, layer: int) -> list[Array]:
     """Layer 0 is the input of the first block, and the last is the stack's output."""
-    model, template, stack = trained.module, trained.task.template, trained.module.first_stack
+    model = trained.module
+    template = trained.task.template
+    stack = trained.module.first_stack
     if not isinstance(model.context_embedder or model.embedder, TokenEmbedder):
         raise InputError("This model reads no text, so it cannot embed any.")
     if pooling not in get_args(Pooling):
@@ -52,12 +54,12 @@ def embed(trained: TrainedModel, texts: Sequence[str], pooling: Pooling, layer: 
             for hook in hooks:
                 hook.remove()
         for states, real in zip([*inputs, output][layer].cpu(), batch["real"].cpu(), strict=True):
-            own = states[real].numpy()  # (T, C)
-            yield own if pooling == "none" else pooled(own)
+            of_text = states[real].numpy()  # (T, C)
+            yield of_text if pooling == "none" else pooled(of_text)
 
     template = replace(template, length=min(template.length, rule.length or template.length))
     encoded = template.encode_inputs([(text.lower() if rule.lowercase else text,) for text in texts])
-    return in_batches(model, [Example(one.tokens, segments=one.segments) for one in encoded], vectors)
+    return in_batches(model, [Example(text.tokens, segments=text.segments) for text in encoded], vectors)
 
 
 def _own_rule(trained: TrainedModel) -> SentencePooling:

@@ -53,19 +53,21 @@ class TercetLM(TemplateLM):
                 f"lm-eval scores decoders that predict tokens, and this model has arch={model.spec.arch} "
                 f"task={model.spec.task['name']}. Use `tercet evaluate`."
             )
-        self.module, self.own, self.max_length = model.module, model.task.tokenizer, max_length or model.task.length
+        self.module = model.module
+        self.vocabulary = model.task.tokenizer
+        self.max_length = max_length or model.task.length
 
     @property
     def eot_token_id(self) -> int:
-        return self.own.end
+        return self.vocabulary.end
 
     @property
     def prefix_token_id(self) -> int:
-        return self.own.start
+        return self.vocabulary.start
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
-        opens = self.own.conventions.opens and add_special_tokens is not False
-        return [self.own.start] * opens + self.own.encode([string])[0]
+        opening = [] if add_special_tokens is False else self.vocabulary.opening
+        return opening + self.vocabulary.encode([string])[0]
 
     def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:
         """Of each continuation given its context, and whether greedy search would write it."""
@@ -73,8 +75,8 @@ class TercetLM(TemplateLM):
         def scores(batch: Batch) -> Iterator[tuple[float, bool]]:
             scored = self.module.token_head.loss(self.module.read(batch).last, batch["places"], batch["targets"])
             rows = batch["places"] // batch["tokens"].size(1)
-            for own in (rows == row for row in range(len(batch["tokens"]))):
-                yield -scored.nats[own].sum().item(), bool(scored.correct[own].all())
+            for in_row in (rows == row for row in range(len(batch["tokens"]))):
+                yield -scored.nats[in_row].sum().item(), bool(scored.correct[in_row].all())
 
         if n_cut := sum(len(context) + len(rest) - 1 > self.max_length for _, context, rest in requests):
             notice(f"{n_cut:,} of {len(requests):,} texts lose their beginning: {self._limit}")
@@ -82,28 +84,35 @@ class TercetLM(TemplateLM):
 
     def loglikelihood_rolling(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[float]:
         texts = (self.tok_encode(request.args[0]) for request in requests)
-        windows = [list(get_rolling_token_windows(text, self.own.start, self.max_length, 1)) for text in texts]
-        found = iter(self._loglikelihood_tokens([(None, *make_disjoint_window(one)) for own in windows for one in own]))
-        return [sum(score for score, _ in islice(found, len(own))) for own in windows]
+        windows = [list(get_rolling_token_windows(text, self.vocabulary.start, self.max_length, 1)) for text in texts]
+        found = iter(
+            self._loglikelihood_tokens(
+                [(None, *make_disjoint_window(window)) for of_text in windows for window in of_text]
+            )
+        )
+        return [sum(score for score, _ in islice(found, len(of_text))) for of_text in windows]
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
         return [self._generate(*request.args) for request in requests]
 
     def _generate(self, context: str, options: dict[str, Any]) -> str:
-        given = dict(one for one in normalize_gen_kwargs(options, _MAX_TOKENS).items() if one not in _NEUTRAL)
-        stops, given["max_tokens"] = list(filter(None, given.pop("until"))), given.pop("max_gen_toks")
+        given = dict(option for option in normalize_gen_kwargs(options, _MAX_TOKENS).items() if option not in _NEUTRAL)
+        stops = list(filter(None, given.pop("until")))
+        given["max_tokens"] = given.pop("max_gen_toks")
         given |= {} if given.pop("do_sample", False) else {"temperature": 0}
         if unknown := given.keys() - {field.name for field in fields(Sampling)}:
             raise InputError(f"The task generates with {', '.join(sorted(unknown))}, which Tercet lacks. Remove that.")
         settings = validate(Sampling, given, "gen_kwargs")
-        tokens = self.tok_encode(context) or [self.own.start]
+        tokens = self.tok_encode(context) or [self.vocabulary.start]
         if len(tokens) > self.max_length:
             notice(f"A prompt of {len(tokens):,} tokens loses its beginning: {self._limit}")
-        drawn = sample(self.module, tokens, self.max_length, self.own.banned, settings)
-        written, before, text = tokens[-1:], len(self.own.decode(tokens[-1:])), ""  # Spacing depends on that token.
-        for token in takewhile(lambda token: token not in self.own.ends, drawn):
+        drawn = sample(self.module, tokens, self.max_length, self.vocabulary.banned, settings)
+        written = tokens[-1:]  # Spacing depends on this token.
+        before = len(self.vocabulary.decode(tokens[-1:]))
+        text = ""
+        for token in takewhile(lambda token: token not in self.vocabulary.ends, drawn):
             written.append(token)
-            text = self.own.decode(written)[before:]
+            text = self.vocabulary.decode(written)[before:]
             if found := [text.index(stop) for stop in stops if stop in text]:
                 return text[: min(found)]
         return text
@@ -111,7 +120,7 @@ class TercetLM(TemplateLM):
     def _example(self, context: list[int], rest: list[int]) -> Example:
         if len(rest) > self.max_length:
             raise InputError(f"An answer has {len(rest):,} tokens: {self._limit}")
-        tokens = joined(context or [self.own.start], rest)[-self.max_length - 1 :]
+        tokens = joined(context or [self.vocabulary.start], rest)[-self.max_length - 1 :]
         return Example(tokens[: max(1, len(tokens) - 1)], np.arange(-len(rest), 0) + len(tokens) - 1, joined(rest))
 
     @property

@@ -45,16 +45,16 @@ Changes = Mapping[str, Any] | None
 class TextTokenizer:
     """A model's tokenizer, for one text or many. It adds no special token."""
 
-    own: Tokenizer
+    tokenizer: Tokenizer
 
     def encode(self, texts: str | Iterable[str]) -> Any:
-        return self.own.encode([texts])[0] if isinstance(texts, str) else self.own.encode(list(texts))
+        return self.tokenizer.encode([texts])[0] if isinstance(texts, str) else self.tokenizer.encode(list(texts))
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return self.own.decode(list(map(int, tokens)))
+        return self.tokenizer.decode(list(map(int, tokens)))
 
     def __len__(self) -> int:
-        return self.own.size
+        return self.tokenizer.size
 
 
 class Model(TrainedModel):
@@ -96,9 +96,10 @@ class Model(TrainedModel):
         if isinstance(inputs, str):
             raise InputError('predict takes a list of inputs, as in predict(["I love you"]).')
         if not (allowed := self.task.n_inputs):
+            task = "mlm_nsp without NSP" if isinstance(self.task, MaskedModelling) else self.spec.task["name"]
             raise InputError(
-                f"This model has no head to predict with: its task is {self.spec.task['name']}"
-                f"{' without NSP' * isinstance(self.task, MaskedModelling)}. Fine-tune it, as with task=classification."
+                f"This model has no head to predict with: its task is {task}. "
+                "Fine-tune it, as with task=classification."
             )
         records = list(map(_as_record, inputs))
         if wrong := next((record for record in records if len(record) not in allowed), None):
@@ -128,7 +129,8 @@ class Model(TrainedModel):
     ) -> str:
         """The assistant's next message. `on_text` is shown each piece as it comes. The rest is as in `generate`."""
         turns = turns_of([{"role": "user", "content": messages}] if isinstance(messages, str) else messages, "messages")
-        settings, pieces = validate(Sampling, sampling | {"temperature": temperature}), []
+        settings = validate(Sampling, sampling | {"temperature": temperature})
+        pieces = []
         for piece in self.chat_task().reply(self.module, turns, settings, report=bool(turns)):
             on_text(piece)
             pieces.append(piece)
@@ -227,15 +229,18 @@ def _changed(spec: ModelSpec, data: Changes, task: Changes) -> ModelSpec:
 def _require_fit(spec: ModelSpec, task: Task, trained: Transformer, changes: Changes) -> None:
     """Refuse task settings that would need weights which the model lacks."""
     with torch.device("meta"):
-        needed, own = spec.build_transformer(task).weights(), trained.weights()
-    if any(name not in own or own[name].shape != value.shape for name, value in needed.items()):
+        needed = spec.build_transformer(task).weights()
+        learnt = trained.weights()
+    if any(name not in learnt or learnt[name].shape != value.shape for name, value in needed.items()):
         settings = ", ".join(f"task.{key}" for key in changes or ())
         raise InputError(f"The model's weights depend on {settings}. Leave that as it was in training.")
 
 
 def _held_out(model: TrainedModel, changed: TrainedModel, split: str | None) -> Split:
     """The split that the `changed` settings name: by default the test split, if there is one."""
-    config, task, trained = changed.spec.data, changed.task, model.spec.data
+    config = changed.spec.data
+    task = changed.task
+    trained = model.spec.data
     renamed = any(getattr(config, key) not in (None, getattr(trained, key)) for key in ("source", "target", "pair"))
     dataset = dataset_to_score(model, config, task.layout, None if renamed else changed.spec.columns)
     if dataset.layout != task.layout:

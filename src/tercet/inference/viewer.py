@@ -10,15 +10,15 @@ from tercet.models.attention import AttentionMaps
 def attention_page(text: str, maps: list[AttentionMaps]) -> str:
     kinds = [
         {
-            "title": one.title,
-            "queries": one.queries,
-            "keys": one.keys,
-            "layers": one.weights.shape[0],
-            "heads": one.weights.shape[1],
-            "weights": base64.b64encode((one.weights * 255).round().astype("uint8").tobytes()).decode(),
-            "picture": one.picture and one.picture._asdict() | {"png": base64.b64encode(one.picture.png).decode()},
+            "title": kind.title,
+            "queries": kind.queries,
+            "keys": kind.keys,
+            "layers": kind.weights.shape[0],
+            "heads": kind.weights.shape[1],
+            "weights": base64.b64encode((kind.weights * 255).round().astype("uint8").tobytes()).decode(),
+            "picture": kind.picture and kind.picture._asdict() | {"png": base64.b64encode(kind.picture.png).decode()},
         }
-        for one in sorted(maps, key=lambda one: one.picture is None)
+        for kind in sorted(maps, key=lambda kind: kind.picture is None)
     ]
     templates = Environment(loader=PackageLoader("tercet.inference"), autoescape=True)
     return templates.get_template("attention.html.jinja").render(text=text, kinds=kinds)

@@ -13,8 +13,11 @@ def model_card(
 ) -> str:
     """A model folder on its own has neither a result nor a command. `base` is where it began on Hugging Face."""
     spec = model.spec
+    header = ["library_name: transformers", "tags:", "- tercet"]
+    if base:
+        header.append(f"base_model: {base}")
     blocks = [
-        "---\nlibrary_name: transformers\ntags:\n- tercet\n" + f"base_model: {base}\n" * bool(base) + "---",
+        "\n".join(["---", *header, "---"]),
         f"# {spec.task['name']}, {spec.arch}",
         f"A Transformer of {model.module.count_parameters():,} parameters, exported by Tercet {version('tercet')}.",
     ]
@@ -33,7 +36,8 @@ def model_card(
     blocks += ["## Data", _fenced("\n".join([f"corpus: {corpus}", *lines, f"sha256: {spec.data_digest}"]))]
     if result is None:
         return _page([*blocks, "It was exported without its run folder, which holds the command and the scores."])
-    blocks += ["The corpus is synthetic: its scores say nothing about real text."] * result.synthetic
+    if result.synthetic:
+        blocks += ["The corpus is synthetic: its scores say nothing about real text."]
     blocks += [
         f"It took {result.steps:,} of {result.planned_steps:,} planned steps, over {result.train_tokens:,} tokens."
     ]

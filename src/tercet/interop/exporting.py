@@ -29,7 +29,9 @@ _RECIPES = {"encoder": "recipe=bert", "decoder": "recipe=gpt2 or llama", "enc_de
 def export(model: TrainedModel, folder: Path, card: str | None = None) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Give a new folder, or an empty one.")
-    (config, weights), spec, tokenizer = convert(model), model.spec, model.task.tokenizer
+    config, weights = convert(model)
+    spec = model.spec
+    tokenizer = model.task.tokenizer
     with atomic(folder.resolve()) as draft:
         draft.mkdir()
         write_json(draft / "config.json", config)
@@ -58,7 +60,8 @@ def export(model: TrainedModel, folder: Path, card: str | None = None) -> None:
 
 def stock_config(model: TrainedModel) -> Config:
     """The config of the class of `transformers` that expresses the model."""
-    family, task = _fitting_family(model), model.task
+    family = _fitting_family(model)
+    task = model.task
     config = family.config | {
         "model_type": family.model_type,
         "architectures": [family.heads[_head(model)].architecture],
@@ -81,7 +84,8 @@ def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
     weights = dict[str, Tensor]()
     for name, outline in twin.weights().items():
         value = family.to_theirs(name, ours[name].cpu() if name in ours else torch.zeros(outline.shape))
-        names, layer = family.names(name, _head(model)), twin.get_submodule(name.rpartition(".")[0])
+        names = family.names(name, _head(model))
+        layer = twin.get_submodule(name.rpartition(".")[0])
         parts = value.split(layer.widths) if isinstance(layer, FusedLinear) and len(names) > 1 else [value]
         weights |= zip(names, parts, strict=True)
     if _needs_last_pad(model, family):
@@ -93,7 +97,9 @@ def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
 
 def _fitting_family(model: TrainedModel) -> Family:
     """A family fits if the nearest config that it has, read back, is the model's."""
-    spec, module, tokenizer = model.spec, model.module, model.task.tokenizer
+    spec = model.spec
+    module = model.module
+    tokenizer = model.task.tokenizer
     reads_text = isinstance(module.context_embedder or module.embedder, TokenEmbedder)
     kinds = [kind for kind in FAMILIES.values() if kind.arch == spec.arch and _head(model) in kind.heads]
     if not (kinds and reads_text):
@@ -106,9 +112,11 @@ def _fitting_family(model: TrainedModel) -> Family:
     families = [kind(kind.config_for(shape, tokens)) for kind in kinds]
     faults = {family: differences(spec, module, family.shape()) for family in families}
     nearest = min(families, key=lambda family: (len(faults[family]), family.model_type != spec.family))
-    if faults[nearest] and spec.family and (own := FAMILIES[spec.family]) not in kinds:
-        fix = " Train with task.nsp=false." * (_head(model) == "mlm_nsp")
-        raise InputError(f"`transformers` has no class of {own.title} with the heads of task={spec.task['name']}.{fix}")
+    if faults[nearest] and spec.family and (origin := FAMILIES[spec.family]) not in kinds:
+        fix = " Train with task.nsp=false." if _head(model) == "mlm_nsp" else ""
+        raise InputError(
+            f"`transformers` has no class of {origin.title} with the heads of task={spec.task['name']}.{fix}"
+        )
     if faults[nearest]:
         raise InputError(
             f"No family of `transformers` fits this model. The nearest is {nearest.title}, which cannot express "

@@ -196,7 +196,8 @@ def _not_followed(family: Family, generation: Config) -> Config:
 
 def _as_stored(family: Family, shape: Shape, weights: Mapping[str, Tensor]) -> Shape:
     """What only the weights tell. `transformers` leaves two matrices untied that differ, whatever the config says."""
-    [embedding], [output] = family.names("embedder.tokens.weight"), family.names("token_head.table.weight")
+    [embedding] = family.names("embedder.tokens.weight")
+    [output] = family.names("token_head.table.weight")
     found = (
         {"model.tie_embeddings": False} if output in weights and not weights[output].equal(weights[embedding]) else {}
     )
@@ -212,7 +213,8 @@ def _task(family: Family, shape: Shape, weights: Mapping[str, Tensor]) -> tuple[
     def has(weight: str, head: str = "") -> bool:
         return any(part in weights for part in family.names(weight, head))
 
-    config, backbone = family.config, ("backbone", {"name": "backbone", "pooled": has("label_head.pooler.weight")})
+    config = family.config
+    backbone = ("backbone", {"name": "backbone", "pooled": has("label_head.pooler.weight")})
     for task in family.heads.keys() & {"classification", "ner", "qa"}:
         if family.heads[task].architecture in (config.get("architectures") or []):
             [output] = family.names(f"{'label' if task == 'classification' else 'state'}_head.output.weight", task)

@@ -34,10 +34,8 @@ def read_pooling(folder: Path) -> SentencePooling | None:
         ) from None
     if "Pooling" not in steps:
         return None
-    pooling, reading = (
-        read_json(folder / steps["Pooling"] / "config.json"),
-        read_json(folder / "sentence_bert_config.json"),
-    )
+    pooling = read_json(folder / steps["Pooling"] / "config.json")
+    reading = read_json(folder / "sentence_bert_config.json")
     modes = pooling.get("pooling_mode") or [mode for mode, flag in _FLAGS.items() if pooling.get(flag)]
     unsupported = [f"a {step} module" for step in steps if step not in _STEPS]
     if prompt := read_json(folder / "config_sentence_transformers.json").get("default_prompt_name"):

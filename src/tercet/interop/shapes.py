@@ -31,7 +31,7 @@ _NAMES = {
     layers.RMSNorm: "rmsnorm",
 }
 _DEFAULTS: Shape = {"attention": attention.SelfAttention, "ffn": block.FeedForward, "norm_layer": layers.LayerNorm}
-_DEFAULTS |= {f"model.{one.name}": one.default for one in fields(ModelConfig) if one.default is not MISSING}
+_DEFAULTS |= {f"model.{field.name}": field.default for field in fields(ModelConfig) if field.default is not MISSING}
 _BIASES = ("model.bias", "model.qkv_bias", "model.logit_bias")
 
 
@@ -40,7 +40,9 @@ def shape_of(spec: ModelSpec) -> Shape:
     for group, make in ({"pe": spec.make_positions} | spec.make_parts).items():
         arguments = inspect.signature(make).parameters.values()
         shape |= {group: make.func} | {
-            f"{group}.{one.name}": one.default for one in arguments if one.default is not one.empty
+            f"{group}.{argument.name}": argument.default
+            for argument in arguments
+            if argument.default is not argument.empty
         }
     if spec.arch == "decoder":
         shape["model.n_layers"] = spec.model.decoder_layers
@@ -64,15 +66,16 @@ def spec_fields(shape: Shape) -> dict[str, Any]:
 
 def differences(spec: ModelSpec, model: Transformer, other: Shape) -> list[str]:
     """The model's settings, as overrides, that make it compute something else than a model of the other shape."""
-    own, other = shape_of(spec), _spelt_out(_DEFAULTS | other)
-    idle = _idle(own, model) | {key for key in _BIASES if other[key]}  # A missing bias equals one of zeros.
-    groups = [group for group in _GROUPS if own[group] is not other[group]]
-    keys = [key for key in own if "." in key and key.partition(".")[0] not in groups and key not in idle]
+    shape = shape_of(spec)
+    other = _spelt_out(_DEFAULTS | other)
+    idle = _idle(shape, model) | {key for key in _BIASES if other[key]}  # A missing bias equals one of zeros.
+    groups = [group for group in _GROUPS if shape[group] is not other[group]]
+    keys = [key for key in shape if "." in key and key.partition(".")[0] not in groups and key not in idle]
     written = plain(spec.model)  # A setting that only follows from another is no further fault.
     return [f"{group}={spec.components[group]['name']}" for group in groups] + [
-        f"{key}={str(own[key]).lower()}"
+        f"{key}={str(shape[key]).lower()}"
         for key in keys
-        if own[key] != other.get(key) and not (key in _BIASES and not written[key.removeprefix("model.")])
+        if shape[key] != other.get(key) and not (key in _BIASES and not written[key.removeprefix("model.")])
     ]
 
 
@@ -93,6 +96,10 @@ def _idle(shape: Shape, model: Transformer) -> set[str]:
         names += ["head_transform", "tie_embeddings", "scale_logits", "logit_bias"]
     if shape["ffn"] is block.GatedFeedForward and not shape["model.head_transform"]:
         names += ["activation"]
-    names += ["pooler_activation"] * ("label_head.pooler.weight" not in model.weights())
-    names += ["max_segments"] * (model.arch != "encoder") + ["n_decoder_layers"] * (model.arch != "enc_dec")
+    if "label_head.pooler.weight" not in model.weights():
+        names += ["pooler_activation"]
+    if model.arch != "encoder":
+        names += ["max_segments"]
+    if model.arch != "enc_dec":
+        names += ["n_decoder_layers"]
     return {f"model.{name}" for name in names}

@@ -32,28 +32,26 @@ def write_tokenizer(
     backend = as_backend(tokenizer)
     pad, unknown, start, end, mask = map(backend.id_to_token, tokenizer.specials)
     if last_pad:
-        backend, pad = tokenizers.Tokenizer.from_str(backend.to_str().replace(f'"{PAD}"', '"<unused>"')), PAD
+        backend = tokenizers.Tokenizer.from_str(backend.to_str().replace(f'"{PAD}"', '"<unused>"'))
+        pad = PAD
         backend.add_special_tokens([PAD])
         if isinstance(tokenizer, SentencePiece):  # For MarianTokenizer, which reads no tokenizer.json.
             _write_marian_files(backend.get_vocab(), dict.fromkeys(["source", "target"], tokenizer.serialised), folder)
     if marked:
         always = backend.to_str().replace('"prepend_scheme":"first"', '"prepend_scheme":"always"')
         backend = tokenizers.Tokenizer.from_str(always)
-    first, segment = [*[start] * template.opened, "$A"], int(segmented)
+    first = [start, "$A"] if template.opened else ["$A"]
+    last = [end] if template.closed else []
+    second = [f"{piece}:{1 if segmented else 0}" for piece in ["$B", *last]]
     backend.post_processor = processors.TemplateProcessing(
-        single=first + [end] * template.closed + [start] * cued,
-        pair=[
-            *first,
-            *[end] * tokenizer.conventions.separators,
-            f"$B:{segment}",
-            *[f"{end}:{segment}"] * template.closed,
-        ],
+        single=[*first, *last, start] if cued else [*first, *last],
+        pair=[*first, *[end] * tokenizer.conventions.separators, *second],
         special_tokens=list({(start, tokenizer.start), (end, tokenizer.end)}),
     )
     backend.save(str(folder / "tokenizer.json"))
     edges = ("cls_token", "sep_token") if is_encoder else ("bos_token", "eos_token")
     settings |= zip(("pad_token", "unk_token", *edges, "mask_token"), (pad, unknown, start, end, mask), strict=True)
-    inputs = ["input_ids", *["token_type_ids"] * segment, "attention_mask"]
+    inputs = ["input_ids", "token_type_ids", "attention_mask"] if segmented else ["input_ids", "attention_mask"]
     rest = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}
     write_json(folder / "tokenizer_config.json", settings | tokenizer.conventions.spellings | rest)
 
@@ -71,11 +69,11 @@ def as_backend(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *filter(None, [backend.normalizer])])
         return backend
     assert isinstance(tokenizer, SentencePiece)
-    pieces, spaced = tokenizer.pieces(), int(tokenizer.label(tokenizer.encode(["a"])[0][0]).startswith(" "))
+    pieces = tokenizer.pieces()
+    spaced = int(tokenizer.label(tokenizer.encode(["a"])[0][0]).startswith(" "))
     backend = tokenizers.Tokenizer(_piece_model(pieces, tokenizer))
-    backend.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), *[normalizers.Prepend(" ")] * spaced, normalizers.Replace(" ", SPACE_MARK)]
-    )
+    spacing = [normalizers.Prepend(" ")] if spaced else []
+    backend.normalizer = normalizers.Sequence([normalizers.NFC(), *spacing, normalizers.Replace(" ", SPACE_MARK)])
     backend.decoder = decoders.Sequence(
         [decoders.Replace(SPACE_MARK, " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", spaced, 0)]
     )

@@ -112,7 +112,7 @@ def _chat_template(folder: Path, settings: Config) -> str | None:
     if (file := folder / "chat_template.jinja").exists():
         return file.read_text(encoding="utf-8-sig")
     if isinstance(templates := settings.get("chat_template"), list):
-        return {one["name"]: one["template"] for one in templates}.get("default")
+        return {template["name"]: template["template"] for template in templates}.get("default")
     return templates
 
 
@@ -141,7 +141,8 @@ def _read_backend(folder: Path, kind: str, settings: Config) -> tokenizers.Token
             strip_accents=settings.get("strip_accents"),
             lowercase=settings.get("do_lower_case", True),
         )
-        backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        backend.decoder = decoders.WordPiece()
     elif kind.startswith(_BYTE_PAIRS):
         backend = tokenizers.Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
@@ -159,7 +160,7 @@ def _read_backend(folder: Path, kind: str, settings: Config) -> tokenizers.Token
 def _without_surplus(backend: tokenizers.Tokenizer, vocab_size: int) -> tokenizers.Tokenizer:
     """Some models lack the rows of special tokens that they never read, as BART's summariser lacks <mask>."""
     added = backend.get_added_tokens_decoder()
-    if not (surplus := {own.content for token, own in added.items() if token >= vocab_size and own.special}):
+    if not (surplus := {entry.content for token, entry in added.items() if token >= vocab_size and entry.special}):
         return backend
     stored = json.loads(backend.to_str())
     stored["added_tokens"] = [token for token in stored["added_tokens"] if token["content"] not in surplus]
@@ -173,11 +174,11 @@ def _reserve(backend: tokenizers.Tokenizer, specials: list[str], vocab_size: int
     backend.no_padding()
     backend.no_truncation()
     taking_space = {
-        own.content: own for own in backend.get_added_tokens_decoder().values() if own.special and own.lstrip
+        entry.content: entry for entry in backend.get_added_tokens_decoder().values() if entry.special and entry.lstrip
     }
     backend.add_special_tokens([taking_space.get(piece, piece) for piece in specials])
     if isinstance(backend.model, models.Unigram):  # It would find them among its pieces, unless they are cut in two.
-        added = [own.content for own in backend.get_added_tokens_decoder().values() if own.special]
+        added = [entry.content for entry in backend.get_added_tokens_decoder().values() if entry.special]
         pieces = [piece for piece in added if backend.model.token_to_id(piece) is not None]
         cut = pre_tokenizers.Split(tokenizers.Regex(first_of_any(pieces)), "merged_with_previous")
         backend.pre_tokenizer = pre_tokenizers.Sequence([*filter(None, [backend.pre_tokenizer]), cut])

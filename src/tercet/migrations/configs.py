@@ -12,3 +12,10 @@ _WHEN_ABSENT: dict[str, dict[str, Any]] = {
 def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
     sections = {name: absent | stored[name] for name, absent in _WHEN_ABSENT.items() if name in stored}
     return stored | sections
+
+
+def upgrade_model_config(stored: dict[str, Any]) -> dict[str, Any]:
+    """A model's config also holds what its task chose for itself."""
+    if stored["task"].get("name") == "mlm_nsp":
+        stored = stored | {"task": {"infilling": "list"} | stored["task"]}
+    return upgrade_config(stored)

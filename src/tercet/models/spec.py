@@ -17,7 +17,7 @@ from tercet.data.layouts import LAYOUTS
 from tercet.data.readers.columns import Columns
 from tercet.errors import InputError
 from tercet.files import write_json
-from tercet.migrations.configs import upgrade_config
+from tercet.migrations.configs import upgrade_model_config
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import Architecture, ModelConfig
 from tercet.nn.positions import PositionEncoding
@@ -76,7 +76,7 @@ class ModelSpec:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return replace(read_stored(cls, path, FORMAT, upgrade_config), source=None)
+        return replace(read_stored(cls, path, FORMAT, upgrade_model_config), source=None)
 
     def write(self, path: Path) -> None:
         write_json(path, plain(self) | {"format": FORMAT})

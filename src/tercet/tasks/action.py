@@ -89,7 +89,7 @@ class Cloning(Downstream):
             return Scores()
         check_environment(self.env, len(self.mean), self.n_actions, len(self.low))
         returns = gather(roll_out(self.env, self._seeds(split)[part], lambda histories: self.act(model, histories)))
-        return Scores({"return": float(np.mean(returns))}, examples={"return": [(one, 1) for one in returns]})
+        return Scores({"return": float(np.mean(returns))}, examples={"return": [(total, 1) for total in returns]})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """The commonest action, or the mean one. In the environment, random actions."""
@@ -107,8 +107,8 @@ class Cloning(Downstream):
             json.dumps(observations[: end + 1].astype(float).round(3).tolist()) for end in range(min(4, len(actions)))
         ]
         return [
-            {"input": text, "output": json.dumps(one["action"]), "reference": json.dumps(action.tolist())}
-            for text, one, action in zip(seen, self.predict(model, [(text,) for text in seen]), actions, strict=False)
+            {"input": text, "output": json.dumps(found["action"]), "reference": json.dumps(action.tolist())}
+            for text, found, action in zip(seen, self.predict(model, [(text,) for text in seen]), actions, strict=False)
         ]
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
@@ -161,7 +161,8 @@ class Cloning(Downstream):
             raise InputError("The episodes' observations or actions have another shape than those of training.")
         if self.n_actions and episode.actions.max() >= self.n_actions:
             raise InputError(f"An episode has the action {episode.actions.max()}, which training never had.")
-        seen, targets = self._standardised(episode.observations), self._targets(episode)
+        seen = self._standardised(episode.observations)
+        targets = self._targets(episode)
         for start in range(0, len(targets), self.history):
             window = slice(start, start + self.history)
             yield Example(seen[window], np.arange(len(targets[window])), targets[window])
@@ -178,7 +179,8 @@ def _covers(known: Settings, found: Settings) -> bool:
 def check_environment(name: str, n_observed: int, n_actions: int, action_width: int) -> None:
     """Refuse, before training, an environment that the episodes cannot be from."""
     with _make(name) as env:
-        seen, actions = env.observation_space, env.action_space
+        seen = env.observation_space
+        actions = env.action_space
     acts = 0 < n_actions <= actions.n if hasattr(actions, "n") else math.prod(actions.shape or ()) == action_width
     if not acts or math.prod(seen.shape or ()) != n_observed:
         kind = f"{n_actions} discrete actions" if n_actions else f"actions of {action_width} numbers"
@@ -194,7 +196,8 @@ def roll_out(name: str, seeds: Sequence[int], policy: Policy | None = None) -> l
     histories = [[np.ravel(env.reset(seed=seed)[0])] for env, seed in zip(envs, seeds, strict=True)]
     for env, seed in zip(envs, seeds, strict=True):
         env.action_space.seed(seed)
-    returns, going = [0.0] * len(envs), list(range(len(envs)))
+    returns = [0.0] * len(envs)
+    going = list(range(len(envs)))
     while going:
         seen = [histories[at] for at in going]
         actions = policy(seen) if policy else [envs[at].action_space.sample() for at in going]

@@ -147,7 +147,7 @@ def perplexity(loss: float) -> float:
 def in_batches(model: Transformer, examples: Sequence[Example], answer: Callable[[Batch], Iterable[T]]) -> list[T]:
     """One answer for each example, in their order, from batches of like widths."""
     answers: dict[int, T] = {}
-    for group in by_width(np.array([one.width for one in examples], np.int64), BATCH_TOKENS):
+    for group in by_width(np.array([example.width for example in examples], np.int64), BATCH_TOKENS):
         batch = moved(collate([examples[index] for index in group]), model.device)
         answers.update(zip(group.tolist(), answer(batch), strict=True))
     return [answers[index] for index in range(len(examples))]

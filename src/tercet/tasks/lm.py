@@ -18,8 +18,11 @@ from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Sample, Scores, in_batches, perplexity
 from tercet.tasks.objectives import Continuation, ObjectiveExamples, TokenTask, to_example
 
-_N_SAMPLES, _PROMPT_CHARACTERS, _SAMPLE_TOKENS = 4, 40, 48
-_PROBE_SPACING, _PROBE_TOKENS = 16, 2**17  # The least distance between two probes, and the most that all may read.
+_N_SAMPLES = 4
+_PROMPT_CHARACTERS = 40
+_SAMPLE_TOKENS = 48
+_PROBE_SPACING = 16  # The least distance between two probes.
+_PROBE_TOKENS = 2**17  # The most that all of them may read.
 
 # Only a decoder's figures are the usual ones. An encoder-decoder sees a window more, and an encoder's are upper bounds.
 _NAMES = {"decoder": "{}", "enc_dec": "prefix_{}", "encoder": "{}_bound"}
@@ -50,7 +53,8 @@ class LanguageModelling(TokenTask):
         if self.arch != "encoder":
             return {"loss": nats}
         # A window's mean loss at its holes, counted once for each of its tokens, estimates the diffusion's bound.
-        rows, real = batch["places"] // batch["tokens"].size(1), batch["real"]
+        rows = batch["places"] // batch["tokens"].size(1)
+        real = batch["real"]
         means = nats.new_zeros(len(real)).scatter_reduce(0, rows, nats, "mean", include_self=False)
         return {"loss": means.repeat_interleave(real.sum(dim=1))}
 
@@ -65,7 +69,7 @@ class LanguageModelling(TokenTask):
         """The one test that all architectures sit alike: the same tokens, each after the same text."""
         probes = [self._probe(split.store.tokens, place) for place in self._probed(split)[part].tolist()]
         nats = gather(in_batches(model, probes, lambda batch: self.score(model, batch)[0].nats.tolist()))
-        examples = {"next_token_loss": [(one, 1) for one in nats]}
+        examples = {"next_token_loss": [(loss, 1) for loss in nats]}
         return Scores({"next_token_loss": float(np.mean(nats))}, examples=examples) if nats else Scores()
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
@@ -90,7 +94,8 @@ class LanguageModelling(TokenTask):
     @torch.no_grad()
     def generate(self, model: Transformer, prompt: str, settings: Sampling) -> str:
         """The prompt and what follows it."""
-        tokens, tokenizer = self._prompt(prompt), self.tokenizer
+        tokens = self._prompt(prompt)
+        tokenizer = self.tokenizer
         if self.arch == "encoder":
             following = diffuse(model, tokens, self.length, tokenizer.mask, tokenizer.specials, settings)
         else:

@@ -48,12 +48,12 @@ class MaskedModelling(TokenTask):
     mask_rate: Proportion = 0.15
     eval_mask_rate: Proportion = 0.15  # Its own setting, so that models trained at different rates sit the same test.
     nsp: bool = True
-    infilling: Infilling = "list"  # That of a stored model which names none. `adapt` chooses for a new one.
+    infilling: Infilling = "rewrite"
+    """From a list, a decoder must count holes to know which one it is filling, and hardly learns."""
 
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
-        """From a list, a decoder must count holes to know which one it is filling, and hardly learns."""
-        return {"infilling": chosen.get("infilling", inherited.get("infilling", "list") if inherited else "rewrite")}
+        return {"infilling": chosen.get("infilling") or inherited.get("infilling") or cls.infilling}
 
     @property
     def n_segments(self) -> int:
@@ -61,7 +61,7 @@ class MaskedModelling(TokenTask):
 
     @property
     def n_labels(self) -> int:
-        return 2 * self.nsp
+        return len(NSP_LABELS) if self.nsp else 0
 
     @property
     def n_inputs(self) -> tuple[int, ...]:
@@ -77,8 +77,11 @@ class MaskedModelling(TokenTask):
         return Template(self.tokenizer, self.length, opened=True, closed=True)
 
     def span(self, width: int) -> int:
+        """A decoder alone reads its answers after the text."""
+        if self.arch != "decoder":
+            return width
         n_holes = round(max(self.mask_rate, self.eval_mask_rate) * width + 1)
-        return width + (n_holes if self.infilling == "list" else width) * (self.arch == "decoder")
+        return width + (n_holes if self.infilling == "list" else width)
 
     def examples(self, split: Split) -> Examples[Example]:
         rate = self.mask_rate if split.name == "train" else self.eval_mask_rate
@@ -107,7 +110,8 @@ class MaskedModelling(TokenTask):
         """The unigram model at a [MASK], the token shown elsewhere, and the commoner label."""
         columns = zip(*((_shown(batch), batch["targets"], batch["labels"]) for batch in batches), strict=True)
         shown, targets, labels = map(torch.cat, columns)
-        nats, true_pairs = self.unigram_nats(train), (labels == IS_NEXT).double().mean().item()
+        nats = self.unigram_nats(train)
+        true_pairs = (labels == IS_NEXT).double().mean().item()
         masked = (shown == self.tokenizer.mask) | (self.arch != "encoder")
         loss, accuracy = ("mask_loss", "mlm_accuracy") if self.arch == "encoder" else ("loss", "infill_accuracy")
         return {
@@ -119,7 +123,8 @@ class MaskedModelling(TokenTask):
         pairs = SentencePairs(split.store, self.tokenizer, self.length, self.eval_mask_rate)
         samples = []
         for cloze in pairs.draw(pairs.usable[:N_SAMPLES], Epoch(0, 0)):
-            filled, true = cloze.tokens.copy(), cloze.tokens.copy()
+            filled = cloze.tokens.copy()
+            true = cloze.tokens.copy()
             filled[cloze.holes] = self._probabilities(model, cloze).argmax(dim=-1).numpy()
             true[cloze.holes] = cloze.answers
             texts = {"input": cloze.tokens, "output": filled, "reference": true}
@@ -129,7 +134,7 @@ class MaskedModelling(TokenTask):
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
         """Whether the second text follows the first."""
         encoded = self.template.encode_inputs(inputs)
-        clozes = [Cloze(one.tokens, one.segments, one.tokens[:0], one.tokens[:0], IS_NEXT) for one in encoded]
+        clozes = [Cloze(pair.tokens, pair.segments, pair.tokens[:0], pair.tokens[:0], IS_NEXT) for pair in encoded]
 
         def chances(batch: Batch) -> Tensor:
             return model.label_head(picked(model.read(batch).first, batch["label_places"])).softmax(dim=-1).cpu()
@@ -171,7 +176,8 @@ class MaskedModelling(TokenTask):
     @torch.no_grad()
     def _probabilities(self, model: Transformer, cloze: Cloze) -> Tensor:
         """Of each token at each hole (N, V). A decoder goes on from its likeliest. No special token is an answer."""
-        answers, rows = cloze.answers.copy(), list[Tensor]()
+        answers = cloze.answers.copy()
+        rows = list[Tensor]()
         while len(rows) < len(answers):
             batch = moved(collate([self._to_example(replace(cloze, answers=answers))]), model.device)
             probabilities = model.token_head(picked(model.read(batch).last, batch["places"])).softmax(dim=-1).cpu()
@@ -204,7 +210,10 @@ class SentencePairs(Examples[Cloze]):
     def __init__(
         self, store: TokenStore, tokenizer: Tokenizer, length: int, mask_rate: float, infilling: Infilling = "list"
     ) -> None:
-        self.store, self.tokenizer, self.mask_rate, self.infilling = store, tokenizer, mask_rate, infilling
+        self.store = store
+        self.tokenizer = tokenizer
+        self.mask_rate = mask_rate
+        self.infilling = infilling
         self.room = length - _SPECIAL_TOKENS
         self.ordinary_tokens = np.setdiff1d(np.arange(tokenizer.size), tokenizer.specials)
         blocks = (store.record_starts[at : at + _BLOCK_DOCUMENTS + 1] for at in range(0, len(store), _BLOCK_DOCUMENTS))
@@ -224,7 +233,7 @@ class SentencePairs(Examples[Cloze]):
     def sizes(self, indices: Ids) -> Ids:
         first, stop = (self.store.record_starts[self.documents[indices] + side] for side in (0, 1))
         remaining = self.store.text_starts[stop] - self.store.text_starts[self.chunk_starts[indices]]
-        return (np.minimum(remaining, self.room) + _SPECIAL_TOKENS) * (stop - first > 1)
+        return np.where(stop - first > 1, np.minimum(remaining, self.room) + _SPECIAL_TOKENS, 0)
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Cloze]:
         return [self._example(index, np.random.default_rng([*epoch, index, 1])) for index in indices.tolist()]
@@ -270,9 +279,9 @@ class SentencePairs(Examples[Cloze]):
         return self.store.texts(start, min(max(stop, start + 1), self._document_end(chunk)))
 
     def _chunk_elsewhere(self, chunk: int, rng: Generator) -> int:
-        own, after = np.searchsorted(self._usable_documents, self.documents[chunk] + np.arange(2))
-        place = rng.integers(len(self.usable) - (after - own))
-        return int(self.usable[place if place < own else place + after - own])
+        first, after = np.searchsorted(self._usable_documents, self.documents[chunk] + np.arange(2))
+        place = rng.integers(len(self.usable) - (after - first))
+        return int(self.usable[place if place < first else place + after - first])
 
     def _document_end(self, chunk: int) -> int:
         return int(self.store.record_starts[self.documents[chunk] + 1])

@@ -72,7 +72,8 @@ def as_continuation(cloze: Cloze, tokenizer: Tokenizer) -> Continuation:
 
 def as_cloze(continuation: Continuation, tokenizer: Tokenizer, rng: Generator) -> Cloze:
     """Hide from one to all tokens of the target, each number as likely as the next."""
-    target, context = continuation.target, continuation.context
+    target = continuation.target
+    context = continuation.context
     given = joined([]) if context is None else joined(context, target[:1])
     tokens = joined(given, target[1:])
     holes = len(given) + np.sort(rng.permutation(len(target) - 1)[: rng.integers(1, len(target))])
@@ -88,20 +89,35 @@ def to_example(example: Continuation | Cloze, arch: Architecture, tokenizer: Tok
         cloze = example if isinstance(example, Cloze) else as_cloze(example, tokenizer, np.random.default_rng(seed))
         return Example(cloze.tokens, cloze.holes, cloze.answers, None, cloze.segments, cloze.label, 0, counted)
 
-    one = example if isinstance(example, Continuation) else as_continuation(example, tokenizer)
-    asked = np.arange(1, len(one.target)) if one.asked is None else one.asked
-    tokens, places, targets = one.target[:-1], asked - 1, one.target[asked]
-    if arch == "enc_dec" or one.context is None:
-        return Example(tokens, places, targets, one.context, one.segments, one.label, 0, counted)
+    continuation = example if isinstance(example, Continuation) else as_continuation(example, tokenizer)
+    asked = np.arange(1, len(continuation.target)) if continuation.asked is None else continuation.asked
+    tokens = continuation.target[:-1]
+    places = asked - 1
+    targets = continuation.target[asked]
+    if arch == "enc_dec" or continuation.context is None:
+        return Example(
+            tokens, places, targets, continuation.context, continuation.segments, continuation.label, 0, counted
+        )
     # A decoder alone reads the context first, and knows the most about it at its last token.
-    read = len(one.context)
-    segments = None if one.segments is None else joined(one.segments, np.zeros_like(tokens))
-    return Example(joined(one.context, tokens), read + places, targets, None, segments, one.label, read - 1, counted)
+    read = len(continuation.context)
+    segments = None if continuation.segments is None else joined(continuation.segments, np.zeros_like(tokens))
+    return Example(
+        joined(continuation.context, tokens),
+        read + places,
+        targets,
+        None,
+        segments,
+        continuation.label,
+        read - 1,
+        counted,
+    )
 
 
 class ObjectiveExamples(Examples[Example]):
     def __init__(self, examples: Examples[Continuation | Cloze], arch: Architecture, tokenizer: Tokenizer) -> None:
-        self.examples, self.arch, self.tokenizer = examples, arch, tokenizer
+        self.examples = examples
+        self.arch = arch
+        self.tokenizer = tokenizer
         self.left_out_because = examples.left_out_because
 
     def __len__(self) -> int:
@@ -170,6 +186,7 @@ def label_measures(name: str, logits: Tensor | None, batch: Batch) -> dict[str, 
     if logits is None:
         return {}
     labelled = batch["labels"] != NO_LABEL
-    logits, labels = logits[labelled], batch["labels"][labelled]
+    logits = logits[labelled]
+    labels = batch["labels"][labelled]
     nats = F.cross_entropy(logits, labels, reduction="none")
     return {f"{name}_loss": nats, f"{name}_accuracy": logits.argmax(dim=-1) == labels}

@@ -29,6 +29,7 @@ from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores
 from tercet.tasks.objectives import TokenTask
 
 SEARCH_TOKENS = 8192  # Source tokens times beams, searched at a time.
+NO_LIMIT = 2**31
 _FILES_AT_A_TIME = 256
 
 
@@ -82,20 +83,23 @@ class Seq2Seq(TokenTask):
 
     @torch.inference_mode()
     def search(self, model: Transformer, contexts: Sequence[Array], limits: Sequence[int]) -> list[Output]:
-        """The best continuation of each context, within its limit. A decoder alone needs contexts of one length."""
-        tokenizer, (context, real) = self.tokenizer, (part.to(model.device) for part in pad(contexts))
-        memory = model.encode(context, real) if self.arch == "enc_dec" else None
-        stepper, (*before, start) = CachedStepper(model, memory, tokenizer.banned), tokenizer.lead
-        if self.arch == "decoder":
-            stepper.advance(context)
+        """What an encoder-decoder best writes for each context, within its limit."""
+        padded, real = (part.to(model.device) for part in pad(contexts))
+        return self.search_from(CachedStepper(model, model.encode(padded, real), self.tokenizer.banned), limits)
+
+    def search_from(self, stepper: CachedStepper, limits: Sequence[int]) -> list[Output]:
+        """Beam search, on a decoder that has been shown its sources."""
+        model = stepper.model
+        *before, start = self.tokenizer.lead
         if before:
-            stepper.advance(context.new_tensor([before] * len(context), dtype=torch.int64))
-        room = (model.max_length or 2**31) - stepper.cache.length
-        limits = [self.max_output + 1] * len(limits) if self.max_output else limits  # With the end token.
+            stepper.advance(torch.tensor([before] * len(limits), device=model.device))
+        if self.max_output:
+            limits = [self.max_output + 1] * len(limits)  # With the end token.
+        room = (model.max_length or NO_LIMIT) - stepper.cache.length
         most = torch.tensor(limits, device=model.device).clamp(max=room)
-        found = beam_search(stepper, most, start, sorted(tokenizer.ends), self.beam, self.length_penalty)
+        found = beam_search(stepper, most, start, sorted(self.tokenizer.ends), self.beam, self.length_penalty)
         return [
-            Output(one.tokens, len(one.tokens) + 1 >= limit) for one, limit in zip(found, most.tolist(), strict=True)
+            Output(best.tokens, len(best.tokens) + 1 >= limit) for best, limit in zip(found, most.tolist(), strict=True)
         ]
 
     def _report_cuts(self, model: Transformer, written: Sequence[Written]) -> None:
@@ -131,7 +135,7 @@ class MediaToText(Seq2Seq):
         fits = (texts <= self.length) & (store.lengths <= self.features.count) | (split.name != "train")
         return ExampleList(
             lambda index: self._example(store[index], split.store.texts(index)),
-            (store.lengths + texts) * fits,
+            np.where(fits, store.lengths + texts, 0),
             left_out_because=f"have a text of over data.length={self.length} tokens, or too long a file",
             all_widths=np.maximum(store.lengths, texts),
         )
@@ -163,6 +167,7 @@ class MediaToText(Seq2Seq):
         return written
 
     def _example(self, vectors: Array, text: Ids) -> Example:
-        tokens, targets = joined(self.tokenizer.lead, text), joined(text, [self.tokenizer.end])
+        tokens = joined(self.tokenizer.lead, text)
+        targets = joined(text, [self.tokenizer.end])
         places = np.arange(len(tokens) - len(targets), len(tokens))
         return Example(tokens, places, targets, vectors, counted=len(vectors) + len(tokens))

@@ -26,7 +26,8 @@ class Transcription(MediaToText):
     def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores:
         from torchmetrics.functional.text import char_error_rate, word_error_rate  # Here, since it is slow to import.
 
-        heard, said = list(map(_spoken, outputs)), list(map(_spoken, references))
+        heard = list(map(_spoken, outputs))
+        said = list(map(_spoken, references))
         rates = {"word_error_rate": word_error_rate, "character_error_rate": char_error_rate}
         return Scores({name: rate(heard, said).item() for name, rate in rates.items()})
 

@@ -27,8 +27,11 @@ class Bilingual(Tokenizer):
         self.vocabulary: dict[str, int] = stored["vocabulary"]
         self._pieces = {token: piece for piece, token in self.vocabulary.items()}
         self.size = max(self._pieces) + 1
-        self.pad, self.unknown, self.start, self.end, self.mask = (self.vocabulary[one] for one in stored["specials"])
-        self.fallbacks, self.conventions = [self.unknown], Conventions(**stored["conventions"])
+        self.pad, self.unknown, self.start, self.end, self.mask = (
+            self.vocabulary[piece] for piece in stored["specials"]
+        )
+        self.fallbacks = [self.unknown]
+        self.conventions = Conventions(**stored["conventions"])
 
     @classmethod
     def of(
@@ -56,5 +59,7 @@ class Bilingual(Tokenizer):
 
     def _encode(self, text: str, side: str) -> list[int]:
         code, rest = _LANGUAGE_CODE.findall(composed(text))[0]
-        pieces = [code] * bool(code) + self._sides[side].encode(rest, out_type=str)
+        pieces = self._sides[side].encode(rest, out_type=str)
+        if code:
+            pieces.insert(0, code)
         return [self.vocabulary.get(piece, self.unknown) for piece in pieces]

@@ -47,12 +47,15 @@ class ChatTemplate:
             raise InputError(f"The model's chat template cannot be read ({error}). Mend chat_template.jinja.") from None
 
     def encode(self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool) -> list[int]:
-        guarded = [{**one, "content": self._marker_start.sub(rf"\g<0>{_GUARD}", one["content"])} for one in messages]
+        guarded = [
+            {**message, "content": self._marker_start.sub(rf"\g<0>{_GUARD}", message["content"])}
+            for message in messages
+        ]
         given = {"messages": guarded, "add_generation_prompt": add_generation_prompt, "tools": None, "documents": None}
         try:
             text = self._template.render(self._variables | given)
         except Exception as error:  # A template is a program, and may raise anything.
-            roles = ", ".join(one["role"] for one in messages[:6]) or "none"
+            roles = ", ".join(message["role"] for message in messages[:6]) or "none"
             raise InputError(
                 f"The model's chat template refuses a conversation with the turns {roles} ({error}). Change its turns."
             ) from None

@@ -71,7 +71,7 @@ class Pretrained(HuggingFaceTokenizer):
 
     @cached_property
     def digest(self) -> str:
-        """Without the conventions, which change no text's tokens, and which runs of earlier releases did not count."""
+        """Without the conventions, which change no text's tokens."""
         stored = json.loads(self.serialised)
         return hashlib.sha256(_serialise({key: stored[key] for key in ("backend", "specials")})).hexdigest()
 

@@ -120,7 +120,8 @@ def original_offsets(text: str) -> Sequence[int]:
     """For each offset into the composed text, the offset into `text` itself."""
     if unicodedata.is_normalized("NFC", text):
         return range(len(text) + 1)
-    offsets, start = [], 0
+    offsets = []
+    start = 0
     for end, character in enumerate(text + " "):
         cluster = composed(text[start:end])
         if not unicodedata.combining(character) and composed(cluster + character) == cluster + composed(character):

@@ -17,7 +17,8 @@ from tercet.runs.folder import RunFolder
 @contextmanager
 def open_loggers(config: Config, folder: RunFolder) -> Iterator[list[Logger]]:
     """`metrics.jsonl` is the truth, so a resumed run's logger is first given all of its rows."""
-    loggers, settings = list[Logger](), config.logger
+    loggers = list[Logger]()
+    settings = config.logger
     with ExitStack() as closing, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Experiment logs directory .* exists")
         if not isinstance(settings, LoggerConfig):

@@ -188,7 +188,8 @@ class WandbLogger(Logger):
 
     def _init(self, run_id: str, mode: Literal["online", "offline"]) -> wandb.Run:
         """Where it is given None, the client reads its own variables, such as WANDB_TAGS."""
-        config, logger = self.config, self.settings
+        config = self.config
+        logger = self.settings
         redactor = Redactor(self.folder.path.parent)
         varied = redactor.choices(plain(config), config.varied)
         return wandb.init(

@@ -25,7 +25,8 @@ _LAYER = {
 class BartLike(Family):
     """What BART shares with Marian."""
 
-    arch, prefix = "enc_dec", "model."
+    arch = "enc_dec"
+    prefix = "model."
     settings = {
         "model.d_model": "d_model",
         "model.n_heads": "encoder_attention_heads",
@@ -65,7 +66,8 @@ class BartLike(Family):
 class Bart(BartLike):
     """Unlike ours, its positions are not scaled with the embeddings."""
 
-    title, model_type = "BART", "bart"
+    title = "BART"
+    model_type = "bart"
     fixed = {"pe": Learned, "model.embedding_norm": True, "model.initialisation": "bert"}
     defaults = BartLike.defaults | {"decoder_start_token_id": 2}
     modules = BartLike.modules | {

@@ -102,4 +102,4 @@ class Family:
 
 
 def layers(ours: str, theirs: str, parts: Names) -> Names:
-    return {f"{ours}.blocks.#.{own}": f"{theirs}.#.{other}" for own, other in parts.items()}
+    return {f"{ours}.blocks.#.{part}": f"{theirs}.#.{other}" for part, other in parts.items()}

@@ -38,7 +38,10 @@ def encoder_heads(stem: str, classifier: Names) -> dict[str, Head]:
 
 
 class Bert(Family):
-    title, model_type, arch, prefix = "BERT", "bert", "encoder", "bert."
+    title = "BERT"
+    model_type = "bert"
+    arch = "encoder"
+    prefix = "bert."
     fixed = {
         "pe": Learned,
         "model.embedding_norm": True,

@@ -5,7 +5,10 @@ from tercet.interop.families.bert import Bert, encoder_heads
 
 
 class DistilBert(Family):
-    title, model_type, arch, prefix = "DistilBERT", "distilbert", "encoder", "distilbert."
+    title = "DistilBERT"
+    model_type = "distilbert"
+    arch = "encoder"
+    prefix = "distilbert."
     fixed = Bert.fixed | {"model.max_segments": 0, "model.pooler_activation": "relu", "model.norm_eps": 1e-12}
     settings = {
         "model.d_model": "dim",
@@ -39,4 +42,5 @@ class DistilBert(Family):
         },
     )
     heads = encoder_heads("DistilBert", {"label_head.pooler": "pre_classifier", "label_head.output": "classifier"})
-    tokenizer_class, specials = "DistilBertTokenizer", Bert.specials
+    tokenizer_class = "DistilBertTokenizer"
+    specials = Bert.specials

@@ -8,7 +8,10 @@ from tercet.nn.positions import Learned
 
 
 class Gpt2(Family):
-    title, model_type, arch, prefix = "GPT-2", "gpt2", "decoder", "transformer."
+    title = "GPT-2"
+    model_type = "gpt2"
+    arch = "decoder"
+    prefix = "transformer."
     fixed = {"pe": Learned, "model.norm": "pre", "model.scale_embeddings": False, "model.initialisation": "gpt2"}
     settings = {
         "model.d_model": "n_embd",
@@ -46,7 +49,8 @@ class Gpt2(Family):
         "ner": Head("GPT2ForTokenClassification", {"state_head.output": "classifier"}),
         "backbone": Head("GPT2Model"),
     }
-    tokenizer_class, specials = "GPT2Tokenizer", {"eos": "<|endoftext|>"}
+    tokenizer_class = "GPT2Tokenizer"
+    specials = {"eos": "<|endoftext|>"}
 
     def shape(self) -> Shape:
         return super().shape() | {"model.d_ff": self.config["n_inner"] or 4 * self.config["n_embd"]}

@@ -25,7 +25,8 @@ def decoder_heads(stem: str) -> dict[str, Head]:
 class LlamaLike(Family):
     """What Llama shares with Mistral and Qwen."""
 
-    arch, prefix = "decoder", "model."
+    arch = "decoder"
+    prefix = "model."
     fixed = {
         "ffn": GatedFeedForward,
         "norm_layer": RMSNorm,
@@ -69,7 +70,8 @@ class LlamaLike(Family):
             "feed_forward_norm": "post_attention_layernorm",
         },
     )
-    tokenizer_class, specials = "LlamaTokenizer", {"unk": "<unk>", "bos": "<s>", "eos": "</s>"}
+    tokenizer_class = "LlamaTokenizer"
+    specials = {"unk": "<unk>", "bos": "<s>", "eos": "</s>"}
 
     def shape(self) -> Shape:
         rope = self.config | (self.config.get("rope_scaling") or self.config.get("rope_parameters") or {})
@@ -93,7 +95,9 @@ class LlamaLike(Family):
 
 
 class Llama(LlamaLike):
-    title, model_type, heads = "Llama", "llama", decoder_heads("Llama")
+    title = "Llama"
+    model_type = "llama"
+    heads = decoder_heads("Llama")
     settings = LlamaLike.settings | {"model.bias": "attention_bias"}
     defaults = LlamaLike.defaults | {"attention_bias": False, "mlp_bias": False}
 

@@ -16,11 +16,13 @@ _POSITIONS = 1100  # Enough for our longest source and its translation.
 class Marian(BartLike):
     """It keeps its sines in the first half of a state's channels, where ours take turns with the cosines."""
 
-    title, model_type = "Marian", "marian"
+    title = "Marian"
+    model_type = "marian"
     fixed = {"pe": Sinusoidal, "pe.base": 10_000}
     only = BartLike.only | {"share_encoder_decoder_embeddings": True, "normalize_embedding": False}
     heads = {"translation": Head("MarianMTModel")}
-    tokenizer_class, specials = "MarianTokenizer", {"pad": PAD, "unk": "<unk>", "eos": "</s>"}
+    tokenizer_class = "MarianTokenizer"
+    specials = {"pad": PAD, "unk": "<unk>", "eos": "</s>"}
 
     @classmethod
     def config_for(cls, shape: Shape, tokens: Config) -> Config:
@@ -52,8 +54,10 @@ def with_last_pad(config: Config) -> Config:
 
 def start_from_zero(weights: dict[str, Tensor], start: int, scale: float) -> dict[str, Tensor]:
     """Take our start token off every embedding, and give it back through the biases of each stack's first layer."""
-    weights, table = dict(weights), weights["model.shared.weight"]
-    shift, embedding = scale * table[start], F.pad(table - table[start], (0, 0, 0, 1))
+    weights = dict(weights)
+    table = weights["model.shared.weight"]
+    shift = scale * table[start]
+    embedding = F.pad(table - table[start], (0, 0, 0, 1))
     weights["lm_head.weight"] = F.pad(weights.get("lm_head.weight", table), (0, 0, 0, 1))
     weights["final_logits_bias"] = F.pad(weights["final_logits_bias"], (0, 1), value=-1e4)
     weights["model.shared.weight"] = embedding

@@ -11,7 +11,9 @@ def window(size: int | None) -> Shape:
 
 
 class Mistral(LlamaLike):
-    title, model_type, heads = "Mistral", "mistral", decoder_heads("Mistral")
+    title = "Mistral"
+    model_type = "mistral"
+    heads = decoder_heads("Mistral")
     defaults = LlamaLike.defaults | {"num_key_value_heads": 8, "sliding_window": 4096}
 
     def shape(self) -> Shape:

@@ -7,11 +7,14 @@ from tercet.interop.shapes import Shape
 
 
 class Qwen2(LlamaLike):
-    title, model_type, heads = "Qwen2", "qwen2", decoder_heads("Qwen2")
+    title = "Qwen2"
+    model_type = "qwen2"
+    heads = decoder_heads("Qwen2")
     fixed = LlamaLike.fixed | {"model.qkv_bias": True}
     defaults = LlamaLike.defaults | {"num_key_value_heads": 32}
     defaults |= {"use_sliding_window": False, "sliding_window": 4096, "max_window_layers": 28}
-    tokenizer_class, specials = "Qwen2Tokenizer", dict.fromkeys(["pad", "eos"], "<|endoftext|>")
+    tokenizer_class = "Qwen2Tokenizer"
+    specials = dict.fromkeys(["pad", "eos"], "<|endoftext|>")
 
     def shape(self) -> Shape:
         """The layers from `max_window_layers` on have the window. Ours are all alike."""
@@ -33,7 +36,9 @@ class Qwen2(LlamaLike):
 
 
 class Qwen3(Qwen2):
-    title, model_type, heads = "Qwen3", "qwen3", decoder_heads("Qwen3")
+    title = "Qwen3"
+    model_type = "qwen3"
+    heads = decoder_heads("Qwen3")
     fixed = LlamaLike.fixed | {"model.qk_norm": True}
     defaults = Qwen2.defaults | {"head_dim": 128}
     only = LlamaLike.only | {"attention_bias": False}

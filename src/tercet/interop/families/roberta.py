@@ -13,7 +13,9 @@ _CLASSIFIER = {"label_head.pooler": "classifier.dense", "label_head.output": "cl
 class Roberta(Bert):
     """Its first position is the row after the pad token's number."""
 
-    title, model_type, prefix = "RoBERTa", "roberta", "roberta."
+    title = "RoBERTa"
+    model_type = "roberta"
+    prefix = "roberta."
     fixed = Bert.fixed | {"model.max_segments": 1, "model.activation": "gelu"}
     settings = {ours: theirs for ours, theirs in Bert.settings.items() if ours != "model.activation"}
     defaults = Bert.defaults | {"pad_token_id": 1}
@@ -53,6 +55,7 @@ class Roberta(Bert):
 
 
 class XlmRoberta(Roberta):
-    title, model_type = "XLM-R", "xlm-roberta"
+    title = "XLM-R"
+    model_type = "xlm-roberta"
     heads = encoder_heads("XLMRoberta", _CLASSIFIER)
     tokenizer_class = "XLMRobertaTokenizer"

@@ -30,7 +30,9 @@ def _stack(name: str, expand: str) -> Names:
 
 
 class T5(Family):
-    title, model_type, arch = "T5", "t5", "enc_dec"
+    title = "T5"
+    model_type = "t5"
+    arch = "enc_dec"
     fixed = {
         "pe": Relative,
         "norm_layer": RMSNorm,
@@ -58,7 +60,8 @@ class T5(Family):
     defaults |= {"relative_attention_num_buckets": 32, "relative_attention_max_distance": 128}
     heads = {"translation": Head("T5ForConditionalGeneration")}
     copies = {"shared.weight": ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")}
-    tokenizer_class, specials = "T5Tokenizer", {"pad": "<pad>", "unk": "<unk>", "eos": "</s>", "mask": "<extra_id_0>"}
+    tokenizer_class = "T5Tokenizer"
+    specials = {"pad": "<pad>", "unk": "<unk>", "eos": "</s>", "mask": "<extra_id_0>"}
 
     def __init__(self, config: Config) -> None:
         """Older configs leave three settings to follow from two."""
@@ -74,7 +77,8 @@ class T5(Family):
         self.modules |= _stack("encoder", expand) | _stack("decoder", expand)
 
     def shape(self) -> Shape:
-        shape, config = super().shape(), self.config
+        shape = super().shape()
+        config = self.config
         shape |= {f"model.{name}": config["dropout_rate"] for name in _DROPOUTS}
         shape |= {"model.d_v": config["d_kv"], "model.tie_embeddings": config["tie_word_embeddings"]}
         gated = {"ffn": GatedFeedForward, "ffn.activation": shape["model.activation"]}
@@ -84,5 +88,5 @@ class T5(Family):
     def config_for(cls, shape: Shape, tokens: Config) -> Config:
         activation = shape.get("ffn.activation", shape["model.activation"])
         config = super().config_for(shape | {"model.activation": activation}, tokens)
-        kind = "gated-" * (shape["ffn"] is GatedFeedForward) + config["dense_act_fn"]
+        kind = f"gated-{config['dense_act_fn']}" if shape["ffn"] is GatedFeedForward else config["dense_act_fn"]
         return config | {"feed_forward_proj": kind, "tie_word_embeddings": shape["model.tie_embeddings"]}
