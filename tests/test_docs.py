@@ -13,6 +13,7 @@ from tercet.jobs.overrides import quoted
 from tercet.models.spec import ModelSpec
 from tercet.runs.identity import PLACE_AND_SPEED
 from tercet.training.module import TaskData, TaskModule
+from tercet.training.run_spec import RunSpec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs/configuration.md").read_text()
@@ -82,7 +83,8 @@ def test_the_files_that_the_tour_names_exist_and_are_all_that_a_step_runs(plan_o
     tour, ran = (ROOT / "docs/tour.md").read_text(), set()
     to_loss = set(re.findall(r"`([\w/]+\.py)`", tour.partition("## From an example")[2].partition("\n## ")[0]))
     plan = plan_of(*SMALL, *corpus["translation"])
-    module, batches = TaskModule(plan, World()), TaskData(plan, World(), 0).train_dataloader()
+    module = TaskModule(plan.starting_model(), plan.spec, plan.task, RunSpec.of(plan, World()).step, World())
+    batches = TaskData(plan.batches, range(1), passes=1, world=World()).train_dataloader()
 
     sys.setprofile(lambda frame, *_: ran.add(frame.f_code.co_filename.partition("/src/tercet/")[2]))
     module(next(batches))

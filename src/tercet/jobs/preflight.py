@@ -23,7 +23,8 @@ from tercet.models.spec import ModelSpec
 from tercet.runs.folder import find_runs
 from tercet.runs.identity import run_name, runs_like, users_targets
 from tercet.training.estimate import device_memory, estimate
-from tercet.training.plan import Plan, resolve_precision
+from tercet.training.plan import Plan
+from tercet.training.run_spec import resolve_precision
 from tercet.training.settings import check_training
 
 

@@ -28,7 +28,6 @@ from tercet.training.settings import check_training
 
 _DEFAULT_EPOCHS, _FEWEST_DEFAULT_STEPS = 3, 500
 _COUNTED_BATCHES = 50
-_CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
 
 
 @dataclass(frozen=True)
@@ -204,15 +203,3 @@ def _require_positions(spec: ModelSpec, task: Task, held_out: dict[str, Examples
     for name, examples in held_out.items():
         widths = examples.widths(np.arange(len(examples)))
         positions.require(task.span(int(widths.max())), f"Example {widths.argmax() + 1:,} of the {name} split")
-
-
-def resolve_precision(config: Config, device: torch.device) -> str:
-    """A rule, not a timing, so that all the runs of a study on one machine get the same. A rung gets its size's."""
-    if config.trainer.precision != "auto":
-        return config.trainer.precision
-    if device.type == "cuda":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-    native = abilities.get("amx_bf16") or abilities.get("avx512_bf16")
-    d_model = config.model.d_model / (config.rung or 1)
-    return "bf16-mixed" if native and d_model >= _CPU_BF16_WIDTH else "32-true"

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Self
 
+import torch
+
 from tercet.config.schema import CheckpointConfig, Component, Config, OptimConfig
 from tercet.distributed import World
 from tercet.training.added import added_components
 from tercet.training.optimiser import Schedule
-from tercet.training.plan import Plan, resolve_precision
+from tercet.training.plan import Plan
 
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
 _AVERAGE_SPACING = 0.015  # Of the run. Vaswani et al. saved every 10 minutes of 12 hours.
+_CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
 _COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 
@@ -98,6 +101,18 @@ def averaged_steps(config: CheckpointConfig, steps: int) -> range:
     spacing = config.average_every_n_steps or math.ceil(_AVERAGE_SPACING * steps)
     count = {"best": 0, "last": 1, "average": config.average_last}[config.select]
     return range(steps, 0, -spacing)[:count]
+
+
+def resolve_precision(config: Config, device: torch.device) -> str:
+    """A rule, not a timing, so that all the runs of a study on one machine get the same. A rung gets its size's."""
+    if config.trainer.precision != "auto":
+        return config.trainer.precision
+    if device.type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    native = abilities.get("amx_bf16") or abilities.get("avx512_bf16")
+    d_model = config.model.d_model / (config.rung or 1)
+    return "bf16-mixed" if native and d_model >= _CPU_BF16_WIDTH else "32-true"
 
 
 def _compiles(plan: Plan, world: World) -> bool:
