@@ -56,7 +56,8 @@ def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionM
     finally:
         for layer in layers.values():
             layer.observer = None
-    picture, reader = task.picture(text), "encoder" if model.arch == "encoder" else "decoder"
+    picture = task.picture(text)
+    reader = "encoder" if model.arch == "encoder" else "decoder"
     return [
         AttentionMaps(
             queries if queries == keys else "cross",
@@ -71,4 +72,6 @@ def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionM
 
 def _labels(task: Task, inputs: Tensor) -> list[str]:
     """Tokens are spelt, and vectors numbered."""
-    return [task.tokenizer.label(one) if inputs.ndim == 1 else str(at) for at, one in enumerate(inputs.tolist(), 1)]
+    if inputs.ndim == 1:
+        return [task.tokenizer.label(token) for token in inputs.tolist()]
+    return [str(number) for number in range(1, len(inputs) + 1)]

@@ -141,11 +141,7 @@ class ModelSpec:
         offsets = self.arch != "encoder" if self.model.embedding_offsets == "causal" else self.model.embedding_offsets
         config = replace(self.model, parts=parts, embedding_offsets=offsets)
         model = task.build_model(self.arch, config, self.make_positions)
-        model.cacheable &= self._cacheable
+        # A user's class must say so, since one that ignores the cache would decode wrongly and raise nothing.
+        classes = [self._factory(group, object).func for group in self.users_parts]
+        model.cacheable &= all(getattr(cls, "cacheable", False) for cls in classes)
         return model
-
-    @property
-    def _cacheable(self) -> bool:
-        """A user's class must say so, since one that ignores the cache would decode wrongly and raise nothing."""
-        makers: dict[str, partial[Any]] = {"task": self.make_task, "pe": self.make_positions, **self.make_parts}
-        return all(getattr(makers[group].func, "cacheable", False) for group in self.users_parts)
