@@ -15,7 +15,7 @@ from tercet.errors import InputError
 from tercet.nn.initialisation import initialise
 from tercet.runs.folder import Result, RunFolder
 from tercet.studies.scores import choose_metric, incomparable, quantity
-from tercet.studies.variants import StudyRun
+from tercet.studies.variants import StudyRun, Variant
 from tercet.tasks.base import BATCH_TOKENS
 from tercet.training.plan import Plan
 
@@ -38,7 +38,8 @@ def foresee(variants: Mapping[str, Config], metric: str | None, baseline: str) -
     configs = {test: variants[name] for name, test in tests.items()}
     rehearsals = {test: _rehearse(config) for test, config in configs.items()}
     runs = {name: rehearsals[test] for name, test in tests.items()}
-    pairs = {name: ([run], [runs[baseline]]) for name, run in runs.items() if tests[name] != tests[baseline]}
+    pairs = {name: (Variant({}, {}, [run]), Variant({}, {}, [runs[baseline]])) for name, run in runs.items()}
+    del pairs[baseline]
     try:
         chosen = choose_metric(list(runs.values()), metric, list(pairs.values()))
     except InputError as error:
@@ -48,7 +49,7 @@ def foresee(variants: Mapping[str, Config], metric: str | None, baseline: str) -
     if metric is None and chosen != (usual := choose_metric([runs[baseline]], None)):
         notices.append(f"The variants do not compare on {usual}, so the study compares {chosen}.")
         metric = quantity(chosen)
-    faults = {name: fault for name, pair in pairs.items() if (fault := incomparable(pair, chosen))}
+    faults = {name: fault for name, pair in pairs.items() if (fault := incomparable(*pair, chosen))}
     notices += [f"On {chosen}, {fault.explain(name, baseline)}" for name, fault in faults.items()]
     return Outlook(metric, notices, list(faults))
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tercet.errors import InputError
-from tercet.studies.scores import mismatch, quantity
+from tercet.studies.scores import alike, quantity
 from tercet.studies.variants import Variant
 
 MOST_POINTS = 200
@@ -44,8 +44,8 @@ def read_curves(variants: Sequence[Variant], metric: str) -> tuple[list[Curve], 
                 faults.append(f"A learning curve is left out: {error}")
 
     def curves_of(name: str, fewest_points: int) -> list[Curve]:
-        alike = [variant for variant in variants if not mismatch([*variants[0].finished, *variant.finished], name)]
-        curves = [curve for variant in alike if (curve := _join(variant, logs[variant], name))]
+        shown = [variant for variant in variants if alike([variants[0], variant], name)]
+        curves = [curve for variant in shown if (curve := _join(variant, logs[variant], name))]
         return curves if any(len(curve.steps) >= fewest_points for curve in curves) else []
 
     validated = max(curves_of("val/loss", 3), curves_of(f"val/{quantity(metric)}", 3), key=len)

@@ -9,7 +9,7 @@ import numpy as np
 from tercet.studies.notes import CONDITIONS
 from tercet.studies.scaling import FEWEST_RUNGS, NARROWEST_RANGE, Fit, Saving
 from tercet.studies.scores import Mismatch, incomparable, mismatch, quantity, split_of
-from tercet.studies.variants import RATE, RUNG, StudyRun, Variant
+from tercet.studies.variants import RATE, RUNG, Variant, finished_runs
 
 Rungs = dict[float, Variant]
 
@@ -56,17 +56,18 @@ def read_ladder(groups: Sequence[Sequence[Variant]], metric: str, best_lr: bool)
         return None
     base = next(iter(by_name.values()))
     climbs = [_climb(name, rungs, base, metric, len(by_name) - 1) for name, rungs in by_name.items()]
-    runs = [run for rungs in by_name.values() for run in _finished(rungs)]
+    runs = [run for rungs in by_name.values() for run in finished_runs(rungs.values())]
     return Ladder(metric, climbs, [name for name, read in CONDITIONS.items() if len(set(map(read, runs))) > 1])
 
 
 def _climb(name: str, rungs: Rungs, base: Rungs, metric: str, comparisons: int) -> Climb:
-    scored = _scored(rungs, metric).values()
+    scored = list(_scored(rungs, metric).values())
+    top_of_base = list(_scored(base, metric).values())[-1]
     climb = Climb(
         name,
         flops=[_flops(variant) for variant in scored],
         losses=[list(variant.scores(metric).values()) for variant in scored],
-        mismatch=None if rungs is base else incomparable((_finished(rungs), _finished(base)), metric),
+        mismatch=incomparable(scored[-1], top_of_base, metric),
     )
     try:
         climb = replace(climb, fit=_fit([rungs], metric))
@@ -90,7 +91,7 @@ def _saving(base: Rungs, rungs: Rungs, metric: str, comparisons: int) -> Saving:
 
 def _fit(climbers: Sequence[Rungs], metric: str) -> Fit:
     """On the rungs and the seeds that all of them have. A rung with a failed seed would count by its survivors."""
-    if found := mismatch([run for rungs in climbers for run in _finished(rungs)], metric):
+    if found := mismatch([run for rungs in climbers for run in finished_runs(rungs.values())], metric):
         raise _UntoldError(f"its rungs do not compare: {found.cause}")
     flops = []
     losses = []
@@ -112,10 +113,6 @@ def _fit(climbers: Sequence[Rungs], metric: str) -> Fit:
 
 def _scored(rungs: Rungs, metric: str) -> Rungs:
     return {rung: rungs[rung] for rung in sorted(rungs) if rungs[rung].scores(metric) and _flops(rungs[rung])}
-
-
-def _finished(rungs: Rungs) -> list[StudyRun]:
-    return [run for variant in rungs.values() for run in variant.finished]
 
 
 def _flops(variant: Variant) -> float:

@@ -9,7 +9,7 @@ from tercet.runs.folder import Result
 from tercet.studies.plan import StudyPlan
 from tercet.studies.rates import rate_families
 from tercet.studies.scores import badness, length_of, split_of
-from tercet.studies.variants import PATHS, PRESETS, RATE, SOURCE, StudyRun, Variant, factors
+from tercet.studies.variants import PATHS, PRESETS, RATE, SOURCE, StudyRun, Variant, factors, finished_runs
 
 _TOLERANCES = {"parameters": ("parameters", 0.01), "train_tokens": ("tokens", 0.02)}
 """Widths are whole numbers and batches hold whole examples, so that equal costs come out a little unequal."""
@@ -60,7 +60,7 @@ def _unnamed_settings(variant: Variant, baseline: Variant, named: set[str]) -> l
 
 def find_notes(variants: Sequence[Variant], metrics: Sequence[str], plan: StudyPlan) -> list[str]:
     """The first of `metrics` is the main one."""
-    runs = [run for variant in variants for run in variant.finished]
+    runs = finished_runs(variants)
     notes = []
     if any(run.result.synthetic for run in runs):
         notes.append("This study is only a demonstration on synthetic data. It says nothing about real text.")

@@ -17,7 +17,7 @@ from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line
-from tercet.studies.scores import badness, leading, length_of, lower_is_better, mismatch, stem_of
+from tercet.studies.scores import alike, badness, leading, length_of, lower_is_better, stem_of
 from tercet.studies.statistics import paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
 from tercet.studies.verdicts import Findings, Table
@@ -195,7 +195,9 @@ def _lengths(report: Findings) -> Plot | None:
     figure = Figure(figsize=(WIDTH, 3.4))
     axes = figure.subplots()
     trained = {variant: int(variant.settings.get("data.length", min(metrics))) for variant in report.featured}
-    shown = {variant: colour for variant, colour in _colours(report).items() if _compares(variant, report, stem)}
+    shown = {
+        variant: colour for variant, colour in _colours(report).items() if alike([report.featured[0], variant], stem)
+    }
     for variant, colour in shown.items():
         at_length = sorted(({trained[variant]: stem} | metrics).items())
         scores = {length: list(seeds.values()) for length, name in at_length if (seeds := variant.scores(name))}
@@ -229,7 +231,7 @@ def _curves(report: Findings) -> Plot | None:
     by_time.set(xlabel=f"training time in {unit}")
     _add_legend(figure, by_step)
     caption = "Means over seeds; bands run from the lowest seed to the highest."
-    if not all(_compares(variant, report, report.curves[0].metric) for variant in report.featured):
+    if not alike(report.featured, report.curves[0].metric):
         caption += _INCOMPARABLE
     return Plot("Learning curves", caption + _selection(len(report.featured), report), figure)
 
@@ -255,9 +257,7 @@ def _rates(report: Findings) -> Plot | None:
     axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])
     axes.minorticks_off()
     _add_legend(figure, axes)
-    caption = (
-        "One run at each rate, with a seed that the verdicts do not use. The large dot is the rate that was chosen."
-    )
+    caption = "One run at each rate, with a seed that the verdicts do not use. The large dot is the chosen rate."
     return Plot("Against the learning rate", f"{caption} A run that failed has no dot.", figure)
 
 
@@ -269,7 +269,7 @@ def _heat_map(report: Findings) -> Plot | None:
         if len(variant.choices) == 2 == len(keys)
     }
     means = {cell: mean for cell, variant in cells.items() if (mean := variant.mean(report.metric)) is not None}
-    if not means or mismatch([run for variant in report.variants for run in variant.finished], report.metric):
+    if not means or not alike(report.variants, report.metric):
         return None  # One scale of colour would compare every cell with every other.
     rows, columns = (sorted({str(cell[side]) for cell in means}, key=natural_order) for side in (0, 1))
     if len(means) <= max(len(rows), len(columns)) or max(len(rows), len(columns)) > MOST_CELLS_A_SIDE:
@@ -306,10 +306,6 @@ def _draw_band(
 
 def _add_legend(figure: Figure, axes: Axes) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
-
-
-def _compares(variant: Variant, report: Findings, metric: str) -> bool:
-    return not mismatch([*report.featured[0].finished, *variant.finished], metric)
 
 
 def _colours(report: Findings) -> dict[Variant, str]:

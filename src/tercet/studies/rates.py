@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from tercet.errors import InputError
-from tercet.studies.scores import badness, mismatch, quantity, split_of
+from tercet.studies.scores import alike, badness, quantity, split_of
 from tercet.studies.variants import RATE, Variant, factors
 
 
@@ -33,7 +33,7 @@ def at_best_rates(variants: Sequence[Variant], metric: str) -> tuple[list[Varian
         notes.append("The rates were chosen on the split that is reported, which flatters every score a little.")
     kept = []
     for family in rate_families(variants):
-        if mismatch([run for variant in family for run in variant.finished], criterion):
+        if not alike(family, criterion):
             kept += family
             notes.append(f"The rates of {family[0].name} were scored on different tests, so all of them are shown.")
             continue

@@ -8,7 +8,7 @@ from typing import Any
 
 from tercet.errors import InputError
 from tercet.runs.folder import RunFolder
-from tercet.studies.variants import StudyRun, Variant, read_run
+from tercet.studies.variants import StudyRun, Variant, finished_runs, read_run
 
 _LOWER_IS_BETTER = re.compile("loss|perplexity|bits_per_byte|error|mse|mae|seconds|parameters|train_tokens")
 _MEANS_OVER_TARGETS = {"loss", "perplexity", "accuracy"}
@@ -16,8 +16,6 @@ _TASKS_WITHOUT_TOKEN_TARGETS = ("classification", "action")
 _PER_BYTE = ("bits_per_byte", "prefix_bits_per_byte", "bits_per_byte_bound")
 
 Runs = Sequence[StudyRun]
-Pair = tuple[Runs, Runs]
-"""The finished runs of a variant, and those of its baseline."""
 
 
 def lower_is_better(metric: str) -> bool:
@@ -154,29 +152,33 @@ def _settings_that_pose_the_test(run: StudyRun, metric: str) -> list[str]:
     return []
 
 
-def incomparable(pair: Pair, metric: str) -> Mismatch | None:
+def alike(variants: Sequence[Variant], metric: str) -> bool:
+    return mismatch(finished_runs(variants), metric) is None
+
+
+def incomparable(variant: Variant, baseline: Variant, metric: str) -> Mismatch | None:
     """Why a variant has no verdict on `metric`. The cure is another metric, where a usual one does compare."""
-    found = _pair_mismatch(pair, metric)
-    if found is None or not split_of(metric):
-        return found
-    for other in _usual_metrics([*pair[0], *pair[1]], split_of(metric)):
-        if _pair_mismatch(pair, other) is None:
+    found = _pair_mismatch(variant, baseline, metric)
+    if found is None:
+        return None
+    for other in _usual_metrics(finished_runs([variant, baseline]), split_of(metric)):
+        if _pair_mismatch(variant, baseline, other) is None:
             name = quantity(other)
             return replace(found, cure=f"Compare by {name}, with --metric {name} or decide.metric={name}")
     return found
 
 
-def _pair_mismatch(pair: Pair, metric: str) -> Mismatch | None:
-    if not all(pair):
+def _pair_mismatch(variant: Variant, baseline: Variant, metric: str) -> Mismatch | None:
+    if not (variant.counted and baseline.counted):
         return None
-    if found := mismatch([*pair[0], *pair[1]], metric):
+    if found := mismatch(finished_runs([variant, baseline]), metric):
         return found
-    if not all(any(metric in run.scores for run in runs) for runs in pair):
+    if not (variant.scores(metric) and baseline.scores(metric)):
         return Mismatch(f"they do not both have a {metric}", "Choose a metric that both have")
     return None
 
 
-def choose_metric(runs: Runs, wanted: str | None, pairs: Sequence[Pair] = ()) -> str:
+def choose_metric(runs: Runs, wanted: str | None, pairs: Sequence[tuple[Variant, Variant]] = ()) -> str:
     """Complete `wanted` with a split, or choose the first usual metric on which the most `pairs` compare."""
     finished = [run for run in runs if run.finished]
     if not finished:
@@ -195,7 +197,7 @@ def choose_metric(runs: Runs, wanted: str | None, pairs: Sequence[Pair] = ()) ->
     split = split_of(max(usual, key=counts.__getitem__))
     return max(
         _usual_metrics(finished, split),
-        key=lambda metric: (sum(_pair_mismatch(pair, metric) is None for pair in pairs), counts[metric]),
+        key=lambda metric: (sum(_pair_mismatch(*pair, metric) is None for pair in pairs), counts[metric]),
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -277,6 +277,10 @@ def _naming_keys(settings: Sequence[Settings], typed: set[str]) -> list[str]:
         if count_distinct(rest) == count_distinct(keys):
             keys = rest
     return keys
+
+
+def finished_runs(variants: Iterable[Variant]) -> list[StudyRun]:
+    return [run for variant in variants for run in variant.finished]
 
 
 def factors(variants: Sequence[Variant]) -> list[str]:

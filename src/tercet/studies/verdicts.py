@@ -10,7 +10,7 @@ from tercet.studies.curves import Curve
 from tercet.studies.ladder import Ladder
 from tercet.studies.notes import other_differences
 from tercet.studies.plan import StudyPlan
-from tercet.studies.scores import Mismatch, Pair, incomparable, lower_is_better, quantity, split_of
+from tercet.studies.scores import Mismatch, incomparable, lower_is_better, quantity, split_of
 from tercet.studies.statistics import (
     ALPHA,
     Comparison,
@@ -83,7 +83,7 @@ class Rule:
     def compare(self, variants: Sequence[Variant], metric: str, margin: float | None) -> dict[Variant, Comparison]:
         """Compare the others with the first."""
         baseline, *others = variants
-        comparable = [variant for variant in others if not incomparable(pair_of(variant, baseline), metric)]
+        comparable = [variant for variant in others if not incomparable(variant, baseline, metric)]
         found = dict.fromkeys(others, Comparison(None, verdict="incomparable"))
         for variant, comparison in self._test(comparable, baseline, metric, margin).items():
             found[variant] = with_failures(comparison, bool(variant.failures(metric)), bool(baseline.failures(metric)))
@@ -202,22 +202,19 @@ def _planned_baseline(variants: Sequence[Variant], plan: StudyPlan) -> Variant:
     return versions[-1] if plan.margin and SOURCE not in plan.baseline else baseline
 
 
-def pair_of(variant: Variant, baseline: Variant) -> Pair:
-    return variant.finished, baseline.finished
-
-
-def pairs_in(groups: Groups) -> list[Pair]:
-    return [pair_of(variant, group[0]) for group in groups.values() for variant in group[1:]]
+def pairs_in(groups: Groups) -> list[tuple[Variant, Variant]]:
+    """Each variant, with its baseline."""
+    return [(variant, group[0]) for group in groups.values() for variant in group[1:]]
 
 
 def choose_rule(groups: Groups, metrics: Sequence[str], plan: StudyPlan, as_planned: bool) -> Rule:
     """`as_planned` says that the question is the one for which a sequential study added its seeds."""
-    pairs = [(variant, group[0]) for group in groups.values() for variant in group[1:]]
+    pairs = pairs_in(groups)
     if plan.margin:  # Other lengths are no part of the plan, and must not change its verdicts.
         return Rule(max(1, plan.comparisons, len(pairs)), plan.seeds, metrics[0] if as_planned else None)
     n_tests = sum(
         len(paired_differences(variant.scores(metric), baseline.scores(metric))) > 1
-        and not incomparable(pair_of(variant, baseline), metric)
+        and not incomparable(variant, baseline, metric)
         for metric in metrics
         for variant, baseline in pairs
     )
@@ -232,7 +229,7 @@ def tabulate(variants: Sequence[Variant], metric: str, margin: float | None, rul
     rows = [Row(baseline, estimate(list(baseline.scores(metric).values())))]
     for variant in variants[1:]:
         score = estimate(list(variant.scores(metric).values()))
-        mismatch = incomparable(pair_of(variant, baseline), metric)
+        mismatch = incomparable(variant, baseline, metric)
         also_differs = [] if mismatch else other_differences(variant, baseline)
         rows.append(Row(variant, score, comparisons[variant], mismatch, also_differs))
     return Table(metric, margin, rows, group)

@@ -17,6 +17,7 @@ from tercet.runs.privacy import Redactor
 from tercet.runs.wandb_client import client_settings, is_logged_in, project_or_default
 from tercet.studies.formats.files import as_records
 from tercet.studies.plots import Plot
+from tercet.studies.scores import alike
 from tercet.studies.variants import Variant
 from tercet.studies.verdicts import Findings
 
@@ -135,10 +136,11 @@ def _save_dashboard(report: Findings, plots: Mapping[str, Plot], entity: str, pr
     from wandb_workspaces import expr
 
     by_variant = {"groupby": panels.Config("variant"), "groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
+    bars = [panels.BarPlot(title=report.metric, metrics=[report.metric], **by_variant)]
     sections = {
         "Comparison": [
             panels.WeavePanelSummaryTable(table_name=TABLE),
-            panels.BarPlot(title=report.metric, metrics=[report.metric], **by_variant),
+            *(bars if alike(report.variants, report.metric) else []),
             *(panels.MediaBrowser(title=plot.title, media_keys=[f"report/{name}"]) for name, plot in plots.items()),
         ],
         "Training": [

@@ -16,7 +16,7 @@ from tercet.studies.notes import is_training_score, listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.scores import choose_metric, lower_is_better, quantity, split_of
 from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
-from tercet.studies.variants import SOURCE, StudyRun, choose_baseline, matches, natural_order
+from tercet.studies.variants import SOURCE, StudyRun, choose_baseline, finished_runs, matches, natural_order
 from tercet.studies.verdicts import Findings, Row, Table
 
 CONFIDENCE = f"{1 - ALPHA:.0%}"
@@ -56,7 +56,7 @@ def sections(report: Findings) -> list[Section]:
 
 def facts(report: Findings) -> dict[str, str]:
     """What was run, on what, and for how long."""
-    runs = [run for variant in report.variants for run in variant.finished]
+    runs = finished_runs(report.variants)
     statuses = Counter(["finished" for run in report.runs if run.finished] + [run.status for run in report.left_out])
     described = {
         key: _summarised(variant.settings[key] for variant in report.variants if key in variant.settings)
