@@ -19,7 +19,7 @@ import tercet
 from peers import IGNORED
 from tercet.config.schema import Config
 from tercet.config.validation import validate
-from tercet.data.readers.conll import Tagged
+from tercet.data.entities import Tagged
 from tercet.data.readers.squad import Question
 from tercet.inference.model import Model
 from tercet.runs.folder import RunFolder

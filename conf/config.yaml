@@ -87,6 +87,12 @@ data:
   split_seed: 0
   overlap: drop
   encoding: null
+  header: auto
+  sheet: null
+  reader: null
+  keep_labels: null
+  label_names: null
+  check_alignment: true
   weights: null
 
 tokenizer:

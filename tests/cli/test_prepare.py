@@ -47,15 +47,6 @@ def test_repeats_leaks_and_lopsided_pairs_are_counted_here_and_in_training(tmp_p
     assert result(only_run(tmp_path))["overlap"]["test"]["dropped"] == 4
 
 
-def test_a_lost_line_is_found_near_its_place(tmp_path):
-    sources, targets = zip(*PAIRS, strict=True)
-    slipped = zip(sources, targets[:400] + targets[401:], strict=False)
-
-    printed = prepared(*files(tmp_path, train=slipped, val=PAIRS[:5], test=PAIRS[:5]))
-
-    assert "train pairs look misaligned from near pair 400: each source matches the target 1 above" in printed
-
-
 def test_unrelated_sides_are_noticed(tmp_path):
     sources, targets = zip(*PAIRS, strict=True)
     shuffled = zip(sources, random.Random(0).sample(targets, len(targets)), strict=True)

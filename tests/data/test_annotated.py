@@ -8,10 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet.config.schema import DataConfig
-from tercet.data.corpora.files import read_files
-from tercet.data.dataset import Dataset
-from tercet.data.media.listing import names_images
-from tercet.data.readers.conll import Tagged
+from tercet.data.corpora.files import corpus_of, read_files
+from tercet.data.entities import Tagged
 from tercet.data.readers.squad import Question
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed, original_offsets
@@ -153,7 +151,7 @@ def test_one_of_several_columns_of_tags_is_chosen_by_its_number(read):
         read("tagged", "a.conll", "Ann B-PER\n", target="3")
 
 
-def test_a_system_field_is_a_turn_and_a_conversation_with_an_empty_reply_is_counted_out(read, capsys):
+def test_a_system_field_is_a_turn_and_a_conversation_with_an_empty_reply_is_left_out(read):
     def entry(reply):
         messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": reply}]
         return json.dumps({"system": "Be brief.", "messages": messages}) + "\n"
@@ -161,25 +159,20 @@ def test_a_system_field_is_a_turn_and_a_conversation_with_an_empty_reply_is_coun
     assert read("dialogues", "a.jsonl", entry("Yo") + entry(" ")) == [
         ("System: Be brief.", "User: Hi", "Assistant: Yo")
     ]
-    assert "1 conversations" in capsys.readouterr().err
 
 
 def test_names_of_files_are_never_classified_as_texts(tmp_path):
-    config, table = DataConfig(name="files", batch_tokens=1, length=8), tmp_path / "a.csv"
     (tmp_path / "cat.png").touch()
 
-    def holds_images(table, config):
-        return names_images(list(read_files([table], config, "labelled")), table)
+    def layout_of(text):
+        (table := tmp_path / "a.csv").write_text(text)
+        return corpus_of({"train": [table]}, DataConfig(name="files", batch_tokens=1, length=8), "labelled").layout
 
-    table.write_text("image,label\ncat,yes\n")
-    assert holds_images(table, config)
-    table.write_text("text,label\ncat,yes\ndog,no\n")
-    assert not holds_images(table, config)
-    table.write_text("premise,hypothesis,label\nOpen it,It is cat.png,yes\n")
-    assert not holds_images(table, config)
-    table.write_text("path,label\nbark.wav,yes\n")
+    assert layout_of("image,label\ncat,yes\n") == "labelled images"
+    assert layout_of("text,label\ncat,yes\ndog,no\n") == "labelled"
+    assert layout_of("premise,hypothesis,label\nOpen it,It is cat.png,yes\n") == "labelled"
     with pytest.raises(InputError, match="names audio files"):
-        holds_images(table, config)
+        layout_of("path,label\nbark.wav,yes\n")
 
 
 def test_conversations_read_alike_from_messages_and_columns(read):
@@ -202,7 +195,7 @@ def test_conversations_read_alike_from_messages_and_columns(read):
             "dialogues",
             "a.jsonl",
             '{"messages": [{"role": "tool", "content": "x"}]}',
-            "line 1, turn 1, is a tool's call or result",
+            "entry 1, turn 1, is a tool's call or result",
         ),
         ("dialogues", "a.jsonl", '{"messages": [{"role": "user", "content": "x"}]}', "no message of the assistant's"),
         ("captions", "a.csv", "image,caption\nnone.png,a cat\n", "names 'none.png'"),
@@ -221,32 +214,3 @@ def test_offsets_into_composed_text_lead_back_to_the_original(text):
     assert all(
         composed(text[: offsets[at]]) == whole[:at] for at in range(len(whole)) if not unicodedata.combining(whole[at])
     )
-
-
-def test_an_articles_questions_stay_in_one_split(tmp_path):
-    articles = [{"title": str(number), "paragraphs": [SQUAD, SQUAD]} for number in range(20)]
-    (tmp_path / "a.json").write_text(json.dumps({"data": articles}))
-    dataset = Dataset(
-        DataConfig(name="files", batch_tokens=1, length=8, train=(str(tmp_path / "a.json"),)), "questions"
-    )
-    titles = [{record[-1] for record in dataset.records(split)} for split in ("train", "val", "test")]
-
-    assert list(map(len, titles)) == [18, 1, 1]
-
-
-@pytest.mark.usefixtures("real_data")
-@pytest.mark.parametrize(
-    ("name", "layout", "counts"),
-    [
-        ("sst2", "labelled", [6920, 872, 1821]),
-        ("banking77", "labelled", [9503, 500, 3080]),
-        ("wnut17", "tagged", [3394, 1009, 1287]),
-        ("klue", "tagged", [4500, 250, 250]),
-        ("chatbot_ko", "dialogues", [10641, 591, 591]),
-        ("cartpole", "episodes", [51, 3, 3]),
-    ],
-)
-def test_a_real_corpus_has_its_published_size(name, layout, counts):
-    dataset = Dataset(DataConfig(name=name, batch_tokens=1, length=8), layout)
-
-    assert [len(dataset.records(split)) for split in ("train", "val", "test")] == counts

@@ -42,7 +42,7 @@ def table(path, columns, rows=range(N), header=True):
 
 def dataset(layout, *paths, columns=None, **changes):
     names = tuple(map(str, paths)) or None
-    splits = {"train": names, "val": names, "test": names} | changes
+    splits = {"train": names, "val": names, "test": names, "overlap": "keep"} | changes
     return Dataset(DataConfig(name="files", batch_tokens=1, length=8, **splits), layout, columns)
 
 
@@ -81,8 +81,8 @@ def test_the_reading_is_announced_with_an_example_and_what_is_left(tmp_path, cap
 @pytest.mark.parametrize(
     ("layout", "columns", "message"),
     [
-        ("labelled", "text=en mood shop", "Pass data.target=mood or data.target=shop"),
-        ("labelled", "first=en second=ko label=mood", "Pass data.source=first or data.source=second"),
+        ("labelled", "text=en mood shop", "data.target=mood .*\n.*data.target=shop"),
+        ("labelled", "first=en second=ko label=mood", "data.source=first .*\n.*data.source=second"),
         ("dialogues", "code shop instruction=en", "no column that looks like the answer"),
         ("pairs", "page en", "no column that looks like the source"),
     ],

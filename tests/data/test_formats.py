@@ -16,9 +16,9 @@ from xopen import xopen
 
 from tercet.config.schema import DataConfig
 from tercet.data.corpora.named import open_corpus
+from tercet.data.entities import Tagged
 from tercet.data.layouts import UNLEARNT
 from tercet.data.readers import lines, sources
-from tercet.data.readers.conll import Tagged
 from tercet.errors import InputError
 
 PAIRS = [("Salt & pepper.", "소금과 후추."), ("It is late.", "늦었다."), ("We go home.", "집에 간다.")]
@@ -204,7 +204,7 @@ def test_masked_replies_and_earlier_turns_are_kept_and_tools_and_images_refused_
     assert read({"b.json": json.dumps([alpaca])}, "dialogues") == [
         ("System: Be brief", "User: A", "Assistant: B", "User: Hi\nyou", "Assistant: Yo")
     ]
-    with pytest.raises(InputError, match="line 1, turn 2, calls a tool"):
+    with pytest.raises(InputError, match="entry 1, turn 2, calls a tool"):
         chat({"content": None, "tool_calls": [{"id": "1"}]})
     with pytest.raises(InputError, match="turn 2, has a part of the type image_url"):
         chat({"content": [{"type": "image_url"}]})
@@ -228,9 +228,8 @@ TAGGED = {
 
 
 @pytest.mark.parametrize("name", TAGGED)
-def test_tagged_files_read_alike(read, name, capsys):
+def test_tagged_files_read_alike(read, name):
     assert Tagged.of(read({name: TAGGED[name]}, "tagged")[0])[:2] == ("Ann Lee Jr sleeps", [(0, 10, "PER")])
-    assert ("holds tags too. To read it, pass data.target=3" in capsys.readouterr().err) == (name == "nested.tsv")
 
 
 @pytest.mark.parametrize(

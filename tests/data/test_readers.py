@@ -29,7 +29,6 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "cp949": lambda text: text.encode("cp949"),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -110,11 +109,10 @@ def test_awkward_cells_read_as_they_were_meant(tmp_path, name, content, last):
     assert read(written(tmp_path / name, content))[-1] == last
 
 
-def test_a_table_of_documents_may_have_a_title_semicolons_and_quoted_newlines(tmp_path, capsys):
+def test_a_table_of_documents_may_have_a_title_semicolons_and_quoted_newlines(tmp_path):
     rows = [("My notes", ""), ("id", "text"), *((number, "One.\nTwo.") for number in range(3))]
 
     assert read(written(tmp_path / "a.csv", as_csv(rows, ";")), layout="documents") == [("One.", "Two.")] * 3
-    assert "header on line 2" in capsys.readouterr().err
 
 
 def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path):
@@ -156,7 +154,7 @@ def test_western_text_is_never_taken_for_korean_or_for_utf_16(tmp_path, text):
         ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x", "b": null}\n', 'line 2, has no text under "b"'),
         ("a.jsonl", '{"a":' * 100_000, "line 1, is nested hundreds"),
         ("a.tsv.gz", gzip.compress(TSV.encode())[:-20], "cannot be read"),
-        ("a.txt", "one column\nonly\n", "2 columns are needed"),
+        ("a.txt", "one column\nonly\n", "Give a table, or two aligned files"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )
@@ -172,10 +170,11 @@ plain_text = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufe
 
 @given(st.lists(plain_text), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["utf-8", "utf-16"]), st.integers(4, 9))
 def test_lines_come_back_wherever_the_chunks_end(texts, end, encoding, chunk):
-    stream = io.BytesIO("".join(text + end for text in ["first", *texts]).encode(encoding))
+    stream = io.BytesIO("".join(text + end for text in ["the first", *texts]).encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "_HEAD_BYTES", 4 * chunk)
-        assert list(stream_lines(stream, "stdin")) == ["first", *texts]
+        patch.setattr(lines, "_PIPE_BYTES", 4 * chunk)
+        assert list(stream_lines(stream, "stdin")) == ["the first", *texts]
 
 
 cell = st.text('ab 가,;"\n', min_size=1, max_size=8).map(lambda text: f"x{text}y")

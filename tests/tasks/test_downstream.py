@@ -15,7 +15,7 @@ from torchmetrics.functional.text import squad
 
 import tercet
 from harness import SMALL, TINY_BERT, Command, only_run, result, runs, train, weights
-from tercet.data.readers.conll import entities_of
+from tercet.data.entities import entities_of
 from tercet.data.readers.squad import Question
 from tercet.data.template import Template
 from tercet.errors import InputError

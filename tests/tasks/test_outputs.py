@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness import SMALL
-from tercet.data.readers.conll import Entity
+from tercet.data.entities import Entity
 from tercet.errors import InputError
 from tercet.metrics import score_answers, score_overlap
 from tercet.tasks.ner import Entities

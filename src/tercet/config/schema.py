@@ -67,6 +67,7 @@ Precision = Annotated[
     Literal["auto", "32-true", "bf16-mixed", "16-mixed"],
     BeforeValidator(lambda value: {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(str(value), value)),
 ]
+Labels = Annotated[tuple[Annotated[str, BeforeValidator(str)], ...], BeforeValidator(_listed), Len(1)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_listed), Len(1)]
 
 
@@ -89,6 +90,12 @@ class DataConfig:
     """What decides the split of a row. No command can choose the second, which a stored run may have."""
     overlap: Literal["drop", "keep"] = "drop"
     encoding: Encoding | None = None
+    header: Literal["auto"] | bool = "auto"
+    sheet: str | None = None
+    reader: str | None = None
+    keep_labels: Labels | None = None
+    label_names: Labels | None = None
+    check_alignment: bool = True
     weights: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Len(1)] | None = None
 
 

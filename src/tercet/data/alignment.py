@@ -1,48 +1,73 @@
-"""Whether the two sides of a parallel corpus are in line."""
+"""Whether the two sides of a parallel corpus are in line. A long sentence has a long translation."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tercet.data.dataset import Split
+from tercet.data.doubt import doubt
+from tercet.data.layouts import Reader, Record
+from tercet.data.store import TokenStore
 
-_BLOCK_PAIRS, _WINDOW, _SHIFTS = 100_000, 100, range(-3, 4)
+Lengths = NDArray[np.float64]
 
-
-def misalignment(split: Split) -> Iterator[str]:
-    """A long sentence has a long translation. Where that fails, the lines may have slipped."""
-    lopsided, parts, varied = 0, [], False
-    for first in range(0, 2 * len(split.store), 2 * _BLOCK_PAIRS):
-        lengths = np.diff(split.store.text_starts[first : first + 2 * _BLOCK_PAIRS + 1]).astype(np.float32)
-        source, target = lengths[::2], lengths[1::2]
-        expected = source * (target.sum() + 1) / (source.sum() + 1)
-        longer, shorter = np.maximum(expected, target), np.minimum(expected, target)
-        lopsided += int(np.count_nonzero((longer > 3 * shorter + 10) & (shorter > 0)))
-        parts.append(_correlations(source, target))
-        varied = varied or bool(min(source.std(), target.std()) > 1)
-    if lopsided:
-        share = f"{lopsided:,} of {len(split.store):,} ({lopsided / len(split.store):.1%})"
-        yield f"{share} {split.name} pairs have one side over three times as long as expected."
-
-    correlations = np.concatenate(parts, axis=1)
-    as_given = correlations[_SHIFTS.index(0)]
-    if len(slipped := np.flatnonzero(correlations.max(axis=0) > np.maximum(as_given + 0.4, 0.6))):
-        shift = _SHIFTS[int(correlations[:, slipped[0]].argmax())]
-        yield (
-            f"The {split.name} pairs look misaligned from near pair {max(1, slipped[0] * _WINDOW):,}: each source "
-            f"matches the target {abs(shift)} {'below' if shift > 0 else 'above'} its own better in length."
-        )
-    elif len(as_given) and varied and as_given.mean() < 0.2:
-        yield f"The {split.name} sources and targets hardly agree in length. Check that they translate each other."
+_BLOCK_PAIRS = 20_000
+_COMPARED_PAIRS = 10**6
+_WINDOW = 100
+_SHIFTS = sorted(range(-10, 11), key=abs)
 
 
-def _correlations(source: NDArray[np.float32], target: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Of the two sides' lengths, for each shift of the targets and each window of pairs."""
+def in_line(read: Reader, origin: str) -> Iterator[Record]:
+    """The same pairs, up to a block in which one side has slipped."""
+    pairs = iter(read())
+    n_before = 0
+    while block := list(islice(pairs, _BLOCK_PAIRS)):
+        if slip := _first_slip(block):
+            start, shift = slip
+            raise doubt(
+                f"{origin} slips out of line near line {n_before + start + 1:,}. From there, each source matches the "
+                f"target {abs(shift)} {'below' if shift > 0 else 'above'} its own in length. Mend the lines here:",
+                ([str(n_before + at + 1), *block[at]] for at in range(max(0, start - 1), len(block))),
+                {"data.check_alignment=false": "the pairs are right as they are"},
+            )
+        n_before += len(block)
+        yield from block
 
-    def standardised(side: NDArray[np.float32]) -> NDArray[np.float32]:
-        rows = side[: len(side) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
+
+def _first_slip(pairs: list[Record]) -> tuple[int, int] | None:
+    """The index of the pair, and how far below its source each target then stands."""
+    if len(pairs) < _WINDOW:
+        return None
+    source, target = np.log1p([[len(text) for text in side] for side in zip(*pairs, strict=True)])
+    starts = [*range(0, len(pairs) - _WINDOW, _WINDOW // 2), len(pairs) - _WINDOW]
+
+    def windows(side: Lengths) -> Lengths:
+        rows = sliding_window_view(side, _WINDOW)[starts]
         return (rows - rows.mean(axis=1, keepdims=True)) / (rows.std(axis=1, keepdims=True) + 1e-6)
 
-    sources = standardised(source)
-    return np.stack([(sources * standardised(np.roll(target, -shift))).mean(axis=1) for shift in _SHIFTS])
+    sources = windows(source)
+    correlations = np.stack([(sources * windows(np.roll(target, -shift))).mean(axis=1) for shift in _SHIFTS])
+    for window in np.flatnonzero(correlations.max(axis=0) > np.maximum(correlations[0] + 0.4, 0.6)):
+        shift = _SHIFTS[correlations[:, window].argmax()]
+        end = starts[window] + _WINDOW
+        # In a dialogue cut into pairs, each reply is the next source.
+        if sum(pairs[at][0] == pairs[(at + shift) % len(pairs)][1] for at in range(starts[window], end)) < _WINDOW / 4:
+            expected = source - source.mean() + target.mean()
+            gains = np.square(expected - target) - np.square(expected - np.roll(target, -shift))
+            return int(np.argmin(np.cumsum([0, *gains[:end]]))), shift
+    return None
+
+
+def mismatched_lengths(store: TokenStore, split: str) -> Iterator[str]:
+    """Signs of pairs that are no translations, though nothing shows that they are out of line."""
+    lengths = np.diff(store.text_starts[: 2 * _COMPARED_PAIRS + 1]).astype(np.float64)
+    source, target = lengths[::2], lengths[1::2]
+    expected = source * (target.sum() + 1) / (source.sum() + 1)
+    longer, shorter = np.maximum(expected, target), np.minimum(expected, target)
+    if lopsided := int(np.count_nonzero((longer > 3 * shorter + 10) & (shorter > 0))):
+        share = f"{lopsided:,} of {len(source):,} ({lopsided / len(source):.1%})"
+        yield f"{share} {split} pairs have one side over three times as long as expected."
+    if len(source) >= _WINDOW and min(source.std(), target.std()) > 1 and np.corrcoef(source, target)[0, 1] < 0.2:
+        yield f"The {split} sources and targets hardly agree in length. Check that they translate each other."

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet.data.alignment import misalignment
+from tercet.data.alignment import mismatched_lengths
 from tercet.data.dataset import Split
 from tercet.data.layouts import LAYOUTS, Layout
 from tercet.data.store import TokenStore
@@ -30,7 +30,7 @@ def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
     def find() -> list[str]:
         found = list(_repeats(splits["train"], layout))
         if layout == "pairs":
-            found += [finding for split in splits.values() for finding in misalignment(split)]
+            found += [finding for split in splits.values() for finding in mismatched_lengths(split.store, split.name)]
         return found
 
     return list(cached_value("surveys", [split.folder.name for split in splits.values()], find))

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from rich.progress import TextColumn, TimeElapsedColumn
 
 from tercet.config.schema import DataConfig, TokenizerConfig
-from tercet.console import notice, progress_bar
+from tercet.console import notice, notice_once, progress_bar
 from tercet.data.corpora.corpus import joined
 from tercet.data.corpora.named import open_corpus
 from tercet.data.history import History, map_keys, sources_of
@@ -73,6 +73,11 @@ class Dataset:
 
     def overlap(self, split: str) -> Overlap:
         return self._unseen(split)[1]
+
+    @property
+    def left_out(self) -> dict[str, dict[str, int]]:
+        """For each split that was given, how many of each kind of row or file its reader left out."""
+        return self._stored[2]
 
     @property
     def held_out_names(self) -> list[str]:
@@ -152,8 +157,8 @@ class Dataset:
         return Keys(self.layout, by_content(joined(list(self.corpus.splits.values())), self.layout))
 
     @cached_property
-    def _stored(self) -> tuple[Partition, NDArray[np.uint64]]:
-        """The partition, and the keys of what trains. They are mapped at once, as the cache may be cleared mid-run."""
+    def _stored(self) -> tuple[Partition, NDArray[np.uint64], dict[str, dict[str, int]]]:
+        """The partition, the keys of what trains, and `left_out`. All at once, as the cache may be cleared mid-run."""
 
         def write(folder: Path) -> None:
             for name in self.corpus.splits:
@@ -164,16 +169,22 @@ class Dataset:
                 found = partition(replace(self.corpus, parts=parts), self.config, self._keys, remembered)
             self.corpus.watch.check()
             (folder / "partition.json").write_bytes(TypeAdapter(Partition).dump_json(found))
+            (folder / "left_out.json").write_text(json.dumps(self.corpus.left_out.by_split()))
 
         settings = {key: value for key, value in asdict(self.config).items() if key not in _NOT_READING}
         if self.traits.streamed:
-            content = [self.corpus.content, self.corpus.columns and asdict(self.corpus.columns)]
+            content: list[object] = [self.corpus.content, self.corpus.columns and asdict(self.corpus.columns)]
         else:
             readers = [*self.corpus.splits.values(), *self.corpus.parts]
             content = [[list(read()) for read in readers], list(self._keys.media.values())]
+            content.append(self.corpus.left_out.by_split())
         folder = cached("partitions", [content, settings, self.layout], write)
         found = TypeAdapter(Partition).validate_json((folder / "partition.json").read_bytes())
-        return found, map_keys(folder / "keys.bin", found.n_keys)
+        left_out = json.loads((folder / "left_out.json").read_text())
+        for split, counts in left_out.items():
+            for what, count in counts.items():
+                notice_once(f"Left out of {self._origin(split)}: {what} ({count:,}).")
+        return found, map_keys(folder / "keys.bin", found.n_keys), left_out
 
     @property
     def _partition(self) -> Partition:

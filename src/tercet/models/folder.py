@@ -88,8 +88,8 @@ class TrainedModel:
 
     def require_trusted(self, config: DataConfig) -> None:
         """Refuse to read data with a reader that the model names."""
-        reader = getattr(config, "reader", None)
-        if reader and reader == getattr(self.spec.data, "reader", None) and not self.trusted:
+        reader = config.reader
+        if reader and reader == self.spec.data.reader and not self.trusted:
             raise InputError(
                 f"The model reads its data with {reader}, and importing that runs its code. "
                 "If you trust it, add --trust-code (in Python, trust_code=True)."

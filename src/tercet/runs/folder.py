@@ -60,6 +60,8 @@ class Result:
     """Outputs on validation examples: "input", "output" and, where there is one, "reference"."""
     overlap: dict[str, Overlap] = field(default_factory=dict)
     """For each held-out split, what it shares with training, and what was done about that."""
+    left_out: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each split that was given, how many of each kind of row or file its reader left out."""
     synthetic: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)
     """Digests of the "data", "val", "test", "tokenizer", the code of "tercet", and any "init" and user's "source"."""

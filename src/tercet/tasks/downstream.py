@@ -1,14 +1,16 @@
 """What the tasks share that put a small head on one stack."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tercet.console import notice
+from tercet.console import notice_once
+from tercet.data.dataset import Dataset
+from tercet.data.doubt import doubt, setting
 from tercet.data.examples import Batch, Example
 from tercet.data.template import Template
 from tercet.errors import InputError
@@ -70,9 +72,22 @@ def choose_labels(found: Iterable[str], inherited: Settings) -> list[str]:
     return known if labels <= set(known) else sorted(labels)
 
 
-def announce_untaught(found: Iterable[str], taught: Iterable[str]) -> None:
-    if untaught := sorted(set(found) - set(taught)):
-        notice(f"Warning: {len(untaught):,} labels have no training example: {', '.join(untaught[:5])}.")
+def require_taught(dataset: Dataset, found: Mapping[str, Collection[str]], known: Iterable[str]) -> None:
+    """Refuse the labels of the user's own validation or test split that neither training nor the model has."""
+    taught = set(found["train"]).union(known)
+    for split, labels in found.items():
+        if not (untaught := sorted(set(labels) - taught)):
+            continue
+        fault = f"The {split} split has labels that training lacks: {', '.join(untaught[:5])}."
+        if split in dataset.corpus.missing or dataset.config.keep_labels:
+            notice_once(f"{fault} They count as errors.")
+            continue
+        readings = {
+            setting("data.keep_labels", sorted(found["train"])): "leave them out",
+            setting("data.keep_labels", sorted(taught.union(*found.values()))): "count them as errors",
+        }
+        rows = [[f"{name}:", *sorted(found[name])] for name in found]
+        raise doubt(f"{fault} If they are other names for its labels, spell them alike.", rows, readings)
 
 
 def require_known(found: Iterable[str], known: Iterable[str], split: str) -> None:

@@ -4,7 +4,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from statistics import fmean
 from typing import Any
 
@@ -13,9 +13,9 @@ import regex
 from torch import Tensor, nn
 
 from tercet.data.dataset import Dataset, Split
+from tercet.data.entities import OUTSIDE, Entity, Tagged, entities_of
 from tercet.data.examples import Batch, Example, ExampleList, Examples, joined
 from tercet.data.layouts import Record
-from tercet.data.readers.conll import OUTSIDE, Entity, Tagged, entities_of
 from tercet.distributed import gather
 from tercet.errors import InputError
 from tercet.metrics import score_entities
@@ -25,12 +25,12 @@ from tercet.nn.heads import StateHead
 from tercet.tasks.base import N_SAMPLES, Prediction, Sample, Scores, Settings, in_batches
 from tercet.tasks.downstream import (
     Downstream,
-    announce_untaught,
     choose_labels,
     class_metrics,
     prior_metrics,
     read_out,
     require_known,
+    require_taught,
 )
 from tercet.text.tokenizer import Span, composed, original_offsets
 
@@ -55,13 +55,13 @@ class Entities(Downstream):
     @classmethod
     def adapt(cls, dataset: Dataset, chosen: Settings, inherited: Settings) -> Settings:
         splits = {split: list(map(Tagged.of, dataset.records(split))) for split in dataset.names}
-        sentences = [sentence for own in splits.values() for sentence in own]
-        tags, taught = _tags_for(sentences), _tags_for(splits["train"])
-        if not taught:
-            raise InputError("Every tag of the training split is O. Give the number of their column in data.target.")
-        announce_untaught(tags, taught)
-        labels = choose_labels([OUTSIDE, *tags], inherited)
-        return {"labels": labels, "by_character": any(one.by_character for one in sentences)}
+        sentences = list(chain(*splits.values()))
+        types = {split: {tag[2:] for tag in _tags_for(splits[split])} for split in splits}
+        if not types["train"]:
+            raise InputError("The training split has no entities. Check data.target, and any data.keep_labels.")
+        require_taught(dataset, types, (tag[2:] for tag in inherited.get("labels", ()) if tag != OUTSIDE))
+        labels = choose_labels([OUTSIDE, *_tags_for(sentences)], inherited)
+        return {"labels": labels, "by_character": any(sentence.by_character for sentence in sentences)}
 
     def heads(self, config: ModelConfig) -> dict[str, nn.Module]:
         return {"state_head": StateHead(config, len(self.labels))}
@@ -69,7 +69,8 @@ class Entities(Downstream):
     def examples(self, split: Split) -> Examples[Example]:
         sentences = list(map(Tagged.of, split.records()))
         require_known(_tags_for(sentences), self.labels, split.name)
-        examples, n_hidden = [], 0
+        examples = []
+        n_hidden = 0
         for sentence in sentences:
             units = _given_units(sentence)
             tokens, firsts = self._align(sentence.text, units)
@@ -88,9 +89,9 @@ class Entities(Downstream):
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         """On the file's own words, so that the score is the one that CoNLL's script would give."""
         sentences = list(map(Tagged.of, split.records()[part]))
-        found = self.find(model, [one.text for one in sentences], list(map(_given_units, sentences)))
-        pairs = ((one.entities, [entity for entity, _ in own]) for one, own in zip(sentences, found, strict=True))
-        outcomes = gather(pairs)
+        found = self.find(model, [sentence.text for sentence in sentences], list(map(_given_units, sentences)))
+        predicted = ([entity for entity, _ in entities] for entities in found)
+        outcomes = gather(zip((sentence.entities for sentence in sentences), predicted, strict=True))
         counts = [(2 * len({*true} & {*found}), len(true) + len(found)) for true, found in outcomes]
         return Scores(score_entities(outcomes), examples={"f1": counts})
 
@@ -109,18 +110,21 @@ class Entities(Downstream):
         def spelt(text: str, entities: Iterable[Entity]) -> str:
             return ", ".join(f"{text[start:end]} ({label})" for start, end, label in entities)
 
-        shown = list(islice((one for one in map(Tagged.of, split.records()) if one.entities), N_SAMPLES))
-        found = self.find(model, [one.text for one in shown], [self._units(one.text) for one in shown])
+        shown = list(islice((tagged for tagged in map(Tagged.of, split.records()) if tagged.entities), N_SAMPLES))
+        texts = [sentence.text for sentence in shown]
+        all_found = self.find(model, texts, list(map(self._units, texts)))
         return [
-            {"input": text, "output": spelt(text, (entity for entity, _ in own)), "reference": spelt(text, entities)}
-            for (text, entities, _), own in zip(shown, found, strict=True)
+            {"input": text, "output": spelt(text, (entity for entity, _ in found)), "reference": spelt(text, entities)}
+            for (text, entities, _), found in zip(shown, all_found, strict=True)
         ]
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
-        texts, predictions = [composed(text) for (text,) in inputs], []
+        texts = [composed(text) for (text,) in inputs]
+        predictions = []
         all_found = self.find(model, texts, list(map(self._units, texts)))
         for (given,), text, found in zip(inputs, texts, all_found, strict=True):
-            offsets, entities = original_offsets(given), []
+            offsets = original_offsets(given)
+            entities = []
             for entity, probability in found:
                 first, stop = (_with_marks if self.by_character else _trimmed)(text, entity.start, entity.end)
                 if first >= stop:
@@ -140,11 +144,12 @@ class Entities(Downstream):
 
         aligned = list(map(self._align, texts, units))
         windows = [self._windows(tokens, np.unique(firsts), np.unique(firsts)) for tokens, firsts in aligned]
-        rows, found = iter(in_batches(model, [window for own in windows for window in own], best_tags)), []
-        for spans, (_, firsts), own in zip(units, aligned, windows, strict=True):
+        rows = iter(in_batches(model, list(chain(*windows)), best_tags))
+        found = []
+        for spans, (_, firsts), of_text in zip(units, aligned, windows, strict=True):
             # A window's targets are here the numbers that its tokens have in the whole text.
             by_token: dict[int, tuple[float, int]] = {}
-            for window, row in zip(own, islice(rows, len(own)), strict=True):
+            for window, row in zip(of_text, islice(rows, len(of_text)), strict=True):
                 by_token.update(zip(window.targets.tolist(), (row[place] for place in window.places), strict=True))
             found.append(self._entities(spans, firsts, by_token))
         return found
@@ -170,13 +175,15 @@ class Entities(Downstream):
 
     def _windows(self, tokens: list[int], places: np.ndarray, targets: np.ndarray) -> list[Example]:
         """A long text is read in overlapping windows. Each token is tagged in the one that shows most around it."""
-        room, examples = self.template.room(1), []
+        room = self.template.room(1)
+        examples = []
         starts = np.array([*range(0, len(tokens) - room, max(1, room // 2)), max(0, len(tokens) - room)])
         owners = np.searchsorted((starts[1:] + starts[:-1] + room) / 2, places, side="right")
         for number in np.unique(owners):
-            encoded, own = self.template.encode(tokens[starts[number] : starts[number] + room]), owners == number
-            within = joined(places[own] - starts[number] + encoded.last_starts)
-            examples.append(Example(encoded.tokens, within, targets[own], segments=encoded.segments))
+            encoded = self.template.encode(tokens[starts[number] : starts[number] + room])
+            owned = owners == number
+            within = joined(places[owned] - starts[number] + encoded.last_starts)
+            examples.append(Example(encoded.tokens, within, targets[owned], segments=encoded.segments))
         return examples
 
 
@@ -206,7 +213,7 @@ def _with_marks(text: str, start: int, end: int) -> Span:
 
 
 def _tags_for(sentences: Iterable[Tagged]) -> set[str]:
-    return {f"{prefix}-{entity.label}" for one in sentences for entity in one.entities for prefix in "BI"}
+    return {f"{prefix}-{entity.label}" for sentence in sentences for entity in sentence.entities for prefix in "BI"}
 
 
 def _given_units(sentence: Tagged) -> list[Span]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from tercet.data.layouts import Layout, Reader, Record
+from tercet.data.left_out import LeftOut
 from tercet.data.readers.columns import Columns
 from tercet.files import Watch
 
@@ -31,6 +32,7 @@ class Corpus:
     """The training split again, by the paths of `data.train`."""
     unlabelled: Sequence[Record] = ()
     """The inputs of a test split that has no labels, and so is not among `splits`."""
+    left_out: LeftOut = field(default_factory=LeftOut)
     watch: Watch = field(default_factory=Watch)
 
 

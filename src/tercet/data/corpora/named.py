@@ -1,5 +1,6 @@
 """The choices of the `data` group, among them the corpora that Hugging Face `datasets` loads."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,12 +10,12 @@ from typing import Any
 
 from tercet.config.schema import DataConfig
 from tercet.data.corpora.corpus import Corpus
-from tercet.data.corpora.files import assemble, corpus_of, open_parts, read_files
+from tercet.data.corpora.files import assemble, corpus_of, open_splits, read_files
 from tercet.data.corpora.published import local_copy, published
 from tercet.data.demo import media as demo_media
 from tercet.data.demo import text as demo
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
-from tercet.data.readers.columns import ColumnRule, Columns
+from tercet.data.readers.columns import Columns, Reading
 from tercet.data.readers.formats.arrow import BATCH_ROWS, arrow_rows
 from tercet.data.readers.formats.objects import Entry
 from tercet.data.readers.lines import read_lines
@@ -29,7 +30,8 @@ Opener = Callable[[DataConfig, Layout, Columns | None], Corpus]
 
 
 def hub_corpus(config: DataConfig, layout: Layout, columns: Columns | None) -> Corpus:
-    loaded, rule = _load(config), ColumnRule(config, layout, columns)
+    loaded = _load(config)
+    reading = Reading(config, layout, columns=columns)
     tables = {ours: loaded[theirs] for ours, theirs in _THEIR_SPLITS.items() if theirs in loaded}
     if "train" not in tables:
         raise InputError(f"{config.path} has no train split, only {', '.join(loaded)}. Choose another data.path.")
@@ -40,11 +42,12 @@ def hub_corpus(config: DataConfig, layout: Layout, columns: Columns | None) -> C
     def read(table: Any) -> Iterator[Entry]:
         return arrow_rows(table.with_format("arrow").iter(BATCH_ROWS), table.features.arrow_schema)
 
-    origins, parts = {split: f"{config.path}, {split}" for split in tables}, {}
-    for split, table in tables.items():
-        rule.split, rows = split, partial(read, table)
-        parts[split] = open_parts([[Objects(origins[split], "row", rows, rule.n_sampled, sparse=True)]], rule)
-    return assemble(parts, rule, content, origins, watch)
+    origins = {split: f"{config.path}, {split}" for split in tables}
+    sources = {
+        split: [[Objects(origins[split], "row", partial(read, table), reading.n_sampled, sparse=True)]]
+        for split, table in tables.items()
+    }
+    return assemble(*open_splits(sources, reading), content, origins, watch)
 
 
 def _load(config: DataConfig) -> Any:
@@ -77,6 +80,10 @@ def open_corpus(config: DataConfig, layout: Layout, columns: Columns | None = No
     if layout not in layouts:
         fitting = ", ".join(name for name, (_, offered) in _CORPORA.items() if layout in offered)
         raise InputError(f"data={config.name} is a corpus for another task. Choose data= one of {fitting}.")
+    for key, (corpora, served) in _READING_SETTINGS.items():
+        if getattr(config, key) != getattr(DataConfig, key) and not (config.name in corpora and layout in served):
+            fault = "has no effect on this task" if config.name in corpora else f"is for data={corpora[0]}"
+            raise InputError(f"data.{key} {fault}. Remove it, or set it to {json.dumps(getattr(DataConfig, key))}.")
     return opener(config, layout, columns)
 
 
@@ -87,6 +94,10 @@ def _files(config: DataConfig, layout: Layout, columns: Columns | None) -> Corpu
             "data=files needs your text. To train, pass data.train=PATH, or data.train=[a.en,a.ko] for a pair. "
             "To evaluate, pass data=files data.test=PATH."
         )
+    if (config.target and layout in _TEXT) or (
+        (config.source or config.target) and layout in ("questions", "episodes")
+    ):
+        raise InputError(f"data.{'target' if config.target else 'source'} has no effect on this task. Remove it.")
     paths = {split: [Path(name).expanduser() for name in names] for split, names in named.items() if names}
     return corpus_of(paths, config, layout, columns=columns)
 
@@ -192,6 +203,19 @@ _SST2 = {"train": "stsa.binary.train", "val": "stsa.binary.dev", "test": "stsa.b
 _WNUT17 = {"train": "wnut17train.conll", "val": "emerging.dev.conll", "test": "emerging.test.annotated"}
 _PAIRS: set[Layout] = {"pairs"}
 _TEXT: set[Layout] = {"passages", "documents"}
+_LABELLED: set[Layout] = {"labelled", "labelled images", "tagged"}
+_TABULAR = set(LAYOUTS) - {"episodes"}
+_OWN = ("files", "datasets")
+_READING_SETTINGS: dict[str, tuple[tuple[str, ...], set[Layout]]] = {
+    "reader": (("files",), _TABULAR),
+    "header": (("files",), _TABULAR),
+    "sheet": (("files",), _TABULAR),
+    "pair": (_OWN, {"labelled", "dialogues"}),
+    "keep_labels": ((*_OWN, "sst2", "banking77", "digits", "wnut17", "klue", "chatbot_ko"), _LABELLED | {"dialogues"}),
+    "label_names": ((*_OWN, "sst2", "digits"), _LABELLED),
+    "check_alignment": (_OWN, _PAIRS),
+}
+"""The corpora and the layouts on which each acts."""
 _CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
     "demo": (_demo, set(LAYOUTS) - {"labelled images"}),
     "files": (_files, set(LAYOUTS)),

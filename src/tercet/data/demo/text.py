@@ -18,9 +18,9 @@ from tercet.data.demo.grammar import (
     sentence,
     with_particle,
 )
+from tercet.data.entities import Entity, Tagged
 from tercet.data.layouts import Layout, Record
 from tercet.data.readers.chats import ASSISTANT, USER, turn
-from tercet.data.readers.conll import Entity, Tagged
 from tercet.data.readers.squad import Question
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from tercet.console import notice_once
 from tercet.data.layouts import Reader, Record
-from tercet.data.readers.columns import ColumnRule, Role
+from tercet.data.readers.columns import Opened, Reading, Role, Source, open_table, read_tables
 from tercet.data.readers.labelled import open_labelled
+from tercet.data.readers.sections import sources_in
 from tercet.data.readers.sources import files_at, is_hidden, visible_files
 from tercet.data.readers.tables import named_format
 from tercet.errors import InputError
@@ -24,6 +24,7 @@ _FILE = Role(
     "source",
     (r"image|img|audio|wav|((image|audio|wav)_)?(file(_?name)?|(file)?path)|파일",),
     ({"file"}, {"id"}, {"category", "constant", "number"}, {"text"}),
+    "first",
 )
 _TEXT = Role(
     "text", "target", ("caption|text|sentence|transcript(ion)?|description|설명|문장",), among_several="longest"
@@ -46,45 +47,51 @@ def names_images(records: Sequence[Record], table: Path) -> bool:
     return all(_names_a_file(name, table, IMAGES) for _, name in head)
 
 
-def open_labelled_images(paths: Sequence[Path], rule: ColumnRule) -> list[Reader]:
-    """Tables, folders that hold one, or folders with a subfolder for each label."""
+def open_labelled_images(paths: Sequence[Path], reading: Reading) -> Opened:
+    """Tables, folders that hold one, or folders of images for each label."""
     tables = {path: _table(path) for path in paths if not path.is_dir() or _tables(path)}
-    readers = dict(zip(tables, open_labelled(list(tables.values()), rule), strict=True))
+    opened, columns = open_labelled([_source(table, reading) for table in tables.values()], reading)
+    readers = dict(zip(tables, filter(None, opened), strict=True))
 
     def read(path: Path) -> Iterator[Record]:
         if path not in tables:
-            return _images_by_folder(path)
+            return _images_by_folder(path, reading, alone=len(paths) == 1)
         return ((label, _find(name, tables[path], IMAGES)) for label, name, *_ in readers[path]())
 
-    return [partial(read, path) for path in paths]
+    return Opened([partial(read, path) for path in paths], columns)
 
 
-def _images_by_folder(path: Path) -> Iterator[Record]:
+def _source(table: Path, reading: Reading) -> Source:
+    return sources_in(table, reading)[reading.split]
+
+
+def _images_by_folder(path: Path, reading: Reading, alone: bool) -> Iterator[Record]:
+    """Among several folders, one without subfolders is itself a label's."""
     if splits := [name for name in ("train", "val", "valid", "test") if any((path / name).glob("*/"))]:
         raise InputError(f"{path} holds splits, not labels. Name each, as in data.train={path / splits[0]}.")
     files = visible_files(path)
-    images = [file for file in files if file.suffix.lower() in IMAGES and file.parent != path]
+    root = path if alone or any(file.parent != path for file in files) else path.parent
+    images = [file for file in files if file.suffix.lower() in IMAGES and file.parent != root]
     if not images:
         raise InputError(
             f"{path} is a folder without images. Give a file of texts, or a folder of images for each label."
         )
-    if len(files) > len(images):
-        notice_once(
-            f"{len(files) - len(images):,} files in {path} are no images in a label's folder, and are not read."
-        )
-    return ((composed(image.relative_to(path).parts[0]), str(image.absolute())) for image in images)
+    reading.leave_out(str(path), "files that are no images in a label's folder", len(files) - len(images))
+    return ((composed(image.relative_to(root).parts[0]), str(image.absolute())) for image in images)
 
 
-def open_described(suffixes: tuple[str, ...], paths: Sequence[Path], rule: ColumnRule) -> list[Reader]:
+def open_described(suffixes: tuple[str, ...], paths: Sequence[Path], reading: Reading) -> Opened:
     """Tables of files and their texts, in either order, with a header or without."""
-    rule.roles = (_FILE, _TEXT)
-    tables = [(path, rule.open(path)) for path in map(_table, paths)]
-    rule.choose([table for _, table in tables])
+    roles = (_FILE, _TEXT)
+    listings = list(map(_table, paths))
+    picks, columns = read_tables(
+        [open_table(_source(path, reading), roles, reading) for path in listings], roles, reading
+    )
 
     def read(path: Path, rows: Reader) -> Iterator[Record]:
         return ((_find(name.strip(), path, suffixes), text.strip()) for name, text in rows())
 
-    return [partial(read, path, rule.read(table)[1]) for path, table in tables]
+    return Opened([partial(read, path, picked.read) for path, picked in zip(listings, picks, strict=True)], columns)
 
 
 def _names_a_file(text: str, table: Path, suffixes: tuple[str, ...]) -> bool:

@@ -1,16 +1,20 @@
 """Conversations: lists of messages as OpenAI and ShareGPT write them, or tables of questions and answers."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
-from tercet.console import notice_once
-from tercet.data.layouts import UNLEARNT, Reader, Record
-from tercet.data.readers.columns import ColumnRule, Role, Source
-from tercet.data.readers.headers import folded
-from tercet.data.readers.labelled import COUPLES, SECOND
+from tercet.data.doubt import doubt
+from tercet.data.labels import label_key
+from tercet.data.layouts import UNLEARNT, Record
+from tercet.data.readers.columns import Opened, Reading, Role, Source, announce, open_table, preview, read_tables
+from tercet.data.readers.content import folded
+from tercet.data.readers.labelled import SECOND
+from tercet.data.readers.sources import UnknownLayoutError
 from tercet.data.readers.tables import Objects, Table
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
@@ -24,10 +28,14 @@ _SPEAKERS = {
 }
 _TOOLS = {"tool", "function", "function_call", "observation", "ipython"}
 _LISTS = ("messages", "conversations", "conversation")
+_VERDICT = re.compile("label|kto_tag|feedback|(is_)?(good|desirable|accepted|approved)")
+_BAD = {"false", "bad", "rejected", "undesirable", "thumbs_down"}
+_QUESTION = ("q|question|prompt|instruction|user|human|query|질문|유저|사용자", "inputs?")
+_ANSWER = ("a|answer|response|completion|output|assistant|reply|답변|챗봇", "targets?|chosen|solution")
 _ROLES = (
-    Role("question", "source", ("q|question|prompt|instruction|user|human|query|질문", "inputs?")),
-    replace(SECOND, title="further input"),
-    Role("answer", "target", ("a|answer|response|completion|output|assistant|reply|답변", "targets?|chosen|solution")),
+    Role("question", "source", _QUESTION),
+    replace(SECOND, title="further input", couples=(*SECOND.couples, ("instruction", "context"))),
+    Role("answer", "target", _ANSWER),
     Role("system message", "system", ("system(_prompt|_message)?",), kinds=()),
     Role("earlier turns", "history", ("history",), kinds=(), lists=True),
 )
@@ -37,32 +45,34 @@ def turn(role: str, text: str) -> str:
     return f"{role}: {composed(text).strip()}"
 
 
-def open_dialogues(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
-    rule.roles, rule.couples = _ROLES, (*COUPLES, ("instruction", "context"))
-    tables = [_by_instance(rule.open(source)) for source in sources]
-    fields = [_messages_field(table, rule.config.source) for table in tables]
-    rule.choose([table for table, field in zip(tables, fields, strict=True) if not field])
-    readers: list[Reader] = []
-    for table, field in zip(tables, fields, strict=True):
-        if isinstance(table, Objects) and field:
-            conversations = [_conversation(entry, field, table.place(number)) for number, entry in table.entries()]
-            unread = [name for name in table.names if name not in (field, "system", *_LISTS)]
-            example = tuple(said.replace(UNLEARNT, "(not learnt) ") for said in conversations[0][:3])
-            rule.announce(table.origin, [f"{field!r} as the messages"], example, unread)
-        else:
-            keys, read = rule.read(table)
-            conversations = [_exchange(dict(zip(keys, row, strict=True)), table.origin) for row in read()]
-        readers.append(partial(_teaching, conversations, table.origin))
-    return readers
+def open_dialogues(sources: Sequence[Source], reading: Reading) -> Opened:
+    tables = [open_table(source, _ROLES, reading) for source in sources]
+    fields = {table: field for table in tables if (field := _messages_field(table, reading.config.source))}
+    exchanges = [table for table in tables if table not in fields]
+    picks, columns = read_tables(exchanges, _ROLES, reading)
+    kept = {}
+    for table, (rows, keys, read) in zip(exchanges, picks, strict=True):
+        conversations = [_exchange(dict(zip(keys, row, strict=True)), table.origin) for row in read()]
+        kept[table] = _teaching(conversations, rows, reading)
+    for table, field in fields.items():
+        assert isinstance(table, Objects)
+        conversations = [_conversation(entry, field, table.place(number)) for number, entry in table.entries()]
+        unread = [name for name in table.names if name not in (field, "system", *_LISTS)]
+        example = tuple(said.replace(UNLEARNT, "(not learnt) ") for said in conversations[0][:3])
+        announce(table.origin, [f"{field!r} as the messages"], example, unread)
+        kept[table] = _teaching(conversations, table, reading)
+    return Opened([partial(iter, kept[table]) for table in tables], columns)
 
 
 def turns_of(messages: Any, place: str) -> Record:
-    if isinstance(messages, dict) and all(isinstance(own, list) for own in messages.values()):  # Stored by column.
+    if isinstance(messages, dict) and all(
+        isinstance(column, list) for column in messages.values()
+    ):  # Stored by column.
         messages = [dict(zip(messages, values, strict=False)) for values in zip(*messages.values(), strict=False)]
     try:
         return tuple(_turn(message, f"{place} turn {number},") for number, message in enumerate(messages, start=1))
     except (KeyError, TypeError, AttributeError, UnicodeError):
-        raise InputError(
+        raise UnknownLayoutError(
             f'{place} is not a list of messages such as {{"role": "user", "content": "Hello"}}. '
             "The roles are user, assistant and system, and the content is text."
         ) from None
@@ -74,31 +84,21 @@ def _turn(message: Any, place: str) -> str:
         what = "is a tool's call or result" if speaker in _TOOLS else "calls a tool"
         raise InputError(f"{place} {what}, and Tercet's chat has no tools. Remove it, or write it as plain text.")
     if speaker not in _SPEAKERS:
-        raise InputError(f"{place} has the role {speaker[:30]!r}. Give it the role user, assistant or system.")
-    content = message[next((key for key in ("content", "value", "text") if key in message), "content")]
+        raise UnknownLayoutError(f"{place} has the role {speaker[:30]!r}. Give it the role user, assistant or system.")
+    content = _content(message)
     if isinstance(content, list):
         parts = [{"text": part} if isinstance(part, str) else part for part in content]
-        if other := [part.get("type") for part in parts if part.get("text") is None]:
+        if other := [part["type"] for part in parts if not part.get("type", "text").endswith("text")]:
             raise InputError(f"{place} has a part of the type {other[0]}, and only text can be read. Remove it.")
-        content = "\n".join(part["text"] for part in parts)
+        content = "\n".join(map(_content, parts))
     content.encode()  # Refuses half of a surrogate pair, which JSON can spell.
-    masked = _SPEAKERS[speaker] == ASSISTANT and 0 in (message.get("weight"), message.get("train"), message.get("loss"))
-    return UNLEARNT * masked + turn(_SPEAKERS[speaker], content)
+    said = turn(_SPEAKERS[speaker], content)
+    masked = any(message.get(key) == 0 for key in ("weight", "train", "loss", "label"))
+    return UNLEARNT + said if masked and _SPEAKERS[speaker] == ASSISTANT else said
 
 
-def _by_instance(table: Table) -> Table:
-    """Self-Instruct lists several inputs and outputs under one instruction. Each is a record."""
-    if not (isinstance(table, Objects) and "instances" in table.names):
-        return table
-    entries = [
-        (number, {name: value for name, value in entry.items() if name != "instances"} | own)
-        for number, entry in table.entries()
-        for own in entry.get("instances") or [{}]
-        if isinstance(own, dict)
-    ]
-    if len(entries) < len(table.sample):
-        return table
-    return Objects(table.origin, table.unit, lambda: entries, None)
+def _content(holder: Any) -> Any:
+    return holder[next((key for key in ("content", "value", "text") if holder.get(key) is not None), "content")]
 
 
 def _messages_field(table: Table, asked: str | None) -> str | None:
@@ -106,7 +106,7 @@ def _messages_field(table: Table, asked: str | None) -> str | None:
         return None
     entries = [entry for _, entry in table.sample]
     names = [name for name in table.names if folded(name) == folded(asked)] if asked else _LISTS
-    return next((name for name in names if any(isinstance(one.get(name), list | dict) for one in entries)), None)
+    return next((name for name in names if any(isinstance(entry.get(name), list | dict) for entry in entries)), None)
 
 
 def _conversation(entry: dict[str, Any], field: str, place: str) -> Record:
@@ -135,11 +135,28 @@ def _exchange(cells: dict[str, str], origin: str) -> Record:
     )
 
 
-def _teaching(conversations: list[Record], origin: str) -> Iterator[Record]:
-    whole = [turns for turns in conversations if turn(USER, "") not in turns and turn(ASSISTANT, "") not in turns]
-    if n_empty := len(conversations) - len(whole):
-        notice_once(f"{n_empty:,} conversations of {origin} have an empty question or answer, and are left out.")
+def _teaching(conversations: list[Record], table: Table, reading: Reading) -> list[Record]:
+    good = list(compress(conversations, _approved(table, reading)))
+    whole = [turns for turns in good if turn(USER, "") not in turns and turn(ASSISTANT, "") not in turns]
     kept = [turns for turns in whole if any(said.startswith(ASSISTANT) for said in turns)]
-    if n_masked := len(whole) - len(kept):
-        notice_once(f"{n_masked:,} conversations of {origin} have only replies of weight 0, and are left out.")
-    return iter(kept)
+    reading.leave_out(table.origin, "conversations marked as bad", len(conversations) - len(good))
+    reading.leave_out(table.origin, "conversations with an empty question or answer", len(good) - len(whole))
+    reading.leave_out(table.origin, "conversations whose replies all have weight 0", len(whole) - len(kept))
+    return kept
+
+
+def _approved(table: Table, reading: Reading) -> list[bool]:
+    """By each row's label, where data for preferences marks the replies that are not to be imitated."""
+    name = next((name for name in table.names if _VERDICT.fullmatch(folded(name))), None)
+    if name is None and reading.config.keep_labels and not reading.columns:
+        raise InputError(f"{table.origin} has no column named label, so data.keep_labels cannot act. Remove it.")
+    marks = list(map(label_key, table.cells(name))) if name else [""] * len(table.sample)
+    if name and reading.config.keep_labels:
+        return [mark in map(label_key, reading.config.keep_labels) for mark in marks]
+    if set(marks) in ({"0", "1"}, {"-1", "1"}) and reading.split == "train":
+        readings = {
+            "data.keep_labels=1": "only 1 marks a good reply",
+            f"'data.keep_labels=[{min(marks)},1]'": "all are",
+        }
+        raise doubt(f"In {table.origin}, {name!r} may mark replies as good or bad:", preview(table), readings)
+    return [mark not in _BAD for mark in marks]

@@ -1,31 +1,33 @@
 """The one rule for which column is read as what.
 
-It chooses once, on the training data: what the user named, then the usual names, then content. Every other file is
-held to that choice.
+It chooses once, on the training data: what the user named, then the usual names, then content that leaves no doubt.
+Every other file is held to that choice.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice, product
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tercet.config.schema import DataConfig
 from tercet.console import notice_once
+from tercet.data.doubt import doubt, setting, shortened
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
-from tercet.data.readers.content import Content, Kind, content_of
-from tercet.data.readers.formats.delimited import HEAD_ROWS, Row, delimiter_of, row_reader
-from tercet.data.readers.formats.sheets import sheet_rows
-from tercet.data.readers.headers import BOOKKEEPING, find_header, folded, language_of, last_name
-from tercet.data.readers.sources import READABLE, shown
-from tercet.data.readers.tables import Grid, Table, format_of, named_format, open_objects
+from tercet.data.left_out import LeftOut
+from tercet.data.readers import content as signs
+from tercet.data.readers.content import Content, Kind, content_of, folded, language_of, last_name
+from tercet.data.readers.formats.delimited import HEAD_ROWS, delimiter_of, row_reader
+from tercet.data.readers.sources import READABLE, UnknownLayoutError, shown
+from tercet.data.readers.tables import Grid, Objects, Sheet, Table, format_of
 from tercet.errors import InputError
 
-Source = Path | Table
+Source = Path | Sheet | Table
 Chosen = dict[str, str]
 """For each role's key, the name of its column."""
+Contents = Callable[[str], Content]
 
 _SAMPLED_ROWS = 10_000  # Of a streamed split. Of any other, all rows count.
 _CLEARLY_LONGER = 3
@@ -33,7 +35,7 @@ _SETTINGS = ("source", "target", "pair")
 TEXT_KINDS: tuple[set[Kind], ...] = ({"text"}, {"text", "category"}, {"text", "category", "constant", "number"})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Role:
     title: str
     key: str
@@ -42,228 +44,313 @@ class Role:
     """Patterns of its usual names, the surest first."""
     kinds: tuple[set[Kind], ...] = TEXT_KINDS
     """What its column may hold, the likeliest first. With none, it is read only if it is named."""
-    among_several: Literal["first", "longest", "refuse"] = "first"
+    among_several: Literal["first", "longest", "ask"] = "ask"
     lists: bool = False
     """Whether a cell may hold a list."""
+    couples: tuple[tuple[str, str], ...] = ()
+    """Of a second text: the usual names of a first, each with that of its second."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    """A choice, as a model's folder keeps it."""
+    """What was decided on the training data. The other splits are given it, and a model's folder keeps it."""
 
     names: tuple[str, ...]
     chosen: Chosen
     headed: bool
+    delimiter: str = ""
+    numbers: tuple[str, ...] = ()
+    """The labels that `data.label_names` stand for."""
 
 
-class ColumnRule:
-    def __init__(self, config: DataConfig, layout: Layout, columns: Columns | None = None) -> None:
-        self.config, self.layout, self.columns = config, layout, columns
-        self.split, self.n_files = "train", 1
-        self.roles: Sequence[Role] = ()
-        self.couples: Sequence[tuple[str, str]] = ()
-        """Usual names of a text and of the second that goes with it."""
-        self._announced: set[object] = set()
+@dataclass(frozen=True)
+class Reading:
+    """What a reader is told of the split that it opens."""
+
+    config: DataConfig
+    layout: Layout
+    split: str = "train"
+    columns: Columns | None = None
+    n_files: int = 1
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     @property
     def n_sampled(self) -> int | None:
         return max(2 * HEAD_ROWS, _SAMPLED_ROWS // self.n_files) if LAYOUTS[self.layout].streamed else None
 
-    def format_of(self, path: Path) -> str:
-        form = format_of(path, self.config.encoding)
-        if form in ("html", "xml") and (named_format(path) or not LAYOUTS[self.layout].running):
+    @property
+    def asked(self) -> Chosen:
+        return {key: name for key in _SETTINGS if (name := getattr(self.config, key))}
+
+    def leave_out(self, origin: str, what: str, count: int) -> None:
+        self.left_out.add(self.split, origin, what, count)
+
+
+class Opened(NamedTuple):
+    readers: Sequence[Reader | None]
+    """One for each source. Of two aligned files, one has the reader."""
+    columns: Columns | None
+
+
+class Picked(NamedTuple):
+    table: Table
+    keys: list[str]
+    """Of the roles that the table fills."""
+    read: Reader
+
+
+def open_table(source: Source, roles: Sequence[Role], reading: Reading, n_columns: int | None = None) -> Table:
+    """Any text that is of no other format is taken for cells."""
+    n_columns = n_columns or len(_required(roles))
+    encoding = reading.config.encoding
+    if isinstance(source, Path):
+        if (form := format_of(source, encoding)) in ("html", "xml"):
             what = "a web page" if form == "html" else "XML, but neither TMX nor a test set of WMT"
-            raise InputError(f"{shown(path)} is {what}, so Tercet does not read it. {READABLE}")
-        return form
+            raise UnknownLayoutError(f"{shown(source)} is {what}, so Tercet does not read it. {READABLE}")
+        delimiter = delimiter_of(source, encoding, n_columns, reading.columns.delimiter if reading.columns else "")
+        source = Sheet(shown(source), row_reader(source, encoding, delimiter), delimiter)
+    if isinstance(source, Table):
+        return source
+    find_header = partial(_header, source.origin, roles, reading, n_columns)
+    return Grid(source, reading.n_sampled, find_header, partial(reading.leave_out, source.origin))
 
-    def open(self, source: Source, n_columns: int | None = None) -> Table:
-        """Any text that is of no other format is taken for cells."""
-        if isinstance(source, Table):
-            return source
-        n_columns, encoding, form = n_columns or len(self._required), self.config.encoding, self.format_of(source)
-        if form == "xlsx":
-            rows = sheet_rows(source, n_columns)
-            return self.grid(source, lambda: iter(rows), n_columns)
-        if form in ("json", "parquet", "tmx", "wmt"):
-            return open_objects(source, form, encoding, self.n_sampled)
-        delimiter = delimiter_of(source, encoding, n_columns)
-        return self.grid(source, row_reader(source, encoding, delimiter), n_columns)
 
-    def grid(self, path: Path, read: Callable[[], Iterator[Row]], n_columns: int = 2) -> Grid:
-        held = self.columns.chosen if self.columns and self.columns.headed else {}
-        asked = {folded(name) for name in (self._asked | held).values() if not name.isdecimal()}
-        usual = "|".join([*chain(*(role.names for role in self.roles), *self.couples), "title|url|date"])
-        find = partial(find_header, asked=asked, usual=usual, n_columns=n_columns, alone=self.layout != "pairs")
-        return Grid(shown(path), read, self.n_sampled, find)
+def read_tables(
+    tables: Sequence[Table], roles: Sequence[Role], reading: Reading
+) -> tuple[list[Picked], Columns | None]:
+    tables = [_innermost(table, roles, reading) for table in tables]
+    groups: dict[tuple[str, ...], list[Table]] = {}
+    for table in sorted((table for table in tables if table.sample), key=lambda table: table.names):
+        groups.setdefault(tuple(sorted(table.names)), []).append(table)
+    if groups and not reading.columns:  # All the tables that have the commonest columns are judged together.
+        alike = max(groups.values(), key=lambda group: (group[0].headed, sum(len(table.sample) for table in group)))
+        first = alike[0]
+        columns = Columns(tuple(first.names), _choose(alike, roles, reading), first.headed, first.delimiter)
+        reading = replace(reading, columns=columns)
+    leaders = [group[0] for group in groups.values()]
+    return [_pick(table, roles, reading, table in leaders) for table in tables], reading.columns
 
-    def choose(self, tables: Sequence[Table]) -> None:
-        """On all those tables together that have the commonest columns. A choice that is made already stays."""
-        groups: dict[tuple[str, ...], list[Table]] = {}
-        for table in sorted((table for table in tables if table.sample), key=lambda table: table.names):
-            groups.setdefault(tuple(sorted(table.names)), []).append(table)
-        if groups and not self.columns:
-            alike = max(groups.values(), key=lambda own: (own[0].headed, sum(len(table.sample) for table in own)))
-            self.columns = Columns(tuple(alike[0].names), self._choose(alike), alike[0].headed)
 
-    def read(self, table: Table) -> tuple[list[str], Reader]:
-        """The keys of the roles that the table fills, and a function that reads their cells."""
-        if not table.sample:
-            return [role.key for role in self._required], lambda: iter(())
-        held = self._hold(table)
-        roles = [role for role in self.roles if role.key in held]
-        names = [held[role.key] for role in roles]
-        optional = {held[role.key] for role in roles if not role.kinds or role.title == "label"}
-        read = partial(table.pick, names, optional, {held[role.key] for role in roles if role.lists})
-        read_as = [
-            f"{_quoted(name)} as the {role.title}" + f" (data.{role.key})" * (role.key in _SETTINGS)
-            for role, name in zip(roles, names, strict=True)
-        ]
-        self.announce(table.origin, read_as, next(read()), [name for name in table.names if name not in names])
-        return [role.key for role in roles], read
+def announce(origin: str, read_as: Sequence[str], example: Record, unread: Sequence[str] = ()) -> None:
+    message = f"{origin} is read with {', '.join(read_as)}."
+    if unread:
+        message += f" Not read: {shortened(', '.join(map(_quoted, unread)), 400)}."
+    if example:
+        message += f" For example: {' | '.join(repr(shortened(cell, 40)) for cell in example)}"
+    notice_once(message)
 
-    def announce(self, origin: str, read_as: Sequence[str], example: Record, unread: Sequence[str] = ()) -> None:
-        """Once for all the files of a split that are read alike."""
-        if (key := (self.split, *read_as, *unread)) not in self._announced:
-            self._announced.add(key)
-            cells = " | ".join(repr(cell[:40] + "…" * (len(cell) > 40)) for cell in example)
-            rest = f" Not read: {', '.join(map(_quoted, unread[:20]))}{', …' * (len(unread) > 20)}." if unread else ""
-            notice_once(f"{origin} is read with {', '.join(read_as)}.{rest}" + f" For example: {cells}" * bool(cells))
 
-    @property
-    def _required(self) -> list[Role]:
-        return [role for role in self.roles if role.kinds]
+def preview(table: Table) -> list[Sequence[str]]:
+    return [table.names, *islice(zip(*map(table.cells, table.names[:8]), strict=True), 3)]
 
-    @property
-    def _asked(self) -> Chosen:
-        return {
-            role.key: name for role in self.roles if role.key in _SETTINGS and (name := getattr(self.config, role.key))
-        }
 
-    def _may_lack(self, role: Role) -> bool:
-        return not role.kinds or (role.title == "label" and self.split == "test")
+def _header(origin: str, roles: Sequence[Role], reading: Reading, n_columns: int, rows: list[list[str]]) -> int | None:
+    if reading.config.header is False or not rows:
+        return None
+    trained = reading.columns
+    held = trained.chosen if trained and trained.headed else {}
+    asked = {folded(name) for name in (reading.asked | held).values() if not name.isdecimal()}
+    usual = "|".join([*(name for role in roles for name in chain(role.names, *role.couples)), "title|url|date"])
+    if (found := signs.find_header(rows, asked, usual, n_columns, alone=reading.layout != "pairs")) is not None:
+        return found
+    first = next((index for index, cells in enumerate(rows) if signs.n_filled(cells) >= n_columns), 0)
+    if reading.config.header is True:
+        return first
+    if not signs.may_be_header(rows[first], rows[first + 1 :]):
+        return None
+    if trained:
+        return first if trained.headed else None
+    readings = {"data.header=true": "the first row names the columns", "data.header=false": "it is an example"}
+    raise doubt(f"{origin} may or may not begin with a header:", rows[first:], readings)
 
-    def _choose(self, tables: Sequence[Table]) -> Chosen:
-        table, content = tables[0], _contents(tables)
-        chosen = {key: self._require(table, name) for key, name in self._asked.items()}
-        chosen |= self._by_usual_names(table, chosen, content)
-        waiting = [role for role in self._required if role.key not in chosen]
-        for index, role in enumerate(waiting):
-            if name := self._by_content(table, waiting[index:], chosen, content):
-                chosen[role.key] = name
-        return chosen
 
-    def _require(self, table: Table, asked: str) -> str:
-        if name := _find(table.names, asked):
-            return name
-        raise InputError(
-            f"{table.origin} lacks a column asked for ({asked}): it has {_listed(table)}. "
-            "Set data.source and data.target to its columns' names, or to their numbers from 1."
-        )
+def _innermost(table: Table, roles: Sequence[Role], reading: Reading) -> Table:
+    """The records in its nested lists, if those have the names that it lacks."""
 
-    def _by_usual_names(self, table: Table, taken: Chosen, content: Callable[[str], Content]) -> Chosen:
-        free = {name: last_name(name) for name in table.names if name not in taken.values()}
-        chosen: Chosen = {}
-        for first, second in self.couples:
-            if {first, second} <= set(free.values()) and not (taken | chosen).keys() & {"source", "pair"}:
-                chosen = {"source": str(_find(list(free), first)), "pair": str(_find(list(free), second))}
-        for role in (role for role in self.roles if role.key not in taken | chosen):
-            for pattern in role.names:
-                found = [name for name in free if re.fullmatch(pattern, free[name]) and name not in chosen.values()]
-                # Beside no target, "source" more often says where a text is from.
-                if "target" not in free.values():
-                    found = [name for name in found if free[name] != "source" or content(name).kind == "text"]
-                if len(found) > 1 and role.kinds:
-                    found = [name for name in found if content(name).kind in role.kinds[0]] or found
-                if len(found) > 1 and role.kinds:
-                    raise _ambiguous(table, role, found)
-                if found:
-                    chosen[role.key] = min(found)
-                    break
-        return chosen
-
-    def _by_content(
-        self, table: Table, waiting: list[Role], taken: Chosen, content: Callable[[str], Content]
-    ) -> str | None:
-        """The column of the first of the roles that wait for one."""
-        role, free = waiting[0], [name for name in table.names if name not in taken.values()]
-        filled = [name for name in table.names if content(name).kind != "empty"]
-        needed, no_choice = sum(other.kinds == role.kinds for other in waiting), len(filled) == len(self._required)
-        wordy = [content(name).words for name in table.names if content(name).kind == "text"]
-        prose = max(wordy, default=0) >= 3
-        for rank, kinds in enumerate(role.kinds):
-            found = [name for name in free if content(name).kind in kinds]
-            if len(found) < needed or (rank and role.kinds is TEXT_KINDS and prose and not no_choice):
-                continue
-            if len(found) == needed or (role.among_several == "first" and (not rank or not wordy)):
-                return found[0]
-            longest, second, *_ = sorted(found, key=lambda name: (-content(name).letters, name))
-            clear = len(found) == len(free) == len(waiting) or (
-                content(longest).letters >= _CLEARLY_LONGER * content(second).letters > 0 or not content(second).letters
+    def n_named(table: Table) -> int:
+        wanted = reading.asked | (reading.columns.chosen if reading.columns else {})
+        found = {key: name for key, asked in wanted.items() if (name := _find(table.names, asked))}
+        for by_rule in (_by_names, _by_languages):
+            found |= by_rule(
+                table, [role for role in roles if role.key not in reading.asked], found, _contents([table])
             )
-            if role.among_several == "longest" and clear:
-                return longest
-            raise _ambiguous(table, role, found)
-        # Numbers or dates may be the very text to learn, if the table has nothing else.
-        found = [name for name in free if name in filled and not BOOKKEEPING.fullmatch(last_name(name))]
-        if no_choice and len(found) == len(waiting) and not (prose and role.kinds is TEXT_KINDS):
-            return found[0]
-        if self._may_lack(role):
-            return None
-        if len(table.names) < len(self._required):
-            advice = ", or two aligned files: data.train=[a.en,a.ko]" * (self.layout == "pairs")
-            raise InputError(
-                f"{table.origin} has only {_listed(table)}, and {len(self._required)} columns are needed: the "
-                f"{' and the '.join(role.title for role in self._required)}. Give a table that has them{advice}."
-            )
-        held = ", ".join(f"{_quoted(name)} ({content(name).kind})" for name in table.names[:10])
-        raise InputError(
-            f"{table.origin} has no column that looks like the {role.title}: it has {held}. "
-            f"Name one with data.{role.key}."
-        )
+        return sum(role.key in found for role in _required(roles))
 
-    def _hold(self, table: Table) -> Chosen:
-        """Its columns for those of training: of the same name, of a usual one or, without a header, in their place."""
-        assert self.columns
-        trained, asked, content = self.columns, self._asked, _contents([table])
-        if not (trained.headed and table.headed):
-            if held := self._by_name(table) if table.headed else None:
-                return held
-            if len(table.names) == len(trained.names):
-                placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
-                kinds = {content(name).kind for name in table.names}
-                likely = [role for role in self._required if role.title != "label" and kinds & role.kinds[0]]
-                if asked or all(content(placed[role.key]).kind in role.kinds[0] for role in likely):
-                    return placed
-            return self._choose([table])
-        if held := self._by_name(table):
-            return held
-        if self.split == "train" and not any(_find(table.names, name) for name in trained.chosen.values()):
-            return self._choose([table])  # Another corpus in the mix.
+    if not isinstance(table, Objects) or not table.nested() or n_named(table) == len(_required(roles)):
+        return table
+    inner = {name: _innermost(table.unnested(name), roles, reading) for name in table.nested()}
+    if len(named := [name for name in inner if n_named(inner[name]) == len(_required(roles))]) == 1:
+        reading.leave_out(table.origin, "entries without records", sum(not row.get(named[0]) for row in table.flat))
+        return inner[named[0]]
+    if reading.asked or reading.columns or _size(table) >= max(map(_size, inner.values())) / 2:
+        return table
+    readings = {setting("data.sheet", name): f"each object under {name!r} is an example" for name in inner}
+    raise doubt(f"Most of the text of {table.origin} is in nested lists:", preview(table), readings)
+
+
+def _size(table: Table) -> int:
+    """Of its different texts, outside any lists."""
+    return sum(len(cell) for name in table.names for cell in set(table.cells(name)) if not cell.startswith("[{"))
+
+
+def _pick(table: Table, roles: Sequence[Role], reading: Reading, announced: bool) -> Picked:
+    if not table.sample:
+        return Picked(table, [role.key for role in _required(roles)], lambda: iter(()))
+    held = _hold(table, roles, reading)
+    filled = {held[role.key]: role for role in roles if role.key in held}
+    if len(filled) < len(held):
+        raise InputError(f"One column of {table.origin} is asked for twice. Give each setting a column of its own.")
+    optional = {name for name, role in filled.items() if not role.kinds or role.title == "label"}
+    read = partial(table.pick, list(filled), optional, {name for name, role in filled.items() if role.lists})
+    if announced:
+        settings = {key: f" (data.{key})" for key in _SETTINGS}
+        read_as = [f"{_quoted(name)} as the {role.title}{settings.get(role.key, '')}" for name, role in filled.items()]
+        announce(table.origin, read_as, next(read()), [name for name in table.names if name not in filled])
+    return Picked(table, [role.key for role in filled.values()], read)
+
+
+def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) -> Chosen:
+    table = tables[0]
+    content = _contents(tables)
+    chosen = {role.key: _require(table, reading.asked[role.key]) for role in roles if role.key in reading.asked}
+    chosen |= _by_names(table, roles, chosen, content)
+    chosen |= _by_languages(table, roles, chosen, content)
+    doubts: dict[Role, list[str]] = {}
+    for role in _required(roles):
+        if role.key in chosen:
+            continue
+        found = _candidates(table, role, _required(roles), chosen, content)
+        if len(found) == 1:
+            chosen[role.key] = found[0]
+        elif found:
+            doubts[role] = found
+        elif not _may_lack(role, reading):
+            raise _lacking(table, role, content)
+    if not doubts:
+        return chosen
+    readings = {}
+    for names in islice((names for names in product(*doubts.values()) if len(set(names)) == len(names)), 12):
+        parts = list(zip(doubts, names, strict=True))
+        settings = " ".join(f"data.{role.key}={_plainest(table, name)}" for role, name in parts)
+        readings[settings] = ", ".join(f"{_quoted(name)} is the {role.title}" for role, name in parts)
+    titles = " and the ".join(role.title for role in doubts)
+    raise doubt(f"In {table.origin}, several columns could be the {titles}:", preview(table), readings)
+
+
+def _by_names(table: Table, roles: Sequence[Role], taken: Chosen, content: Contents) -> Chosen:
+    """The roles for which just one column has a usual name."""
+    chosen: Chosen = {}
+    free = {last_name(name): name for name in table.names if name not in taken.values()}
+    for first, second in (couple for role in roles for couple in role.couples):
+        if {first, second} <= free.keys() and not (taken | chosen).keys() & {"source", "pair"}:
+            chosen = {"source": free[first], "pair": free[second]}
+    for role in roles:
+        found = [] if role.key in taken | chosen else _usually_named(table, role, taken | chosen, content)
+        if len(found) == 1 or (found and not role.kinds):
+            chosen[role.key] = min(found)
+    return chosen
+
+
+def _by_languages(table: Table, roles: Sequence[Role], taken: Chosen, content: Contents) -> Chosen:
+    """The sides of a translation, in the order of their columns, if each language has one."""
+    sides = [role.key for role in roles if role.title in ("source", "target") and role.key not in taken]
+    texts = [name for name in table.names if name not in taken.values() and content(name).kind == "text"]
+    named = [name for name in texts if language_of(name) in signs.LANGUAGES]
+    return (
+        dict(zip(sides, named, strict=False)) if len(set(map(language_of, named))) == len(named) >= len(sides) else {}
+    )
+
+
+def _usually_named(table: Table, role: Role, taken: Chosen, content: Contents) -> list[str]:
+    free = {name: last_name(name) for name in table.names if name not in taken.values()}
+    for pattern in role.names:
+        found = [name for name in free if re.fullmatch(pattern, free[name])]
+        if "target" not in free.values():  # Then "source" more often says where a text is from.
+            found = [name for name in found if free[name] != "source" or content(name).kind == "text"]
+        if len(found) > 1 and role.kinds:
+            found = [name for name in found if content(name).kind in role.kinds[0]] or found
+        if found:
+            return found
+    return []
+
+
+def _candidates(table: Table, role: Role, required: list[Role], taken: Chosen, content: Contents) -> list[str]:
+    """The columns that could fill a role."""
+    if found := _usually_named(table, role, taken, content):
+        return found
+    free = [name for name in table.names if name not in taken.values() and content(name).kind != "empty"]
+    waiting = [other for other in required if other.key not in taken]
+    needed = sum(other.kinds == role.kinds for other in waiting)
+    no_choice = len(free) == len(waiting)
+    prose = any(content(name).kind == "text" and content(name).words >= 3 for name in table.names)
+    for kinds in role.kinds[:1] if role.kinds is TEXT_KINDS and prose and not no_choice else role.kinds:
+        if len(found := [name for name in free if content(name).kind in kinds]) >= needed:
+            sure = found[0] if len(found) == needed else _clear_choice(role, found, needed, no_choice, content)
+            return [sure] if sure else found
+    # Numbers or dates may be the very text to learn, if the table has nothing else.
+    plain = not any(signs.BOOKKEEPING.fullmatch(last_name(name)) for name in free)
+    return free[:1] if no_choice and plain and not (prose and role.kinds is TEXT_KINDS) else []
+
+
+def _clear_choice(role: Role, found: list[str], needed: int, no_choice: bool, content: Contents) -> str | None:
+    longest, second, *_ = sorted(found, key=lambda name: (-content(name).size, name))
+    if role.among_several == "longest" and (
+        no_choice or content(longest).size >= _CLEARLY_LONGER * content(second).size
+    ):
+        return longest
+    # A title or a category is passed over only by its name.
+    minor = any(_CLEARLY_LONGER * content(name).size < content(longest).size for name in found[:needed])
+    repeats = any(content(name).repeats for name in found[:needed]) and not all(content(name).repeats for name in found)
+    return found[0] if role.among_several == "first" and not minor and not repeats else None
+
+
+def _hold(table: Table, roles: Sequence[Role], reading: Reading) -> Chosen:
+    """Its columns for those of training: of the same name, of a usual one or, without a header, in their place."""
+    trained = reading.columns
+    assert trained
+    content = _contents([table])
+    if table.headed and (held := _as_trained(table, roles, reading, trained, content)):
+        return held
+    if not (trained.headed and table.headed):
+        if len(table.names) == len(trained.names):
+            placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
+            kinds = {content(name).kind for name in table.names}
+            likely = [role for role in _required(roles) if role.title != "label" and kinds & role.kinds[0]]
+            if reading.asked or all(content(placed[role.key]).kind in role.kinds[0] for role in likely):
+                return placed
+    elif reading.split != "train" or any(_find(table.names, name) for name in trained.chosen.values()):
         raise InputError(
             f"{table.origin} lacks a column that training reads ({', '.join(trained.chosen.values())}): it has "
             f"{_listed(table)}. Give its columns the same names or, to evaluate, set data.source and data.target."
         )
-
-    def _by_name(self, table: Table) -> Chosen | None:
-        assert self.columns
-        wanted = [self._asked, {key: name for key, name in self.columns.chosen.items() if not _is_nameless(name)}]
-        held: Chosen = {}
-        for names in wanted:
-            held |= {key: found for key, name in names.items() if (found := _find(table.names, name))}
-        if self.columns.names == tuple(table.names):
-            return self.columns.chosen
-        content, new = _contents([table]), [name for name in table.names if not _find(self.columns.names, name)]
-        usual = self._by_usual_names(table, held, content)
-        held |= {key: name for key, name in usual.items() if key not in self._asked and name in new}
-        # Under another name, the labels of a test split must not pass for missing.
-        renamed = len(new) == 1 and len(table.names) == len(self.columns.names) and new[0] not in held.values()
-        if renamed and content(new[0]).kind in ("category", "number") and self.layout.startswith("labelled"):
-            held.setdefault("target", new[0])
-        return held if all(role.key in held or self._may_lack(role) for role in self.roles) else None
+    return _choose([table], roles, reading)  # Such as another corpus in the mix.
 
 
-def _contents(tables: Sequence[Table]) -> Callable[[str], Content]:
-    return cache(lambda name: content_of(name, chain.from_iterable(table.cells(name) for table in tables)))
+def _as_trained(table: Table, roles: Sequence[Role], reading: Reading, trained: Columns, content: Contents) -> Chosen:
+    if trained.names == tuple(table.names):
+        return trained.chosen
+    wanted = [*reading.asked.items(), *((key, name) for key, name in trained.chosen.items() if not _is_nameless(name))]
+    held = {key: found for key, name in wanted if (found := _find(table.names, name))}
+    new = [name for name in table.names if not _find(trained.names, name)]
+    usual = _by_names(table, roles, held, content)
+    held |= {key: name for key, name in usual.items() if key not in reading.asked and name in new}
+    # Under another name, the labels of a test split must not pass for missing.
+    renamed = len(new) == 1 and len(table.names) == len(trained.names) and new[0] not in held.values()
+    if renamed and content(new[0]).kind in ("category", "number") and reading.layout.startswith("labelled"):
+        held.setdefault("target", new[0])
+    return held if all(role.key in held or _may_lack(role, reading) for role in roles) else {}
+
+
+def _required(roles: Sequence[Role]) -> list[Role]:
+    return [role for role in roles if role.kinds]
+
+
+def _may_lack(role: Role, reading: Reading) -> bool:
+    return not role.kinds or (role.title == "label" and reading.split == "test")
+
+
+def _contents(tables: Sequence[Table]) -> Contents:
+    return cache(lambda name: content_of(name, [cell for table in tables for cell in table.cells(name)]))
 
 
 def _find(names: Sequence[str], asked: str) -> str | None:
@@ -277,6 +364,29 @@ def _find(names: Sequence[str], asked: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def _require(table: Table, asked: str) -> str:
+    if name := _find(table.names, asked):
+        return name
+    raise InputError(
+        f"{table.origin} lacks a column asked for ({asked}): it has {_listed(table)}. "
+        "Set data.source and data.target to its columns' names, or to their numbers from 1."
+    )
+
+
+def _lacking(table: Table, role: Role, content: Contents) -> InputError:
+    held = ", ".join(f"{_quoted(name)} ({content(name).kind})" for name in table.names[:10])
+    advice = f"Name one with data.{role.key}" if len(table.names) > 1 else "Give a table, or two aligned files: [A,B]"
+    return UnknownLayoutError(
+        f"{table.origin} has no column that looks like the {role.title}: it has {held}. {advice}."
+    )
+
+
+def _plainest(table: Table, name: str) -> str:
+    """Its name where neither a shell nor Hydra would need quotes, and otherwise its number."""
+    plain = re.fullmatch(r"(?!(?i:true|false|null|inf|nan)$)[a-zA-Z_][\w.]*", name, re.ASCII)
+    return name if plain else str(table.names.index(name) + 1)
+
+
 def _is_nameless(name: str) -> bool:
     return re.fullmatch(r"column \d+", name) is not None
 
@@ -287,15 +397,3 @@ def _quoted(name: str) -> str:
 
 def _listed(table: Table) -> str:
     return ", ".join(map(_quoted, table.names[:10]))
-
-
-def _ambiguous(table: Table, role: Role, found: list[str]) -> InputError:
-    def setting(name: str) -> str:
-        return (
-            f"data.{role.key}={name if re.fullmatch(r'[^0-9 ][_.a-zA-Z0-9]*', name) else table.names.index(name) + 1}"
-        )
-
-    return InputError(
-        f"In {table.origin}, the {role.title} could be {' or '.join(map(_quoted, found[:8]))}. "
-        f"Pass {' or '.join(map(setting, found[:8]))}."
-    )

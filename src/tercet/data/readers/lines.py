@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 
 from tercet.config.schema import Encoding
 from tercet.config.validation import validate
-from tercet.data.readers.sources import READABLE, open_text
+from tercet.data.readers.sources import READABLE, UnknownLayoutError, open_text
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
@@ -21,8 +21,10 @@ MAX_LINE_CHARACTERS = 2**24
 MAX_WHOLE_BYTES = 2**30
 
 _HEAD_BYTES = 2**20
+_PIPE_BYTES = 2**12
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_RIVALS = ["cp1252", "cp932"]  # Text in these can pass for CP949. They decode nearly anything, so must be declared.
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_CONTROLS = re.compile("[\x01-\x08]")
 
 # A decoder works ahead of the line being read. Marking bad bytes, instead of raising, lets us name their line.
 codecs.register_error("tercet.mark", lambda error: ("\udc80", error.end))
@@ -49,15 +51,16 @@ def read_head(path: Path, encoding: str | None = None) -> str:
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """All of a file at once, however long its lines, and not yet composed."""
-    pieces, length, size = [], 0, path.stat().st_size
+    whole = io.StringIO(newline="")
+    size = path.stat().st_size
     for piece in read_pieces(path, encoding):
-        pieces.append(piece)
-        if max(size, length := length + len(piece)) > MAX_WHOLE_BYTES:
+        whole.write(piece)
+        if max(size, whole.tell()) > MAX_WHOLE_BYTES:
             raise InputError(
                 f"{path} would be read whole, and is over {MAX_WHOLE_BYTES:,} bytes. "
                 "Split it into several files, or write one JSON object on each line."
             )
-    return "".join(pieces)
+    return whole.getvalue()
 
 
 def stream_lines(stream: Any, name: str, encoding: str | None = None) -> Iterator[str]:
@@ -67,32 +70,30 @@ def stream_lines(stream: Any, name: str, encoding: str | None = None) -> Iterato
 
 def _decoded(stream: Any, name: str, declared: str | None, in_pieces: bool = False) -> Iterator[str]:
     buffered = io.BufferedReader(stream, _HEAD_BYTES)
-    head = buffered.peek()
-    encoding = _encoding_of(head, declared and validate(Encoding, declared, "encoding"))
-    end = "\r" if re.fullmatch("[^\n]*\r[^\n]+\n*|[^\n]*\r", head.decode(encoding, "replace")) else "\n"
-    text, longest = io.TextIOWrapper(buffered, encoding, "tercet.mark", end), MAX_LINE_CHARACTERS + 1
-    for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
-        if len(line) == longest and not (in_pieces or line.endswith(end)):
+    encoding = _encoding_of(buffered.peek(), declared and validate(Encoding, declared, "encoding"))
+    head = buffered.peek().decode(encoding, "replace")
+    end = "\r" if re.fullmatch("[^\n]*\r[^\n]+\n*|[^\n]*\r", head) else "\n"
+    text = io.TextIOWrapper(buffered, encoding, "tercet.mark", end)
+    for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), start=1):
+        if len(line) > MAX_LINE_CHARACTERS and not (in_pieces or line.endswith(end)):
             raise InputError(f"{name}, line {number:,}, is over {MAX_LINE_CHARACTERS:,} characters. Split it up.")
         if _NOT_TEXT.search(line):
-            if number == 1 and _CONTROLS.search(head.decode(encoding, "replace")):
-                raise InputError(f"{name} is a binary file, of no format that Tercet knows. {READABLE}")
+            if number == 1 and len(set(re.findall("[\x01-\x08]", head))) > 5:
+                raise UnknownLayoutError(f"{name} is a binary file, of no format that Tercet knows. {READABLE}")
+            fault = "has a NUL character. Remove it" if "\0" in line else f"is not {encoding} text. Save it as UTF-8"
             raise InputError(
-                f"{name}, line {number:,}, is not {encoding} text. Save it as UTF-8, or name its encoding with "
-                "data.encoding (for stdin, --encoding): cp949 for Korean Windows, cp1252 for Western Windows."
+                f"{name}, line {number:,}, {fault}, or name the file's encoding with data.encoding (for stdin, "
+                "--encoding): cp949 for Korean Windows, cp1252 for Western, utf-16-le for UTF-16 without its mark."
             )
         if line.endswith(end) or line.strip("\n"):
             yield line.removeprefix("\ufeff")  # Joined files have a byte-order mark at each seam.
 
 
 def _encoding_of(head: bytes, declared: str | None) -> str:
-    """UTF-8 and a byte-order mark come before `declared`, so that one setting serves a pair of unlike files."""
-    wide = b"\0" in head
-    end, unit = max(0, head.rfind(b"\n")), 4 if head.startswith(b"\0\0") else 1 + wide
-    sample = head[: end - end % unit] or head  # It must not end inside a character.
-    # Western text can decode as CP949 too, so cp1252 competes. It decodes nearly anything, so it must be declared.
-    candidates = ["utf_16", "utf_32", *(["utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp949", "cp1252"])]
-    matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-    certain = [one.encoding for one in matches if one.bom or (one.encoding == "utf_8" and not sample.isascii())]
-    likely = [one.encoding for one in list(matches)[:1] if one.encoding != "cp1252" and (wide or not sample.isascii())]
-    return codecs.lookup(next(filter(None, [*certain, declared, *likely, "utf-8"]))).name
+    """Unicode competes with `declared`, so that one setting serves unlike files. No text is UTF-8 by chance."""
+    if len(head) >= _PIPE_BYTES:  # It may end inside a character, as it cannot after a space at a multiple of four.
+        head = head[: next(end for end in range(len(head) // 4 * 4, -1, -4) if head[end - 1 : end] <= b" ")]
+    candidates = ["ascii", *_UNICODE, *([declared] if declared else ["cp949", *_RIVALS])]
+    matches = from_bytes(head, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+    found = min((match.encoding for match in matches), key=lambda name: name != "utf_8", default="")
+    return codecs.lookup(found if found in (*_UNICODE, "cp949") else declared or "utf-8").name

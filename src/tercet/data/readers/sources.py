@@ -22,6 +22,11 @@ from tercet.files import Watch, cached, file_digest, stamp
 READABLE = "Save it as text, CSV, TSV, JSON, Parquet or xlsx."
 FREE_BYTES, MAX_RATIO = 2**26, 100  # Beyond the first, a file may unpack to so many times its size. Text makes 3 to 10.
 MAX_MEMBERS = 10**6
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training", "학습", "훈련"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "검증"], "val"),
+    **dict.fromkeys(["test", "testing", "테스트"], "test"),
+}
 
 _BLOCK_BYTES = 2**20
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
@@ -56,6 +61,10 @@ _FOREIGN_ZIPS = {
 }
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|citation|dataset_infos?|_success)(\..*)?", re.IGNORECASE)
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train|dev|val|test)(?:ing|id|idation)?(?![a-z])")
+
+
+class UnknownLayoutError(InputError):
+    """A file is laid out in a way that only `data.reader` can read."""
 
 
 def plain_name(path: Path) -> Path:
@@ -111,8 +120,16 @@ def shown(path: Path) -> str:
 
 
 def container_of(path: Path) -> str:
-    """One of parquet, xlsx, zip and tar, or nothing for text. Any other format is refused by its name."""
+    """One of parquet, xlsx, zip and tar, the description of a foreign format, or nothing for text."""
     return _container_of(path, stamp(path))
+
+
+def readable_container(path: Path) -> str:
+    if (container := container_of(path)) in ("zip", "tar"):
+        raise InputError(f"{shown(path)} is an archive inside a folder or an archive. Name it by its own path.")
+    if container not in ("", "parquet", "xlsx"):
+        raise UnknownLayoutError(f"{shown(path)} is {container}, which Tercet does not read. {READABLE}")
+    return container
 
 
 @lru_cache(maxsize=2**12)
@@ -132,9 +149,7 @@ def _container_of(path: Path, _: object) -> str:
             require_ratio(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size)
         foreign = next((name for member, name in _FOREIGN_ZIPS.items() if member in members), "")
         container = "xlsx" if "xl/workbook.xml" in members else "zip"
-    if foreign:
-        raise InputError(f"{shown(path)} is {foreign}, which Tercet does not read as text or as a table. {READABLE}")
-    return container
+    return foreign or container
 
 
 @contextmanager
@@ -142,7 +157,7 @@ def open_text(path: Path) -> Iterator[Any]:
     """The bytes of a text file, unpacked if it is compressed."""
     if not path.is_file():
         raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give a text file's path.")
-    if container := container_of(path):
+    if container := readable_container(path):
         raise InputError(f"{shown(path)} is a {container} file, where text is wanted. Give a text file.")
     with _open(path) as file:
         yield file

@@ -1,17 +1,17 @@
-"""SQuAD's files of questions: the nested JSON of its publishers, or one flat object on each line."""
+"""SQuAD's files of questions: the nested JSON of its publishers, or one flat record for each question."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tercet.console import notice_once
-from tercet.data.layouts import Reader, Record
-from tercet.data.readers.columns import ColumnRule, Source
-from tercet.data.readers.sources import shown
-from tercet.data.readers.tables import Objects, open_objects
+from tercet.data.layouts import Record
+from tercet.data.offsets import located_span
+from tercet.data.readers.columns import Opened, Reading, Source
+from tercet.data.readers.sources import UnknownLayoutError, shown
+from tercet.data.readers.tables import Objects
 from tercet.errors import InputError
 from tercet.files import digest
 from tercet.text.tokenizer import Span, composed
@@ -36,30 +36,25 @@ class Question(NamedTuple):
         return [self.passage[start:end] for start, end in self.answers] or [""]
 
 
-def open_questions(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
-    return [partial(_read, _open(one, rule), one.name if isinstance(one, Path) else "") for one in sources]
+def open_questions(sources: Sequence[Source], reading: Reading) -> Opened:
+    for source in sources:
+        if not isinstance(source, Objects):
+            origin = shown(source) if isinstance(source, Path) else source.origin
+            raise UnknownLayoutError(f"{origin} is neither JSON nor Parquet. Save the questions in SQuAD's format.")
+    return Opened([partial(_read, table) for table in sources if isinstance(table, Objects)], None)
 
 
-def _open(source: Source, rule: ColumnRule) -> Objects:
-    if isinstance(source, Path):
-        form = rule.format_of(source)
-        if form not in ("json", "parquet", "text"):
-            raise InputError(f"{shown(source)} is neither JSON nor Parquet. Save the questions in SQuAD's format.")
-        return open_objects(source, "json" if form == "text" else form, rule.config.encoding, None)
-    assert isinstance(source, Objects)
-    return source
-
-
-def _read(table: Objects, name: str) -> Iterator[Record]:
+def _read(table: Objects) -> Iterator[Record]:
     number = n_moved = 0
     try:
-        for entry in _entries(table, name):
+        for entry in _entries(table):
             question, moved = _question(entry, f"{table.origin}, question {number + 1:,},")
-            number, n_moved = number + 1, n_moved + moved
+            number += 1
+            n_moved += moved
             yield question.record()
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         fault = f"lacks {error}" if isinstance(error, KeyError) else "is not in SQuAD's format"
-        raise InputError(
+        raise UnknownLayoutError(
             f"{table.origin}, at question {number + 1:,}, {fault}. Each needs a context, a question, and answers with "
             "their text and answer_start."
         ) from None
@@ -67,33 +62,32 @@ def _read(table: Objects, name: str) -> Iterator[Record]:
         notice_once(f"{n_moved:,} answers of {table.origin} are not at their answer_start. The nearest match is taken.")
 
 
-def _entries(table: Objects, name: str) -> Iterator[Any]:
-    for number, (_, value) in enumerate(table.entries()):
+def _entries(table: Objects) -> Iterator[Any]:
+    for _, value in table.entries():
         if "paragraphs" not in value:
             yield value
-        for paragraph in value.get("paragraphs", ()):
-            about = {"context": paragraph["context"], "title": value.get("title") or f"{name} {number}"}
-            yield from (question | about for question in paragraph["qas"])
+            continue
+        title = value.get("title") or digest([paragraph["context"] for paragraph in value["paragraphs"]])
+        for paragraph in value["paragraphs"]:
+            yield from (question | {"context": paragraph["context"], "title": title} for question in paragraph["qas"])
 
 
 def _question(entry: Any, place: str) -> tuple[Question, int]:
     """With the number of its answers that are not where it says."""
-    given, passage = entry["answers"], composed(entry["context"])
-    (passage + entry["question"]).encode()  # Refuses half of a surrogate pair, which JSON can spell.
+    given, context = entry["answers"], entry["context"]
+    (context + entry["question"]).encode()  # Refuses half of a surrogate pair, which JSON can spell.
     if isinstance(given, dict):
-        given = [
-            {"text": text, "answer_start": at} for text, at in zip(given["text"], given["answer_start"], strict=True)
-        ]
-    spans, n_moved = [], 0
-    for answer in [] if entry.get("is_impossible") else given:
-        if not (text := composed(answer["text"]).strip()):
+        answers = list(zip(given["text"], given["answer_start"], strict=True))
+    else:
+        answers = [(answer["text"], answer["answer_start"]) for answer in given]
+    spans = []
+    n_moved = 0
+    for text, start in answers:
+        if entry.get("is_impossible") or not text.strip():
             continue
-        blanks = len(answer["text"]) - len(answer["text"].lstrip())
-        start = len(composed(entry["context"][: int(answer["answer_start"]) + blanks]))
-        if not passage.startswith(text, start):
-            matches = [match.start() for match in re.finditer(re.escape(text), passage)]
-            if not matches:
-                raise InputError(f"{place} has the answer {text[:40]!r}, which its context lacks. Copy it from there.")
-            start, n_moved = min((abs(at - start), at) for at in matches)[1], n_moved + 1
-        spans.append((start, start + len(text)))
+        if not (span := located_span(context, text, int(start))):
+            raise InputError(f"{place} has the answer {text[:40]!r}, which its context lacks. Copy it from there.")
+        spans.append(span)
+        n_moved += not context.startswith(text, int(start))
+    passage = composed(context)
     return Question(composed(entry["question"]), passage, spans, str(entry.get("title") or digest(passage))), n_moved

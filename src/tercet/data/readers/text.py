@@ -6,17 +6,20 @@ from functools import partial
 from itertools import groupby, islice, pairwise
 from pathlib import Path
 
-from tercet.console import notice_once
 from tercet.data.layouts import Layout, Reader, Record
 from tercet.data.passages import passages
-from tercet.data.readers.columns import ColumnRule, Role, Source
+from tercet.data.readers.columns import Opened, Reading, Role, Source, announce, open_table, read_tables
 from tercet.data.readers.formats.markup import sgml_segments
 from tercet.data.readers.lines import read_lines
 from tercet.data.readers.sources import shown
-from tercet.data.readers.tables import Table
+from tercet.data.readers.tables import format_of, named_format
+from tercet.errors import InputError
 
-_TEXT = Role(
-    "text", "source", ("text|텍스트", "content|body|document|article|story|comment|review|sentence|본문|내용|문장")
+TEXT = Role(
+    "text",
+    "source",
+    ("text|텍스트", "content|body|document|article|story|comment|review|sentence|본문|내용|문장"),
+    among_several="first",
 )
 _SAMPLED_LINES = 5000
 _FINISHED = re.compile(r"[.!?。！？][\"'”’)]*\s*$")
@@ -27,44 +30,45 @@ _PASSAGE = re.compile(r".{1,4000}(?=\s|\Z)|.{1,4000}", re.DOTALL)  # Ends betwee
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Dr|St|No)\.)\s+(?![a-z])|(?<=[。！？])")
 
 
-def open_running_text(sources: Sequence[Source], rule: ColumnRule) -> list[Reader]:
+def open_running_text(sources: Sequence[Source], reading: Reading) -> Opened:
     """Plain text, or tables with a document in each row."""
-    rule.roles = (_TEXT,)
-    plain = ("text", "sgml", "html", "xml")
-    opened = [one if isinstance(one, Path) and rule.format_of(one) in plain else rule.open(one) for one in sources]
-    rule.choose([one for one in opened if isinstance(one, Table)])
-    return [_open_plain(one, rule) if isinstance(one, Path) else _open_table(one, rule) for one in opened]
+    forms = {path: format_of(path, reading.config.encoding) for path in sources if isinstance(path, Path)}
+    readers: dict[Source, Reader] = {
+        path: _open_plain(path, form, reading)
+        for path, form in forms.items()
+        if form in ("text", "sgml") or (form in ("html", "xml") and not named_format(path))
+    }
+    tabular = [source for source in sources if source not in readers]
+    if not (tabular or reading.columns) and (reading.asked or reading.config.header != "auto"):
+        raise InputError(
+            f"{shown(min(forms))} is plain text, without columns. Remove data.source and data.header, or name a table "
+            ".csv, .tsv or .jsonl."
+        )
+    picks, columns = read_tables([open_table(source, [TEXT], reading) for source in tabular], [TEXT], reading)
+    for source, picked in zip(tabular, picks, strict=True):
+        readers[source] = partial(_documents, picked.read, reading.layout)
+    return Opened([readers[source] for source in sources], columns)
 
 
-def text_reader(table: Table, rule: ColumnRule) -> Reader:
-    """Of the one column that holds its text."""
-    rule.roles = (_TEXT,)
-    rule.choose([table])
-    return rule.read(table)[1]
+def _documents(read: Reader, layout: Layout) -> Iterator[Record]:
+    return from_documents((text.split("\n") for (text,) in read()), layout)
 
 
-def _open_table(table: Table, rule: ColumnRule) -> Reader:
-    read = text_reader(table, rule)
-    return lambda: from_documents((text.split("\n") for (text,) in read()), rule.layout)
-
-
-def _open_plain(path: Path, rule: ColumnRule) -> Reader:
-    form = rule.format_of(path)
-    lines = partial(sgml_segments if form == "sgml" else read_lines, path, rule.config.encoding)
+def _open_plain(path: Path, form: str, reading: Reading) -> Reader:
+    lines = partial(sgml_segments if form == "sgml" else read_lines, path, reading.config.encoding)
     if form in ("html", "xml"):
-        notice_once(f"Warning: {shown(path)} is {form.upper()}, and is read as text, with its markup.")
-    if rule.layout == "passages":
-        return lambda: passages(lines(), rule.config)
+        announce(shown(path), [f"its {form.upper()} markup as part of the text"], ())
+    if reading.layout == "passages":
+        return lambda: passages(lines(), reading.config)
     if not _is_wrapped(list(islice(lines(), _SAMPLED_LINES))):
-        return lambda: from_documents(paragraphs(lines()), rule.layout)
-    example = _unwrapped(next(paragraphs(lines())))
-    rule.announce(shown(path), ["the hard-wrapped lines of each paragraph joined"], (example,))
-    return lambda: from_documents(([_unwrapped(own)] for own in paragraphs(lines())), rule.layout)
+        return lambda: from_documents(paragraphs(lines()), reading.layout)
+    announce(shown(path), ["the hard-wrapped lines of each paragraph joined"], (_unwrapped(next(paragraphs(lines()))),))
+    return lambda: from_documents(([_unwrapped(block)] for block in paragraphs(lines())), reading.layout)
 
 
 def _is_wrapped(lines: list[str]) -> bool:
     """Whether lines end where they are full, and sentences anywhere. Not so in verse, or with a sentence a line."""
-    breaks = [(line.rstrip(), after.split()[0]) for own in paragraphs(lines) for line, after in pairwise(own)]
+    breaks = [(line.rstrip(), after.split()[0]) for block in paragraphs(lines) for line, after in pairwise(block)]
     if len(breaks) < 3:
         return False
     width = sorted(len(line) for line, _ in breaks)[len(breaks) * 9 // 10]

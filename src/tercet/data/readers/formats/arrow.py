@@ -13,7 +13,7 @@ BATCH_ROWS = 256
 NO_CLASS = "-"  # As SNLI spells it.
 
 
-def parquet_rows(path: Path) -> Iterator[Entry]:
+def parquet_rows(path: Path, encoding: str | None) -> Iterator[Entry]:
     arrow, parquet = optional("pyarrow"), optional("pyarrow.parquet")
 
     def batches(file: Any) -> Iterator[Any]:

@@ -9,9 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from tercet.data.readers.lines import MAX_LINE_CHARACTERS, read_lines
-from tercet.data.readers.sources import plain_name, shown
-from tercet.errors import InputError
-from tercet.files import Watch, cached_value, file_digest
+from tercet.data.readers.sources import UnknownLayoutError, plain_name, shown
+from tercet.files import cached_value, stamp
 
 Row = tuple[int, list[str]]  # Its line number, and its cells.
 
@@ -25,15 +24,15 @@ _MOST_LINES_IN_A_CELL = 1000
 _HIDDEN_RETURN = "\ud800"  # Stands in for a stray CR, at which `csv` would end the row. No decoded line holds it.
 
 
-def delimiter_of(path: Path, encoding: str | None, n_columns: int) -> str:
+def delimiter_of(path: Path, encoding: str | None, n_columns: int, trained: str) -> str:
     """The one that cuts the most rows into one same number of cells. Sentences hold commas, but not evenly."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
-    head = list(islice(read_lines(path, encoding), HEAD_ROWS))
+    head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
     usual = "," if plain_name(path).suffix.lower() == ".csv" else "\t"
-    best = max("\t;," if usual == "," else "\t,;", key=partial(regularity, head))
-    if n_columns > 1 and regularity(head, best) < _REGULAR <= regularity(head, "|"):
-        return "|"
-    return usual if n_columns == 1 and regularity(head, best) < _REGULAR else best
+    best = max(["\t", *trained.strip("|"), *(";," if usual == "," else ",;")], key=partial(regularity, head))
+    if regularity(head, best) >= _REGULAR:
+        return best
+    return usual if n_columns == 1 else "|" if regularity(head, "|") >= _REGULAR else best
 
 
 def regularity(lines: list[str], delimiter: str) -> float:
@@ -58,21 +57,15 @@ def row_reader(path: Path, encoding: str | None, delimiter: str) -> Callable[[],
 
 def _quotes_cells(path: Path, encoding: str | None, delimiter: str) -> bool:
     """It takes a pass over the file, so the answer for a large one is kept."""
-    watch = Watch([path])
-
-    def find() -> bool:
-        quoted = _is_quoted(line.replace(delimiter, "\t") for line in read_lines(path, encoding))
-        watch.check()
-        return quoted
-
-    if path.stat().st_size < _LARGE_BYTES:
-        return find()
-    return bool(cached_value("quoting", [file_digest(path), encoding, delimiter], find))
+    find = partial(_is_quoted, (line.replace(delimiter, "\t") for line in read_lines(path, encoding)))
+    key = [str(path.absolute()), stamp(path), encoding, delimiter]
+    return bool(find() if path.stat().st_size < _LARGE_BYTES else cached_value("quoting", key, find))
 
 
 def _is_quoted(lines: Iterator[str]) -> bool:
     """Whether all of the tab-separated lines quote as CSV does, and for a reason that a program would have."""
-    needed, always, for_commas = False, True, True
+    needed = False
+    always = for_commas = True
     for line in lines:
         row = line
         if '"' not in row and not (always or for_commas):
@@ -84,9 +77,8 @@ def _is_quoted(lines: Iterator[str]) -> bool:
                     break
         if '"' in row and not _QUOTED_TSV_ROW.fullmatch(row):
             return False
-        quoted, bare = list[str](), row
-        if '"' in row:
-            quoted, bare = [cell[1:-1] for cell in re.findall(_QUOTED, row)], re.sub(_QUOTED, "", row)
+        quoted = [cell[1:-1] for cell in re.findall(_QUOTED, row)]
+        bare = re.sub(_QUOTED, "", row)
         if any("\t" in cell and "\n" in cell for cell in quoted):  # More likely two rows, each with one bare mark.
             return False
         needed = needed or any(re.search('["\t\n]', cell) for cell in quoted)
@@ -104,7 +96,7 @@ def _csv_rows(lines: Iterator[str], delimiter: str, path: Path) -> Iterator[Row]
             yield number, [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells] if hidden else cells
             number = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
+        raise UnknownLayoutError(
             f"{shown(path)}, line {number:,}, is not valid CSV ({error}). "
             "Put the cell in double quotes, and double the quote marks inside it."
         ) from None

@@ -1,0 +1,53 @@
+"""The records that the user's own function yields, and the advice to write one."""
+
+import json
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from tercet.config.source import import_name
+from tercet.data.layouts import Layout
+from tercet.data.readers.formats.objects import Entry
+from tercet.errors import InputError
+
+_EXAMPLES: dict[Layout, str] = {
+    "pairs": '{"source": first, "target": second}',
+    "labelled": '{"text": first, "label": second}',
+    "tagged": '{"tokens": first.split(), "ner_tags": second.split()}',
+    "questions": '{"context": first, "question": "Who?", "answers": [{"text": second, "answer_start": 0}]}',
+    "dialogues": '{"question": first, "answer": second}',
+    "labelled images": '{"image": first, "label": second}',
+    "captions": '{"image": first, "caption": second}',
+    "transcripts": '{"audio": first, "text": second}',
+}
+
+
+def custom_entries(reader: str, path: Path) -> Iterator[Entry]:
+    read = import_name(reader, "data.reader")
+    number = 0
+    try:
+        for number, record in enumerate(read(path), start=1):
+            if not isinstance(record, dict):
+                raise TypeError(f"it must yield dicts, and gave a {type(record).__name__}")
+            # Tuples, paths and NumPy's values become what a JSON file would hold.
+            yield (
+                number,
+                json.loads(json.dumps(record, default=lambda value: getattr(value, "tolist", value.__str__)())),
+            )
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        place = next((f"line {frame.lineno} of {frame.filename}: " for frame in frames[1:2]), "")
+        raise InputError(
+            f"data.reader={reader} failed on {path}, at record {number or 1:,} or the next "
+            f"({place}{type(error).__name__}: {error}). Mend the function or the file."
+        ) from None
+
+
+def reader_advice(layout: Layout) -> str:
+    example = _EXAMPLES.get(layout, '{"text": second}')
+    return f"""Any other layout takes a short function. Adapt this, save it as mine.py, and add data.reader=mine.read:
+
+  def read(path):
+      for line in path.read_text(encoding="utf-8").splitlines():
+          first, second = line.split("|", 1)
+          yield {example}"""

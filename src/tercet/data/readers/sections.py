@@ -1,0 +1,87 @@
+"""What a file holds for each split: a sheet of a workbook, a list of a JSON file, or simply the whole of it."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tercet.data.doubt import doubt, setting
+from tercet.data.readers.columns import Reading, Source
+from tercet.data.readers.content import folded, n_filled
+from tercet.data.readers.formats import arrow, markup, objects
+from tercet.data.readers.formats.custom import custom_entries
+from tercet.data.readers.formats.sheets import sheets_of
+from tercet.data.readers.sources import SPLIT_NAMES, shown
+from tercet.data.readers.tables import Objects, Sheet, format_of, listed_objects
+from tercet.errors import InputError
+from tercet.text.tokenizer import composed
+
+_STREAMS = {
+    "json": ("line", objects.json_lines),
+    "parquet": ("row", arrow.parquet_rows),
+    "tmx": ("segment", markup.tmx_units),
+    "wmt": ("segment", markup.wmt_segments),
+}
+
+
+def sources_in(path: Path, reading: Reading) -> dict[str, Source]:
+    """The source of the split that is being read and, for training, those of the other splits that the file names."""
+    if not (sections := _sections(path, reading)):
+        return {reading.split: path}
+    splits = {SPLIT_NAMES[folded(name)]: name for name in sections if folded(name) in SPLIT_NAMES}
+    asked = reading.config.sheet or ""
+    name = next((name for name in sections if folded(name) == folded(asked)), None) if asked else None
+    nested = [name for section in sections.values() if isinstance(section, Objects) for name in section.nested()]
+    if asked and name is None and asked not in nested and reading.split == "train":
+        offered = [*filter(None, sections), *nested]
+        raise InputError(f"{shown(path)} has no sheet or list {asked!r}. Set data.sheet to one of {offered}.")
+    if name is None or (reading.split in splits and name == splits.get("train")):
+        name = splits.get(reading.split) or _only_table(path, sections)
+    used = splits if reading.split == "train" and name == splits.get("train") else {reading.split: name}
+    reading.leave_out(shown(path), "other sheets or lists", len(sections.keys() - {*used.values(), *splits.values()}))
+    sources: dict[str, Source] = {split: sections[name] for split, name in used.items()}
+    for split, source in sources.items():
+        if isinstance(source, Objects) and asked in source.nested():
+            sources[split] = source.unnested(asked)
+    return sources
+
+
+def _sections(path: Path, reading: Reading) -> Mapping[str, Sheet | Objects]:
+    if reader := reading.config.reader:
+        return {"": Objects(shown(path), "record", partial(custom_entries, reader, path), reading.n_sampled)}
+    encoding = reading.config.encoding
+    form = format_of(path, encoding)
+    if form == "xlsx":
+        sheets = sheets_of(path, partial(reading.leave_out, shown(path))) or {"": []}
+        return {name: Sheet(f"{shown(path)} ({name})", partial(iter, rows)) for name, rows in sheets.items()}
+    if form in _STREAMS and (form != "json" or objects.is_line_by_line(path, encoding)):
+        unit, read = _STREAMS[form]
+        return {"": Objects(shown(path), unit, partial(read, path, encoding), reading.n_sampled, sparse=form != "json")}
+    if form != "json":
+        return {}
+    lists = objects.json_lists(path, encoding)
+    return {name: _table(f"{shown(path)} ({name})" if name else shown(path), lists[name]) for name in lists}
+
+
+def _table(origin: str, records: list[Any]) -> Sheet | Objects:
+    if objects.is_list_of(records, list) and all(objects.is_list_of(row, str | int | float) for row in records):
+        rows = [(number, [composed(str(cell)) for cell in row]) for number, row in enumerate(records, start=1)]
+        return Sheet(origin, partial(iter, rows))
+    return listed_objects(origin, "entry", map(objects.as_object, records))
+
+
+def _only_table(path: Path, sections: Mapping[str, Sheet | Objects]) -> str:
+    """A cover or a page of notes, with a tenth of its cells or fewer, is no rival to a sheet."""
+    rows = {
+        name: [cells for _, cells in section.read()] if isinstance(section, Sheet) else [section.names]
+        for name, section in sections.items()
+    }
+    sizes = {name: sum(map(n_filled, rows[name])) for name in sections}
+    largest = max(sections, key=sizes.__getitem__)
+    rivals = [name for name in sections if 10 * sizes[name] > sizes[largest] or rows[name][:1] == rows[largest][:1]]
+    if len(rivals) == 1:
+        return largest
+    readings = {setting("data.sheet", name): f"read {name!r}" for name in rivals}
+    first_rows = [[f"{name}:", *cells] for name in rivals for cells in islice(rows[name], 2)]
+    raise doubt(f"{shown(path)} holds several tables:", first_rows, readings)
