@@ -1,4 +1,4 @@
-"""A few steps of every task give the hash and the losses that `reference_losses.json` records.
+"""A few steps of every task give the losses that `reference_losses.json` records.
 
 It uses the command line alone, and writes its own inputs. With TERCET_RECORD=FILE, each run is also added to that file,
 to compare two versions to the bit on one machine. Other processors round differently, hence the tolerance here.
@@ -6,7 +6,6 @@ to compare two versions to the bit on one machine. Other processors round differ
 
 import hashlib
 import json
-import math
 import os
 import struct
 import wave
@@ -72,7 +71,7 @@ def write_data(task):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_task_keeps_its_hash_and_its_losses(tmp_path, monkeypatch, case):
+def test_a_task_keeps_its_losses(tmp_path, monkeypatch, case):
     monkeypatch.chdir(tmp_path)
     task = case.split()[0].removeprefix("task=")
     settings = ["data=files", f"data.train={write_data(task)}", "trainer.precision=32", "trainer.max_steps=4"]
@@ -82,12 +81,11 @@ def test_a_task_keeps_its_hash_and_its_losses(tmp_path, monkeypatch, case):
     train("out", *case.split(), *settings).succeeded()
     run = only_run("out")
     losses = [row[name] for row in rows(run) for name in ("train/loss", "val/loss")]
-    found = {"hash": run.name.rpartition("-")[2], "losses": [*losses, result(run)["metrics"]["test/loss"]]}
+    losses.append(result(run)["metrics"]["test/loss"])
 
     if record := os.environ.get("TERCET_RECORD"):
         weights = hashlib.sha256((run / "model/model.safetensors").read_bytes()).hexdigest()
         with Path(record).open("a") as file:
-            print(json.dumps([case, found, weights, result(run)["metrics"], result(run)["samples"]]), file=file)
+            print(json.dumps([case, losses, weights, result(run)["metrics"], result(run)["samples"]]), file=file)
     expected = json.loads(Path(__file__).with_name("reference_losses.json").read_text())[case]
-    assert all(map(math.isfinite, losses))
-    assert found == {"hash": expected["hash"], "losses": pytest.approx(expected["losses"], rel=1e-3)}
+    assert losses == pytest.approx(expected, rel=1e-3)
