@@ -133,3 +133,17 @@ class TestRealCorpora:
         found = records(dataset("wikitext2_small", "documents"))
 
         assert [len(found[split]) for split in ("train", "val", "test")] == [60, 30, 30]
+
+    @pytest.mark.parametrize(
+        ("name", "layout", "counts"),
+        [
+            ("sst2", "labelled", [6920, 872, 1821]),
+            ("banking77", "labelled", [10_003, 3080]),
+            ("wnut17", "tagged", [3394, 1009, 1287]),
+            ("klue", "tagged", [5000]),
+            ("chatbot_ko", "dialogues", [11_823]),
+            ("cartpole", "episodes", [57]),
+        ],
+    )
+    def test_a_corpus_has_its_published_size(self, name, layout, counts):
+        assert [len(list(read())) for read in dataset(name, layout).corpus.splits.values()] == counts

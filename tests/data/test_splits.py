@@ -237,6 +237,15 @@ def test_an_example_of_several_sentences_counts_as_seen_once_each_was_read_as_ru
     assert dataset("labelled", pretraining.history, test=reviews).overlap("test").left_out == 10
 
 
+def test_pretraining_on_a_column_holds_out_the_rows_that_its_classifier_does(dataset):
+    reviews = [f"{first} {second.title()}" for first, second in zip(LINES[:500], LINES[500:], strict=True)]
+    table = dataset("labelled", train=reviews).config.train
+
+    classifying = files("labelled", files("documents", train=table).history, train=table)
+
+    assert [classifying.overlap(name).left_out for name in ("val", "test")] == [0, 0]
+
+
 def test_another_split_seed_after_an_ancestor_leaves_too_few(dataset):
     split = dataset("labelled", dataset("labelled", train=LINES).history, train=LINES, split_seed=1)
 

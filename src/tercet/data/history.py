@@ -65,7 +65,7 @@ class History:
             raise InputError(
                 f"The model trained on a part of {name}, so it cannot be scored on a {split} split from there. Which "
                 f"part cannot be worked out: {self.untraced[name]} Restore its data as it was, or pass "
-                f"data.{split}=PATH with unseen examples."
+                f"data.{split}=PATH with unseen examples in a file of another name."
             )
 
     def seen_units(self, records: Sequence[Record], keys: Keys) -> list[set[int]]:

@@ -11,7 +11,7 @@ class Overlap:
     dropped: int = 0
     """Left out of training, since the split has them."""
     left_out: int = 0
-    """Left out of the split, since the model or an ancestor of it trains on them."""
+    """Left out of the split, since the model or an ancestor trained on them, or another drawn split has them."""
     kept: int = 0
     """Scored, though they were trained on."""
     training_score: bool = False
@@ -25,8 +25,8 @@ class Overlap:
             found.append(f"{self.dropped:,} training {self.unit} are also in the {split} split: left out of training.")
         if self.left_out:
             found.append(
-                f"{self.left_out:,} of {self.left_out + self.scored:,} {split} {self.unit} are in the model's "
-                "training data: left out of the score."
+                f"{self.left_out:,} of {self.left_out + self.scored:,} {split} {self.unit} were trained on, or are "
+                "also in another split: left out of the score."
             )
         if self.kept:
             found.append(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tercet.config.schema import DataConfig
+from tercet.console import notice
 from tercet.data.dataset import Dataset
 from tercet.data.history import History, sources_of
 from tercet.data.layouts import Layout
@@ -25,7 +26,10 @@ def dataset_to_score(model: TrainedModel, config: DataConfig, layout: Layout, co
                     "data.test=PATH with unseen examples."
                 ) from None
         config = replace(config, split_rule="content", overlap="drop")  # Its own rules hold for its own data alone.
-    return Dataset(config, layout, columns, history_of(model, config))
+    dataset = Dataset(config, layout, columns, history_of(model, config))
+    if model.run and config == model.spec.data and dataset.digest != model.spec.data_digest:
+        notice("The data has changed since training, so the scores may differ from the run's own.")
+    return dataset
 
 
 def history_of(model: TrainedModel, present: DataConfig) -> History:
