@@ -244,7 +244,7 @@ class Dataset:
             n_seen = sum(map(len, seen))
             overlap = replace(overlap, scored=n_units - n_seen, left_out=overlap.left_out + n_seen)
             if overlap.scored < min(_ENOUGH_UNSEEN, n_units / 2):
-                raise self._too_few_unseen(split, overlap)
+                raise self._too_few_unseen(split, f"{n_seen:,} of the {n_units:,} {split} {overlap.unit}")
         if self.config.overlap == "keep":
             kept = sum(map(len, self.history.seen_units(records, keys)))
             overlap = replace(overlap, kept=kept, training_score=kept == overlap.scored)
@@ -255,11 +255,8 @@ class Dataset:
         asked = self.config.overlap == "keep" and self.config.name in ("files", "datasets")
         return self.config.split_rule == "position" or (asked and split not in self.corpus.missing)
 
-    def _too_few_unseen(self, split: str, overlap: Overlap) -> InputError:
+    def _too_few_unseen(self, split: str, seen: str) -> InputError:
         cure = f"Pass data=files data.{split}=PATH, with examples that it has not seen."
         if split in self.corpus.missing:
             cure = f"Keep the data.split_seed that it trained with, or pass data.{split}=PATH with unseen examples."
-        return InputError(
-            f"The model has trained on {overlap.left_out:,} of the {overlap.left_out + overlap.scored:,} {split} "
-            f"{overlap.unit}, which leaves too few to score. {cure}"
-        )
+        return InputError(f"The model has trained on {seen}, which leaves too few to score. {cure}")

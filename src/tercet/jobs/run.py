@@ -120,10 +120,8 @@ def _with_stored_split(config: Config) -> tuple[RunFolder | None, Config]:
 
 def _add_split_digests(plan: Plan, folder: RunFolder) -> None:
     """By these a report can compare the run with others on the same examples."""
-    digests = {name: plan.dataset.digest_of(name) for name in plan.dataset.held_out_names}
     with folder.locked():
-        if not digests.items() <= (stored := folder.read_result().fingerprints).items():
-            folder.update_result(fingerprints=stored | digests)
+        folder.add_fingerprints({name: plan.dataset.digest_of(name) for name in plan.dataset.held_out_names})
 
 
 def _require_own_examples(plan: Plan, folder: RunFolder) -> None:

@@ -109,7 +109,15 @@ class RunFolder:
         write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def read_result(self) -> Result:
-        return read_stored(Result, self.path / "result.json", FORMAT)
+        result = read_stored(Result, self.path / "result.json", FORMAT)
+        if not (path := self.path / "fingerprints.json").exists():
+            return result
+        with _reading(path) as text:
+            return replace(result, fingerprints=json.loads(text) | result.fingerprints)
+
+    def add_fingerprints(self, fingerprints: Mapping[str, str]) -> None:
+        """Those that were worked out later. They have a file of their own, so that a finished result stays as it is."""
+        write_json(self.path / "fingerprints.json", fingerprints)
 
     def write_result(self, result: Result) -> None:
         write_json(self.path / "result.json", asdict(result) | {"format": FORMAT})
