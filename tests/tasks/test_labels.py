@@ -6,17 +6,19 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 import tercet
+import toys
 from harness import SMALL, only_run, result, train
 from tercet.data.batching import micro_batch
 from tercet.data.labels import problem_of
 from tercet.errors import InputError
 from tercet.inference.model import Model
-from tercet.interop.exporting import stock_config
+from tercet.interop.exporting import export, stock_config
 from tercet.metrics import score_correlation, score_label_sets
 from tercet.models.evaluation import Evaluation
 
@@ -120,6 +122,18 @@ def test_scaling_or_shifting_the_scores_does_just_that_to_predictions_and_errors
     assert plain[0] > plain[2] > plain[1]
     for factor, offset in [(1e5, 0), (1, 1000), (1e-5, 0)]:
         assert outcome(factor, offset) == pytest.approx(plain, abs=0.008)  # 1% of their standard deviation.
+
+
+@pytest.mark.parametrize("recipe", [["recipe=bert"], ["recipe=gpt2", "arch=decoder"]])
+def test_an_exported_regression_predicts_in_the_users_units(plan_of, files, tmp_path, recipe):
+    plan = plan_of(*recipe, *files(train=["7200.5", "6100.5"]))
+    model = Model(plan.spec, plan.task, toys.randomised(plan.starting_model()).eval())
+    export(model, tmp_path / "out")
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out")
+    [encoded] = plan.task.template.encode_inputs([("a good book",)])
+    [found] = plan.task.predict(model.module, [("a good book",)])
+
+    assert stock(torch.tensor(encoded.tokens)[None]).logits.item() == pytest.approx(found["score"], abs=1)
 
 
 def test_a_stored_model_without_a_mean_and_a_scale_predicts_its_heads_output(plan_of, files):

@@ -15,6 +15,7 @@ from tercet.interop.families import FAMILIES, marian
 from tercet.interop.families.base import Config, Family
 from tercet.interop.folding import without_mup
 from tercet.interop.pooling import write_pooling
+from tercet.interop.scores import in_users_units
 from tercet.interop.shapes import differences, shape_of, spec_fields
 from tercet.interop.tokenizer_files import write_tokenizer
 from tercet.models.folder import WEIGHTS, TrainedModel
@@ -81,9 +82,13 @@ def convert(model: TrainedModel) -> tuple[Config, dict[str, Tensor]]:
     ours = without_mup(model.module)
     with torch.device("meta"):  # It may have biases where the model has none.
         twin = replace(model.spec, **spec_fields(family.shape())).build_transformer(model.task)
+    filled = {
+        name: ours[name].cpu() if name in ours else torch.zeros(outline.shape)
+        for name, outline in twin.weights().items()
+    }
     weights = dict[str, Tensor]()
-    for name, outline in twin.weights().items():
-        value = family.to_theirs(name, ours[name].cpu() if name in ours else torch.zeros(outline.shape))
+    for name, weight in in_users_units(filled, model.task).items():
+        value = family.to_theirs(name, weight)
         names = family.names(name, _head(model))
         layer = twin.get_submodule(name.rpartition(".")[0])
         parts = value.split(layer.widths) if isinstance(layer, FusedLinear) and len(names) > 1 else [value]
