@@ -84,6 +84,7 @@ def test_a_fair_study_gets_no_warning(study):
         ({"scores": [3.0, 3.2, 3.1]}, "over the 2 seeds that both have"),
         ({"cut_outputs": {"test": 7}}, "scored as they were cut: on average 7 of pe=rope"),
         ({"baselines": {"test/loss": 2.5}}, "A trivial model does as well on test/loss as pe=rope"),
+        ({"left_out": {"train": {"rows of totals": 1}}}, "pe=rope: Left out of the train data: rows of totals (1)."),
         ({"synthetic": True}, "only a demonstration on synthetic data"),
         ({"hardware": {"gpu": "H100"}}, "different hardware"),
     ],

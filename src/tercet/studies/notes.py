@@ -98,6 +98,9 @@ def _about_the_data(variants: Sequence[Variant], split: str) -> Iterator[str]:
 
 
 def _data_notes(result: Result, split: str) -> Iterator[str]:
+    for name, counts in result.left_out.items():
+        if counts:
+            yield f"Left out of the {name} data: {', '.join(f'{what} ({count:,})' for what, count in counts.items())}."
     for name, overlap in result.overlap.items():
         if name == split or overlap.dropped:  # What training lost bears on every score.
             yield from overlap.notes(name)
