@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import toys
 from tercet.nn.attention import Mask, Memory, SelfAttention, attention_weights, build_mask
-from tercet.nn.block import Block
+from tercet.nn.block import Block, SideInputs
 from tercet.nn.layers import Dropout
 
 REAL = torch.tensor([[True] * 5, [True] * 3 + [False] * 2])
@@ -58,16 +58,19 @@ def copy_block(block, theirs):
 def test_blocks_equal_the_layers_of_torch(norm, activation):
     config = toys.config(norm=norm, activation=activation)
     settings = {"dropout": 0.0, "activation": activation, "batch_first": True, "norm_first": norm == "pre"}
-    encoder, decoder = toys.randomised(Block(config, cross=False)), toys.randomised(Block(config, cross=True))
+    encoder, decoder = toys.randomised(Block(config)), toys.randomised(Block(config.at(cross=True)))
     their_encoder = nn.TransformerEncoderLayer(24, 3, 40, **settings)
     their_decoder = nn.TransformerDecoderLayer(24, 3, 40, **settings)
     copy_block(encoder, their_encoder)
     copy_block(decoder, their_decoder)
     x, y = torch.randn(2, 2, 5, 24)
 
-    assert_close(encoder(x, build_mask(REAL), unrotated, None, None), their_encoder(x, src_key_padding_mask=~REAL))
+    both_ways = SideInputs(REAL, build_mask(REAL), unrotated, None, None)
+    causal = SideInputs(REAL, Mask(causal=True), unrotated, Memory(x, build_mask(REAL)), None)
+
+    assert_close(encoder(x, both_ways), their_encoder(x, src_key_padding_mask=~REAL))
     assert_close(
-        decoder(y, Mask(causal=True), unrotated, Memory(x, build_mask(REAL)), None),
+        decoder(y, causal),
         their_decoder(y, x, tgt_mask=DISTANCES < 0, memory_key_padding_mask=~REAL),
     )
 

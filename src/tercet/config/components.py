@@ -2,7 +2,10 @@
 
 import inspect
 from functools import partial
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+from annotated_types import Len
+from pydantic import StringConstraints
 
 from tercet.config.schema import Component
 from tercet.config.source import import_name
@@ -11,9 +14,23 @@ from tercet.errors import InputError
 
 T = TypeVar("T")
 
+Layers = Annotated[tuple[Annotated[str, StringConstraints(pattern=r"^\w+$")], ...], Len(1)]
+"""The choices that a hybrid repeats over the depth."""
+
+
+def is_hybrid(component: Component) -> bool:
+    return component.get("_target_") == "tercet.nn.config.hybrid"
+
+
+def classes_in(component: Component, key: str) -> dict[str, Component]:
+    """The classes that it stands for, by their keys in the config: itself or, in a hybrid, each choice of `layers`."""
+    if not is_hybrid(component):
+        return {key: component}
+    return {f"{key}.{name}": component.get(name, {}) for name in component["layers"]}
+
 
 def is_ours(component: Component) -> bool:
-    return str(component.get("_target_")).startswith("tercet.")
+    return all(str(part.get("_target_")).startswith("tercet.") for part in classes_in(component, "").values())
 
 
 def import_class(component: Component, base: type[T], key: str) -> type[T]:

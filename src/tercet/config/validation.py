@@ -1,7 +1,8 @@
 """Between plain values and typed settings."""
 
 from collections.abc import Hashable, Mapping
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -40,8 +41,8 @@ def changed(settings: T, changes: Mapping[str, Any]) -> T:
     """A valid copy with other values, which are given by keys such as "seed" and "model.d_ff"."""
     values = plain(settings)
     for key, value in changes.items():
-        section, _, name = key.rpartition(".")
-        (values[section] if section else values)[name] = value
+        *sections, name = key.split(".")
+        reduce(getitem, sections, values)[name] = value
     return validate(type(settings), values)
 
 

@@ -72,7 +72,7 @@ def differences(spec: ModelSpec, model: Transformer, other: Shape) -> list[str]:
     groups = [group for group in _GROUPS if shape[group] is not other[group]]
     keys = [key for key in shape if "." in key and key.partition(".")[0] not in groups and key not in idle]
     written = plain(spec.model)  # A setting that only follows from another is no further fault.
-    return [f"{group}={spec.components[group]['name']}" for group in groups] + [
+    return [f"{group}={getattr(spec, group)['name']}" for group in groups] + [
         f"{key}={str(shape[key]).lower()}"
         for key in keys
         if shape[key] != other.get(key) and not (key in _BIASES and not written[key.removeprefix("model.")])

@@ -18,7 +18,7 @@ from tercet.config.unread import unread_settings
 from tercet.errors import InputError
 from tercet.jobs.compose import Composer, clear_errors
 from tercet.jobs.launch import Send, first_rank, run_for_launcher
-from tercet.jobs.overrides import key_of
+from tercet.jobs.overrides import LAYERS_SETTING, key_of
 from tercet.jobs.progress import Outcome
 from tercet.jobs.rerun import overrides_from
 from tercet.jobs.workers import SERVER
@@ -95,6 +95,10 @@ class Command:
         for key in map(key_of, self.typed):
             if all(key in settings for settings in unread):
                 raise InputError(unread[0][key])
+            if setting := LAYERS_SETTING.match(key):
+                group, choice = setting.groups()
+                if not any(choice in getattr(config, group) for config in configs):
+                    raise InputError(f"{key} would do nothing here. Remove it, or add {choice} to {group}.layers.")
 
     def run(self, start: Callable[[Config], Outcome]) -> tuple[Config, Outcome]:
         def job(composed: DictConfig) -> tuple[Config, Outcome]:

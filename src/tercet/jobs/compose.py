@@ -21,6 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from tercet.config.components import Layers, is_hybrid
 from tercet.config.schema import Config
 from tercet.config.validation import flatten, validate
 from tercet.errors import InputError
@@ -30,6 +31,7 @@ from tercet.jobs.overrides import key_of, literal, quoted, spelt
 from tercet.jobs.rows import apply_row, row_choices
 
 _SPENT = ("rows", "recipe_dropout", "stored_keys")  # They have done their work by the end of composing.
+_HYBRID_GROUPS = ("attention", "ffn")
 
 
 class Composer:
@@ -73,13 +75,37 @@ class Composer:
             composed[key] = literal(value)
 
         with clear_errors(), _as_current(composed):
-            config = _validated(composed)
+            config = _validated(self._with_layers(composed))
             if config.row is not None:
                 apply_row(composed, config, typed)
-                config = _validated(composed)
+                config = _validated(self._with_layers(composed))
         if config.init is not None:
             config = inherit(config, typed)
-        return replace(config, config_files=_users_files(composed.hydra))
+        return replace(config, config_files=_users_files(composed.hydra, config))
+
+    def _with_layers(self, composed: DictConfig) -> DictConfig:
+        """A copy without Hydra's section, in which a hybrid holds the config of each choice that it lists."""
+        settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        for group in _HYBRID_GROUPS:
+            if OmegaConf.is_dict(settings.get(group)) and is_hybrid(settings[group]):
+                settings[group] = self._hybrid(group, settings[group])
+        return settings
+
+    def _hybrid(self, group: str, given: DictConfig) -> dict[str, Any]:
+        values: Any = OmegaConf.to_container(given)
+        layers = validate(Layers, given.get("layers"), f"{group}.layers")
+        hybrid = {key: values.pop(key) for key in ("name", "_target_")}
+        for key, value in values.items():
+            if key != "layers" and not isinstance(value, dict):
+                raise InputError(f"There is no setting {group}.{key}. A hybrid has those as {group}.CHOICE.{key}.")
+        for name in dict.fromkeys(layers):
+            choice = values.get(name, {})
+            if "_target_" not in choice:  # A stored config has them whole, and their files may be gone.
+                choice = OmegaConf.merge(OmegaConf.to_container(self.compose([f"+{group}@layer={name}"]).layer), choice)
+            if is_hybrid(choice):
+                raise InputError(f"{group}.layers lists {name}, which is a hybrid itself. List its layers instead.")
+            hybrid[name] = choice
+        return hybrid | {"layers": list(layers)}
 
 
 @cache
@@ -117,8 +143,7 @@ def _as_current(composed: DictConfig) -> Iterator[None]:
         shared.cfg = callers
 
 
-def _validated(composed: DictConfig) -> Config:
-    settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+def _validated(settings: DictConfig) -> Config:
     resolved: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
     values = {key: value for key, value in resolved.items() if key not in _SPENT}
     if "split_rule" in values["data"]:
@@ -138,10 +163,13 @@ def _absolute(name: str) -> str:
     return str(Path(name).expanduser().absolute())
 
 
-def _users_files(hydra: DictConfig) -> dict[str, str]:
+def _users_files(hydra: DictConfig, config: Config) -> dict[str, str]:
     """The config files that were chosen from any folder but ours."""
     folders = [Path(source.path) for source in hydra.runtime.config_sources if source.schema == "file"]
     names = [hydra.job.config_name, *(f"{group}/{choice}" for group, choice in hydra.runtime.choices.items())]
+    for group in _HYBRID_GROUPS:
+        if is_hybrid(part := getattr(config, group)):
+            names += [f"{group}/{choice}" for choice in part["layers"]]
     found = {}
     for name in (f"{name.removesuffix('.yaml')}.yaml" for name in names):
         folder = next((folder for folder in folders if (folder / name).is_file()), bundled("conf"))

@@ -7,8 +7,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from tercet.config.components import is_ours
-from tercet.config.schema import PARTS, Config
+from tercet.config.components import classes_in, is_ours
+from tercet.config.schema import PARTS, Component, Config
 from tercet.config.validation import changed, flatten, plain
 from tercet.errors import InputError
 from tercet.files import bundled, stamp
@@ -47,14 +47,23 @@ def inherit(config: Config, typed: Collection[str]) -> Config:
     if "arch" not in typed and stored.arch in ModelSpec.of(config).task_class.architectures:
         changes["arch"] = stored.arch
     for group in _CLASSES:
-        part = stored.components[group]
+        part = getattr(stored, group)
         if part["name"] != current[f"{group}.name"]:
             if f"{group}.name" in free and is_ours(part):
                 changes[group] = part
         elif fine_tuning:
-            arguments = {f"{group}.{name}": value for name, value in part.items() if name != "_target_"}
-            changes |= {key: value for key, value in arguments.items() if key not in typed}
+            changes |= {key: value for key, value in _arguments(part, group, current).items() if key not in typed}
     return changed(config, changes | _tokenizer_settings(config, typed, folder, fine_tuning))
+
+
+def _arguments(part: Component, group: str, current: Collection[str]) -> dict[str, Any]:
+    """The settings of the part's classes, as far as the config has those classes too."""
+    return {
+        f"{key}.{name}": value
+        for key, component in classes_in(part, group).items()
+        for name, value in component.items()
+        if name != "_target_" and f"{key}._target_" in current
+    }
 
 
 def _tokenizer_settings(config: Config, typed: Collection[str], folder: Path, fine_tuning: bool) -> dict[str, Any]:

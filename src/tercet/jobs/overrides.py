@@ -18,10 +18,12 @@ from tercet.errors import InputError
 _PATH_LISTS = {"data.train", "data.val", "data.test"}
 _NAME_LISTS = {"data.keep_labels", "data.label_names", "logger.tags"}
 _LISTS = {*_PATH_LISTS, *_NAME_LISTS, "data.eval_lengths", "data.weights", "optim.betas", "task.image_size"}
-_LISTS |= {"finetune.freeze", "finetune.lora_modules"}
+_LISTS |= {"finetune.freeze", "finetune.lora_modules", "attention.layers", "ffn.layers"}
 _TEXTS = {*_PATH_LISTS, *_NAME_LISTS, "data.path", "data.source", "data.target", "data.pair", "data.sheet"}
 _TEXTS |= {"init", "output_dir", "study", "decide.baseline", "logger.project", "logger.entity"}
 _OPEN_SECTIONS = ("callbacks.", "observers.", "hydra.callbacks.", "hydra.job.env_set.")  # Any name there is a new one.
+LAYERS_SETTING = re.compile(r"(attention|ffn)\.(\w+)\.\w")
+"""A setting of one of a hybrid's choices, which Hydra does not know of: they are added after it has composed."""
 
 
 def key_of(override: str) -> str:
@@ -30,7 +32,7 @@ def key_of(override: str) -> str:
 
 def quoted(override: str, sweeping: bool = False) -> str:
     """In a sweep, commas part the values to try."""
-    if override.startswith(_OPEN_SECTIONS):
+    if override.startswith(_OPEN_SECTIONS) or LAYERS_SETTING.match(override):
         override = f"++{override}"
     key, equals, value = override.partition("=")
     if not equals or value.startswith(("'", '"', "['", '["')) or value in ("null", "[]"):

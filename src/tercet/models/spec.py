@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from tercet.config.components import factory, is_ours
+from tercet.config.components import classes_in, factory, is_hybrid, is_ours
 from tercet.config.schema import COMPONENTS, PARTS, Component, Config, DataConfig
 from tercet.config.source import importing_from
 from tercet.config.validation import plain
@@ -19,7 +19,7 @@ from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.migrations.configs import upgrade_model_config
 from tercet.nn.architectures import Transformer
-from tercet.nn.config import Architecture, ModelConfig
+from tercet.nn.config import Architecture, ModelConfig, hybrid
 from tercet.nn.positions import PositionEncoding
 from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
@@ -83,16 +83,17 @@ class ModelSpec:
 
     @property
     def components(self) -> dict[str, Component]:
-        return {group: getattr(self, group) for group in COMPONENTS}
+        """Each class that the model is built from, by its key in the config, such as "pe" or "attention.window"."""
+        return {key: part for group in COMPONENTS for key, part in classes_in(getattr(self, group), group).items()}
 
     @property
     def users_parts(self) -> list[str]:
-        """The groups whose class is not ours, and so may do anything: mix tokens, skip weights, branch on its data."""
-        return [group for group in COMPONENTS if not is_ours(getattr(self, group))]
+        """The keys of the classes that are not ours, and so may mix tokens, skip weights or branch on their data."""
+        return [key for key, component in self.components.items() if not is_ours(component)]
 
     @property
     def make_parts(self) -> dict[str, partial[nn.Module]]:
-        return {group: self._factory(group, nn.Module) for group in PARTS}
+        return {group: self._make_part(group) for group in PARTS}
 
     @property
     def make_task(self) -> partial[Task]:
@@ -102,9 +103,14 @@ class ModelSpec:
     def make_positions(self) -> partial[PositionEncoding]:
         return self._factory("pe", PositionEncoding)
 
-    def _factory(self, group: str, base: type[T]) -> partial[T]:
+    def _make_part(self, group: str) -> partial[nn.Module]:
+        if is_hybrid(part := getattr(self, group)):
+            return partial(hybrid, layers=[self._factory(f"{group}.{name}", nn.Module) for name in part["layers"]])
+        return self._factory(group, nn.Module)
+
+    def _factory(self, key: str, base: type[T]) -> partial[T]:
         with importing_from(self.source):
-            return factory(getattr(self, group), base, group)
+            return factory(self.components[key], base, key)
 
     @property
     def task_class(self) -> type[Task]:
@@ -124,8 +130,13 @@ class ModelSpec:
 
     def shape(self) -> dict[str, Any]:
         """The settings that another model must share to take over its weights."""
-        settings = {f"model.{key}": value for key, value in plain(self.model).items() if key not in _FREE}
-        return {"arch": self.arch} | {group: getattr(self, group)["name"] for group in ("pe", *PARTS)} | settings
+        shape: dict[str, Any] = {"arch": self.arch}
+        for group in ("pe", *PARTS):
+            part = getattr(self, group)
+            shape[group] = part["name"]
+            if is_hybrid(part):
+                shape[f"{group}.layers"] = f"[{','.join(part['layers'])}]"
+        return shape | {f"model.{key}": value for key, value in plain(self.model).items() if key not in _FREE}
 
     def position_limits(self) -> PositionEncoding:
         """The position encoding, to ask what it can encode. It has no weights."""
@@ -142,6 +153,6 @@ class ModelSpec:
         config = replace(self.model, parts=parts, embedding_offsets=offsets)
         model = task.build_model(self.arch, config, self.make_positions)
         # A user's class must say so, since one that ignores the cache would decode wrongly and raise nothing.
-        classes = [self._factory(group, object).func for group in self.users_parts]
+        classes = [self._factory(key, object).func for key in self.users_parts]
         model.cacheable &= all(getattr(cls, "cacheable", False) for cls in classes)
         return model

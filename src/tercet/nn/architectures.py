@@ -51,9 +51,11 @@ class Transformer(nn.Module):
         self.embedder = embedder
         self.context_embedder = context_embedder
         if arch != "decoder":
-            self.encoder = Stack(config, positions(config), config.n_layers, causal=False)
+            both_ways = config.at(depth=config.n_layers, causal=False)
+            self.encoder = both_ways.build("stack", Stack, positions(both_ways))
         if arch != "encoder":
-            self.decoder = Stack(config, positions(config), config.decoder_layers, causal=True, cross=arch == "enc_dec")
+            causal = config.at(depth=config.decoder_layers, causal=True, cross=arch == "enc_dec")
+            self.decoder = causal.build("stack", Stack, positions(causal))
         for name, head in heads.items():
             self.add_module(name, head)
 
@@ -74,18 +76,20 @@ class Transformer(nn.Module):
         """Read inputs (B, S, ...) both ways. `real` (B, S) is False at padding."""
         return Memory(self.encoder((self.context_embedder or self.embedder)(inputs, segments), real), build_mask(real))
 
-    def decode(self, inputs: Tensor, memory: Memory | None = None, cache: Cache | None = None) -> Tensor:
+    def decode(
+        self, inputs: Tensor, memory: Memory | None = None, cache: Cache | None = None, real: Tensor | None = None
+    ) -> Tensor:
         """Read inputs (B, T, ...) left to right, into the states (B, T, C) that predict what comes next."""
-        return self.decoder(self.embedder(inputs, None), memory=memory, cache=cache)
+        return self.decoder(self.embedder(inputs, None), real, memory, cache)
 
     def read(self, batch: Mapping[str, Tensor]) -> States:
         """Run a batch of examples through whichever stacks there are."""
         tokens = batch["tokens"]
         segments = batch.get("segments")
-        masked = self.arch != "decoder" and "unpadded" not in batch  # Any mask rules out the fastest kernel.
+        masked = "unpadded" not in batch  # Any mask rules out the fastest kernel.
         if self.arch == "enc_dec":
             memory = self.encode(batch["context"], batch["context_real"] if masked else None, segments)
-            return States(memory.states, self.decode(tokens, memory))
+            return States(memory.states, self.decode(tokens, memory, real=batch["real"]))
         states = self.first_stack(self.embedder(tokens, segments), batch["real"] if masked else None)
         return States(states, states)
 

@@ -117,10 +117,15 @@ class SelfAttention(Attention):
         widths = [config.n_heads * config.key_width, *_key_value_widths(config)]
         self.qkv = FusedLinear(config.d_model, widths, config.bias or config.qkv_bias)
 
-    def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
+    def queries_keys_values(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From (B, T, C) to (B, H, T, K), (B, kv_heads, T, K) and (B, kv_heads, T, D)."""
         heads = self.n_heads, self.kv_heads, self.kv_heads
         queries, keys, values = map(self.split_heads, self.qkv(x).split(self.qkv.widths, dim=-1), heads)
-        queries, keys = rotate(self.query_norm(queries)), rotate(self.key_norm(keys))
+        return self.query_norm(queries), self.key_norm(keys), values
+
+    def forward(self, x: Tensor, mask: Mask, rotate: Callable[[Tensor], Tensor], cache: Cache | None) -> Tensor:
+        queries, keys, values = self.queries_keys_values(x)
+        queries, keys = rotate(queries), rotate(keys)
         if cache is not None:
             keys, values = cache.extend(self, keys, values)
         return self.attend(queries, self.for_each_head(keys), self.for_each_head(values), mask)

@@ -1,4 +1,4 @@
-"""The key-value cache, with which decoding computes each token once."""
+"""What a decoder remembers of earlier tokens, so that decoding computes each token once."""
 
 from collections.abc import Callable
 
@@ -33,12 +33,12 @@ class _History:
 
 
 class Cache:
-    """Each attention layer's keys and values: of the tokens decoded so far, and of the encoder's states."""
+    """Each attention's keys and values, of the tokens so far and of the encoder's states, and each part's state."""
 
     def __init__(self) -> None:
         self.length = 0
         self._past: dict[nn.Module, tuple[_History, _History]] = {}  # A row for each hypothesis.
-        self._latest: dict[nn.Module, Tensor] = {}  # The same.
+        self._states: dict[nn.Module, dict[str, Tensor]] = {}  # The same.
         self._memory: dict[nn.Module, KeysValues] = {}  # A row for each source, shared by its hypotheses.
 
     def extend(self, layer: nn.Module, keys: Tensor, values: Tensor) -> KeysValues:
@@ -48,11 +48,16 @@ class Cache:
         past_keys, past_values = self._past[layer]
         return past_keys.extend(keys), past_values.extend(values)
 
+    def state(self, part: nn.Module) -> dict[str, Tensor]:
+        """The part's own tensors, each with the hypotheses in its first dimension. It starts empty."""
+        return self._states.setdefault(part, {})
+
     def after_last(self, layer: nn.Module, x: Tensor, n: int) -> Tensor:
         """Put before `x` (B, T, C) the last `n` states that the layer was given, or zeros at the start."""
-        past = self._latest[layer] if layer in self._latest else x.new_zeros(len(x), n, x.size(2))
+        state = self.state(layer)
+        past = state["last_inputs"] if "last_inputs" in state else x.new_zeros(len(x), n, x.size(2))
         joined = torch.cat([past, x], dim=1)
-        self._latest[layer] = joined[:, -n:]
+        state["last_inputs"] = joined[:, -n:]
         return joined
 
     def once(self, layer: nn.Module, compute: Callable[[], KeysValues]) -> KeysValues:
@@ -64,7 +69,8 @@ class Cache:
         for keys, values in self._past.values():
             keys.keep(rows)
             values.keep(rows)
-        self._latest = {layer: states.index_select(0, rows) for layer, states in self._latest.items()}
+        for state in self._states.values():
+            state.update({name: value.index_select(0, rows) for name, value in state.items()})
 
     def keep_sources(self, rows: Tensor) -> None:
         for layer, (keys, values) in self._memory.items():

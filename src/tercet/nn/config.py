@@ -1,10 +1,10 @@
 """The shape of a Transformer. Imports no torch, so that a wrong setting is reported at once."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from tercet.bounds import Depth, Natural, Positive, Rate, Width
 from tercet.errors import InputError
@@ -15,6 +15,16 @@ Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "relu2"]
 T = TypeVar("T")
 
 _BASE_WIDTH, _BASE_DEPTH, _BASE_KEY_WIDTH = 128, 3, 32  # Of size=tiny, at which `mup` changes nothing.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Where in a model a part stands. The defaults are those outside any stack."""
+
+    layer: int | None = None
+    depth: int = 0
+    causal: bool = False
+    cross: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +64,9 @@ class ModelConfig:
     mup: bool = False
     initialisation: Literal["fast", "modern", "xavier", "bert", "gpt2", "llama", "t5"] = "xavier"
     parts: Annotated[Mapping[str, Callable[..., Any]], Field(exclude=True)] = field(default_factory=dict, compare=False)
-    """The classes that `attention=`, `ffn=` and `norm_layer=` chose. They are stored as those groups, not here."""
+    """The classes that groups such as `attention=` chose. They are stored as those groups, not here."""
+    place: Annotated[InstanceOf[Place], Field(exclude=True)] = field(default_factory=Place, compare=False)
+    """No setting: each part is built from a copy of the config that has its place."""
 
     def __post_init__(self) -> None:
         if None in (self.d_k, self.d_v) and self.d_model % self.n_heads:
@@ -72,6 +84,29 @@ class ModelConfig:
 
     def build(self, part: str, default: Callable[..., T], *arguments: Any) -> T:
         return self.parts.get(part, default)(self, *arguments)
+
+    def at(self, **place: Any) -> Self:
+        return replace(self, place=replace(self.place, **place))
+
+    @property
+    def layer(self) -> int | None:
+        """The number of the part's block, from 0. None outside the blocks."""
+        return self.place.layer
+
+    @property
+    def depth(self) -> int:
+        """How many blocks the part's stack has."""
+        return self.place.depth
+
+    @property
+    def causal(self) -> bool:
+        """Whether the part's stack reads left to right."""
+        return self.place.causal
+
+    @property
+    def cross(self) -> bool:
+        """Whether the part's stack attends to an encoder."""
+        return self.place.cross
 
     @property
     def kv_heads(self) -> int:
@@ -123,3 +158,13 @@ class ModelConfig:
     def logit_scale(self) -> float:
         fixed = self.base_width**-0.5 if self.scale_logits else 1.0
         return fixed / (self.width_ratio * self.table_rate)
+
+
+def hybrid(config: ModelConfig, layers: Sequence[Callable[[ModelConfig], T]]) -> T:
+    """Build whichever part falls on this layer, when `layers` is repeated over the depth."""
+    if len(layers) > config.depth:
+        raise InputError(
+            f"The hybrid lists {len(layers)} layers, and a stack has only {config.depth}. "
+            "List fewer, or raise model.n_layers."
+        )
+    return layers[(config.layer or 0) % len(layers)](config)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.attention import Memory, build_mask
-from tercet.nn.block import Block
+from tercet.nn.block import Block, SideInputs
 from tercet.nn.cache import Cache
 from tercet.nn.config import ModelConfig
 from tercet.nn.layers import Dropout, norm
@@ -14,15 +14,13 @@ from tercet.nn.positions import PositionEncoding
 
 
 class Stack(nn.Module):
-    def __init__(
-        self, config: ModelConfig, positions: PositionEncoding, n_layers: int, causal: bool, cross: bool = False
-    ) -> None:
+    def __init__(self, config: ModelConfig, positions: PositionEncoding) -> None:
         super().__init__()
-        self.causal = positions.causal = causal
+        self.causal = positions.causal = config.causal
         self.positions = positions
         self.input_norm = norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
-        self.blocks = nn.ModuleList(Block(config, cross, causal) for _ in range(n_layers))
+        self.blocks = nn.ModuleList(config.at(layer=layer).build("block", Block) for layer in range(config.depth))
         self.output_norm = norm(config) if config.norm == "pre" else nn.Identity()
         self.output_dropout = Dropout(config.output_dropout)
 
@@ -31,19 +29,28 @@ class Stack(nn.Module):
     ) -> Tensor:
         """Map (B, T, C) to (B, T, C). With a cache, `x` continues the sequences that it holds.
 
-        Padding goes on the right, and is False in `real` (B, T). A causal stack never sees it, so needs no `real`.
+        Padding goes on the right, and is False in `real` (B, T). A causal stack's attention never reaches it.
         """
         past = 0 if cache is None else cache.length
         self.positions.require(past + x.size(1), "The text")
         key_positions = torch.arange(past + x.size(1), device=x.device)  # (S)
         positions = key_positions[past:]  # (T)
         bias = self.positions.bias(positions, key_positions)
-        mask = build_mask(real, bias, (positions, key_positions) if self.causal else None)
-        rotate = partial(self.positions.rotate, positions=positions)
+        side = SideInputs(
+            real=x.new_ones(x.shape[:2], dtype=torch.bool) if real is None else real,
+            mask=build_mask(None, bias, (positions, key_positions)) if self.causal else build_mask(real, bias),
+            rotate=partial(self.positions.rotate, positions=positions),
+            memory=memory,
+            cache=cache,
+        )
 
         x = self.dropout(self.input_norm(self.positions.embed(x, positions)))
-        for block in self.blocks:
-            x = block(x, mask, rotate, memory, cache, real)
+        x = self.run_blocks(x, side)
         if cache is not None:
             cache.length += x.size(1)
         return self.output_dropout(self.output_norm(x))
+
+    def run_blocks(self, x: Tensor, side: SideInputs) -> Tensor:
+        for block in self.blocks:
+            x = block(x, side)
+        return x

@@ -23,6 +23,7 @@ _NAMES = {
     *("size", "recipe", "experiment", "row", "study"),
     *("logger.project", "logger.entity", "logger.tags"),
     *("task.problem", "finetune.freeze", "finetune.lora_modules", "decide.metric"),
+    *("attention.layers", "ffn.layers"),
 }
 """Settings that name a choice or a part of the model. So do the `name` and `_target_` of a group."""
 

@@ -36,7 +36,7 @@ class InitModel:
                 f"init={name} has arch={stored.arch}, which cannot learn task={spec.task['name']}. "
                 f"Start from a model with arch={' or arch='.join(fitting)}."
             )
-        if wanted := [f"{key}={value}" for key, value in stored.shape().items() if value != spec.shape()[key]]:
+        if wanted := [f"{key}={value}" for key, value in stored.shape().items() if value != spec.shape().get(key)]:
             overrides = " ".join(wanted).replace("=None", "=null")
             raise InputError(
                 f"init={name} has another shape than this config. It needs {overrides}: pass that, or leave out what "

@@ -1,7 +1,8 @@
 """A task and its model as a LightningModule, and its batches as a DataModule."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from tercet.distributed import World
 from tercet.migrations.checkpoints import upgrade_checkpoint
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
+from tercet.nn.block import SideInputs
 from tercet.tasks.base import Loss, Task
 from tercet.training.finetuning import merged
 from tercet.training.optimiser import build_optimiser, whole
@@ -41,7 +43,7 @@ class TaskModule(LightningModule):
         for block in self.model.blocks():
             forward = torch.compile(block.forward, dynamic=True) if self.spec.compiled else block.forward
             if self.spec.activation_checkpointing:  # Outside: the compiler gives up on what is inside.
-                forward = partial(checkpoint, forward, use_reentrant=False)
+                forward = partial(_checkpointed, forward)
             block.forward = forward  # type: ignore[method-assign]  # In place, so the weights keep their names.
             if self.spec.sharded:
                 fully_shard(block, mesh=self.device_mesh["data_parallel"], mp_policy=policy)  # type: ignore[index]
@@ -110,6 +112,19 @@ class TaskModule(LightningModule):
         torch.default_generator.manual_seed(seed)
         if self.world.gpu:
             torch.get_device_module(self.world.device).manual_seed(seed)
+
+
+def _checkpointed(forward: Callable[..., Any], x: Tensor, side: SideInputs, *more: Any, **named: Any) -> Any:
+    """Run a block, and again in the backward pass. Both times it must find `side.shared` as it is now."""
+    shared = dict(side.shared)
+
+    def run(x: Tensor) -> tuple[Any, dict[str, Any]]:
+        as_it_was = copy.copy(side)
+        as_it_was.shared = dict(shared)
+        return forward(x, as_it_was, *more, **named), as_it_was.shared
+
+    output, side.shared = checkpoint(run, x, use_reentrant=False)
+    return output
 
 
 class TaskData(LightningDataModule):

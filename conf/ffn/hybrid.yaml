@@ -1,0 +1,5 @@
+# Layers that differ: `layers` names choices of this group, and is repeated over the depth.
+# A choice's own settings go under its name, as in ffn.swiglu.activation=gelu.
+name: hybrid
+_target_: tercet.nn.config.hybrid
+layers: [mlp, swiglu]
