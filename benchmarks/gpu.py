@@ -19,8 +19,8 @@ from peers import transformers_loss, untrained
 from tercet.data.batching import micro_batch, moved
 from tercet.distributed import World
 from tercet.jobs.compose import Composer
+from tercet.jobs.opening import open_run
 from tercet.jobs.placement import device_type
-from tercet.jobs.run import open_run
 from tercet.runs.folder import RunFolder
 from tercet.text.huggingface import Pretrained
 from tercet.text.tokenizer import Conventions

@@ -13,7 +13,7 @@ import rivals
 from tercet.allocator import keep_memory
 from tercet.distributed import World
 from tercet.inference.model import Model
-from tercet.jobs.run import open_run
+from tercet.jobs.opening import open_run
 from tercet.models.evaluation import Evaluation
 from tercet.runs.folder import RunFolder
 from tercet.training.fit import fit

@@ -14,7 +14,7 @@ from peers import transformers_loss, untrained
 from tercet.allocator import keep_memory
 from tercet.data.batching import micro_batch
 from tercet.distributed import World
-from tercet.jobs.run import open_run
+from tercet.jobs.opening import open_run
 from tercet.runs.folder import RunFolder
 from tercet.training.fit import fit
 from tercet.training.optimiser import MuonAdamW

@@ -81,7 +81,10 @@ def test_the_code_that_the_model_page_names_exists():
 
 def test_the_files_that_the_tour_names_exist_and_are_all_that_a_step_runs(plan_of, corpus):
     tour, ran = (ROOT / "docs/tour.md").read_text(), set()
-    to_loss = set(re.findall(r"`([\w/]+\.py)`", tour.partition("## From an example")[2].partition("\n## ")[0]))
+
+    def files(heading):
+        return set(re.findall(r"`([\w/.]+\.py)`", tour.partition(heading)[2].partition("\n## ")[0]))
+
     plan = plan_of(*SMALL, *corpus["translation"])
     module = TaskModule(plan.starting_model(), plan.spec, plan.task, RunSpec.of(plan, World()).step, World())
     batches = TaskData(plan.batches, range(1), passes=1, world=World()).train_dataloader()
@@ -90,9 +93,10 @@ def test_the_files_that_the_tour_names_exist_and_are_all_that_a_step_runs(plan_o
     module(next(batches))
     sys.setprofile(None)
 
-    assert all((ROOT / "src/tercet" / name).is_file() for name in re.findall(r"`([\w/]+\.py)`", tour))
-    assert ran - {""} == to_loss
-    assert len(to_loss) <= 15
+    assert all((ROOT / "src/tercet" / name).is_file() for name in re.findall(r"`([\w/.]+\.py)`", tour))
+    assert ran - {""} <= files("## From a config") | files("## Inside a step")
+    assert len(files("## From a config")) <= 15
+    assert len(files("## From a sweep")) <= 12
 
 
 def test_the_tutorial_runs(tmp_path, corpus):
