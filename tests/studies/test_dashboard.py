@@ -7,6 +7,8 @@ from unittest import mock
 import pytest
 import wandb
 
+import tercet
+from tercet.studies.formats.dashboard import Public
 from wandb_server import ENTITY, WandbServer
 
 
@@ -60,3 +62,16 @@ def test_during_an_outage_the_report_is_logged_offline(study, server, capsys):
 
     assert "there is no dashboard" in capsys.readouterr().err
     assert len(list((study.path / "wandb").glob("offline-run-*"))) == 1
+
+
+def test_versions_of_the_source_keep_their_names_and_plots(study):
+    for version in ("ab12cd34", "ef56ab78"):
+        fingerprints = {"data": "da7a", "tokenizer": "70ce", "source": version}
+        study.add({"pe._target_": "mine.Positions"}, [20.0, 21.0], fingerprints=fingerprints)
+    report = tercet.report(study.path)
+
+    public = Public.of(report, {"differences": None})
+
+    assert [row["variant"] for row in public.records] == [row["variant"] for row in report.rows]
+    assert all("source=" in row["variant"] for row in public.records)
+    assert list(public.plots) == ["differences"]

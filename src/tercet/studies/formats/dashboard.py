@@ -18,7 +18,7 @@ from tercet.runs.wandb_client import client_settings, is_logged_in, project_or_d
 from tercet.studies.formats.files import as_records
 from tercet.studies.plots import Plot
 from tercet.studies.scores import alike
-from tercet.studies.variants import Variant
+from tercet.studies.variants import SOURCE, Variant
 from tercet.studies.verdicts import Findings
 
 TABLE = "report/comparison"
@@ -36,10 +36,7 @@ class Public:
     def of(cls, report: Findings, plots: Mapping[str, Plot]) -> Self:
         redactor = Redactor(report.directory)
         variants = [variant for variant in report.variants if variant.runs]
-        choices = {
-            variant.name: redactor.choices(variant.runs[0].folder.read_config(), variant.choices)
-            for variant in variants
-        }
+        choices = {variant.name: _public_choices(variant, redactor) for variant in variants}
         names = {variant.name: _name(variant, choices[variant.name]) for variant in variants}
         keys = list(dict.fromkeys(key for chosen in choices.values() for key in chosen))
         rows = [row for row in as_records(report) if row["variant"] in names]
@@ -62,6 +59,16 @@ class Public:
             )
             return cls(records, {})
         return cls(records, plots)
+
+
+def _public_choices(variant: Variant, redactor: Redactor) -> dict[str, str]:
+    """The start of a digest, which tells versions of the source or the data apart, gives nothing away."""
+    config = variant.runs[0].folder.read_config()
+    public = {}
+    for key, text in variant.choices.items():
+        is_digest = key in (SOURCE, "data.content", "init.content") and re.fullmatch("#?[0-9a-f]+", text)
+        public |= {key: text} if is_digest else redactor.choices(config, {key: text})
+    return public
 
 
 def _name(variant: Variant, choices: dict[str, str]) -> str:
