@@ -2,4 +2,4 @@
 # A choice's own settings go under its name, as in attention.window.window=16.
 name: hybrid
 _target_: tercet.nn.config.hybrid
-layers: [window, full]
+layers: [deltanet, full]

@@ -11,6 +11,7 @@ from tercet.nn.block import ShortConvolution
 from tercet.nn.config import ModelConfig
 from tercet.nn.embedders import InputLinear, Offsets
 from tercet.nn.layers import LayerNorm, ResidualLinear, RMSNorm, row_blocks
+from tercet.nn.linear_attention import CausalConvolution
 from tercet.nn.positions import BiasTable
 
 
@@ -23,6 +24,9 @@ def initialise(model: Transformer, seed: int) -> None:
             _draw(module.weight, module, model.config, generator)
         elif isinstance(module, ShortConvolution):
             module.weight.normal_(std=0.5, generator=generator)
+        elif isinstance(module, CausalConvolution):  # As `nn.Conv1d` starts.
+            bound = len(module.weight) ** -0.5
+            module.weight.uniform_(-bound, bound, generator=generator)
         elif isinstance(module, nn.Linear):
             for matrix in module.weight.split(row_blocks(module)):
                 _draw(matrix, module, model.config, generator)

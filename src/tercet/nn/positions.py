@@ -22,6 +22,10 @@ class PositionEncoding(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
 
+    @property
+    def has_bias(self) -> bool:
+        return type(self).bias is not PositionEncoding.bias
+
     def require(self, length: int, what: str) -> None:
         if self.max_length is not None and length > self.max_length:
             raise InputError(

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from tercet.nn.attention import Memory, build_mask
+from tercet.nn.attention import Mask, Memory, build_mask
 from tercet.nn.block import Block, SideInputs
 from tercet.nn.cache import Cache
 from tercet.nn.config import ModelConfig
@@ -33,12 +33,10 @@ class Stack(nn.Module):
         """
         past = 0 if cache is None else cache.length
         self.positions.require(past + x.size(1), "The text")
-        key_positions = torch.arange(past + x.size(1), device=x.device)  # (S)
-        positions = key_positions[past:]  # (T)
-        bias = self.positions.bias(positions, key_positions)
+        positions = torch.arange(past, past + x.size(1), device=x.device)  # (T)
         side = SideInputs(
             real=x.new_ones(x.shape[:2], dtype=torch.bool) if real is None else real,
-            mask=build_mask(None, bias, (positions, key_positions)) if self.causal else build_mask(real, bias),
+            mask=self._mask(positions, past, real),
             rotate=partial(self.positions.rotate, positions=positions),
             memory=memory,
             cache=cache,
@@ -54,3 +52,10 @@ class Stack(nn.Module):
         for block in self.blocks:
             x = block(x, side)
         return x
+
+    def _mask(self, positions: Tensor, past: int, real: Tensor | None) -> Mask:
+        if self.causal and len(positions) == 1 and not self.positions.has_bias:
+            return Mask()  # A decoded token sees every key. Listing them would make a recurrent model slow down.
+        key_positions = torch.arange(past + len(positions), device=positions.device)  # (S)
+        bias = self.positions.bias(positions, key_positions)
+        return build_mask(None, bias, (positions, key_positions)) if self.causal else build_mask(real, bias)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -13,6 +14,14 @@ from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Task
 
 _SAMPLED_BATCHES, _TRACED_BATCHES, _FEW_EXAMPLES = 500, 12, 4
+
+
+def _solve_flops(triangle: torch.Size, sides: torch.Size, **_: object) -> int:
+    """Half of those of the product with a full matrix."""
+    return triangle[-1] * math.prod(sides)
+
+
+_FORMULAS = {torch.ops.aten.linalg_solve_triangular: _solve_flops}  # What torch's counter lacks.
 
 
 def count_flops(task: Task, model: Transformer, batches: Batches) -> float:
@@ -30,7 +39,11 @@ def count_flops(task: Task, model: Transformer, batches: Batches) -> float:
         examples = batches.at(step)
         batch, whole, _ = micro_batch(examples if model.device.type == "meta" else few_of(examples), 0, 1)
         # The counter does not know the CPU's fused attention.
-        with model.device, sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        with (
+            model.device,
+            sdpa_kernel(SDPBackend.MATH),
+            FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
+        ):
             task.loss(model, moved(batch, model.device), whole).objective.backward()
         traced_shapes.append(_shape_terms(batch))
         traced_flops.append(counter.get_total_flops())
