@@ -20,7 +20,9 @@ _N_BATCHES, _N_BINS, _BAR_WIDTH = 50, 10, 40
 
 def print_data(config: Config) -> None:
     plan = Plan.make(config)
-    if plan.task.tokenizer.size:
+    if plan.task.layout == "puzzles":
+        _print_puzzles(plan)
+    elif plan.task.tokenizer.size:
         _print_tokens(plan)
     else:
         print_table(
@@ -32,6 +34,15 @@ def print_data(config: Config) -> None:
     print(f"Padding fills {_padding(plan):.1%} of the first batches.")
     for warning in plan.warnings():
         print(f"Warning: {warning}")
+
+
+def _print_puzzles(plan: Plan) -> None:
+    print("The first training examples, with each answer after the token that asks for it")
+    for example in plan.batches.at(0)[:_N_EXAMPLES]:
+        words = list(map(str, example.tokens))
+        for place, answer in zip(example.places, example.targets, strict=True):
+            words[place] += f"→{answer}"
+        print(" ", *words)
 
 
 def _print_tokens(plan: Plan) -> None:

@@ -96,6 +96,8 @@ class DataConfig:
     keep_labels: Labels | None = None
     label_names: Labels | None = None
     check_alignment: bool = True
+    vocab_size: Annotated[Width, Ge(2)] | None = None
+    n_pairs: Count | None = None
     weights: Annotated[tuple[Positive, ...], BeforeValidator(_listed), Len(1)] | None = None
 
 

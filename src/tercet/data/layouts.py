@@ -22,6 +22,7 @@ Layout = Literal[
     "captions",  # A path, and a text.
     "transcripts",  # The same.
     "episodes",  # A path, the episode's number in that file, and the environment if it is known.
+    "puzzles",  # What to generate. See `generated.Order`.
 ]
 
 
@@ -74,4 +75,5 @@ LAYOUTS: dict[Layout, Traits] = {
     "captions": Traits("images", (1, None), path=0, inputs=(0, 1), written=True),
     "transcripts": Traits("recordings", (1, None), path=0, inputs=(0, 1), written=True),
     "episodes": Traits("episodes", None, path=0, inputs=(0, 1)),
+    "puzzles": Traits("examples", None),
 }

@@ -8,6 +8,7 @@ from tercet.errors import InputError
 from tercet.text.bilingual import Bilingual
 from tercet.text.huggingface import Pretrained, WordPiece
 from tercet.text.sentencepiece import SentencePiece
+from tercet.text.symbols import Symbols
 from tercet.text.tokenizer import NoTokenizer, Tokenizer, composed
 
 SAMPLE_LINES = 500_000
@@ -27,7 +28,7 @@ def train_tokenizer(
 
 
 def load_tokenizer(folder: Path) -> Tokenizer:
-    for kind in (SentencePiece, WordPiece, Pretrained, Bilingual, NoTokenizer):
+    for kind in (SentencePiece, WordPiece, Pretrained, Bilingual, Symbols, NoTokenizer):
         path = folder / kind.file_name
         if path.is_file():
             try:

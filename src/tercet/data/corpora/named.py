@@ -11,6 +11,7 @@ from typing import Any
 from tercet.config.schema import DataConfig
 from tercet.data.corpora.corpus import Corpus
 from tercet.data.corpora.files import assemble, corpus_of, open_splits, read_files
+from tercet.data.corpora.generated import generated_corpus
 from tercet.data.corpora.published import local_copy, published
 from tercet.data.demo import media as demo_media
 from tercet.data.demo import text as demo
@@ -201,6 +202,7 @@ _WIKITEXT2 = {"train": ("train.txt", _ALL), "val": ("valid.txt", _ALL), "test": 
 _WIKITEXT2_SMALL = {"train": ("valid.txt", _ALL), "val": ("test.txt", slice(30)), "test": ("test.txt", slice(30, None))}
 _SST2 = {"train": "stsa.binary.train", "val": "stsa.binary.dev", "test": "stsa.binary.test"}
 _WNUT17 = {"train": "wnut17train.conll", "val": "emerging.dev.conll", "test": "emerging.test.annotated"}
+_STORED = set(LAYOUTS) - {"puzzles"}
 _PAIRS: set[Layout] = {"pairs"}
 _TEXT: set[Layout] = {"passages", "documents"}
 _LABELLED: set[Layout] = {"labelled", "labelled images", "tagged"}
@@ -214,12 +216,14 @@ _READING_SETTINGS: dict[str, tuple[tuple[str, ...], set[Layout]]] = {
     "keep_labels": ((*_OWN, "sst2", "banking77", "digits", "wnut17", "klue", "chatbot_ko"), _LABELLED | {"dialogues"}),
     "label_names": ((*_OWN, "sst2", "digits"), _LABELLED),
     "check_alignment": (_OWN, _PAIRS),
+    "vocab_size": (("mqar", "copy", "parity"), {"puzzles"}),
+    "n_pairs": (("mqar",), {"puzzles"}),
 }
 """The corpora and the layouts on which each acts."""
 _CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
-    "demo": (_demo, set(LAYOUTS) - {"labelled images"}),
-    "files": (_files, set(LAYOUTS)),
-    "datasets": (hub_corpus, {layout for layout, traits in LAYOUTS.items() if traits.path is None}),
+    "demo": (_demo, _STORED - {"labelled images"}),
+    "files": (_files, _STORED),
+    "datasets": (hub_corpus, {layout for layout in _STORED if LAYOUTS[layout].path is None}),
     "multi30k": (_multi30k, _PAIRS),
     "wmt14": (hub_corpus, _PAIRS),
     "wikipedia": (hub_corpus, _TEXT),
@@ -236,4 +240,7 @@ _CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
     "chatbot_ko": (partial(_as_files, "chatbot_ko", {"train": "ChatbotData.csv"}), {"dialogues"}),
     "cartpole": (partial(_expert, "cartpole.npz", "CartPole-v1"), {"episodes"}),
     "pendulum": (partial(_expert, "pendulum.npz", "Pendulum-v1"), {"episodes"}),
+    "mqar": (generated_corpus, {"puzzles"}),
+    "copy": (generated_corpus, {"puzzles"}),
+    "parity": (generated_corpus, {"puzzles"}),
 }
