@@ -31,17 +31,17 @@ def listed_settings():
 
 
 def test_the_reference_lists_exactly_the_settings_of_the_schema():
-    keys = {*flatten(plain(Composer().config([]))), "varied", "callbacks"}
+    values = plain(Composer().config([]))
+    keys = {*flatten(values), *(key for key, value in values.items() if value == {})}
     settings = {key for key in keys if not key.endswith(("name", "_target_")) and not key.startswith("task.")}
 
     assert listed_settings().keys() == settings - {"arch", "size", "recipe", "experiment"}
 
 
-def test_the_reference_marks_the_settings_that_the_hash_leaves_out():
-    by_content = {"init", "data.encoding"}
+def test_the_reference_marks_the_settings_that_are_no_part_of_a_run():
     left_out = {key: bool({key, key.partition(".")[0]} & {*PLACE_AND_SPEED}) for key in listed_settings()}
 
-    assert {key for key, marked in listed_settings().items() if marked != left_out[key]} == by_content
+    assert listed_settings() == left_out
 
 
 def test_the_reference_lists_every_choice_and_some_page_every_task_setting():
@@ -73,7 +73,7 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
 
 
 def test_the_code_that_the_model_page_names_exists():
-    names = re.findall(r"`([a-z]+\.[\w.]+)`", (ROOT / "docs/model.md").read_text())
+    names = re.findall(r"`(?!model\.)([a-z]+\.[\w.]+)`", (ROOT / "docs/model.md").read_text())
 
     assert len(names) > 10
     assert all(resolve_name(f"tercet.nn.{name}") for name in names)
