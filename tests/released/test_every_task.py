@@ -18,6 +18,7 @@ from tercet.data.corpora.named import open_corpus
 from tercet.distributed import World
 from tercet.jobs.compose import Composer
 from tercet.jobs.run import run_rank
+from tercet.models.lineage import history_of
 from tercet.training.plan import Plan
 
 KEPT = Path(__file__).with_name("every_task")
@@ -127,3 +128,19 @@ def test_starting_from_a_stored_run_works_out_what_it_trained_on_or_refuses_its_
     with pytest.raises(tercet.InputError, match=r"trained on a part of labelled\.csv.*cannot be worked out"):
         plan()
     assert "from labelled.csv is not on record" in " ".join(plan("data.train=data/new.csv").warnings())
+
+
+def test_a_run_without_a_record_has_its_ancestors_traced_while_they_are_there():
+    ancestor = stored("finished", "classification")
+    Path("data/new.csv").write_text("text,label\n" + "".join(f"Bo sees {n} birds.,{n % 2}\n" for n in range(40)))
+    config = Composer().config([*COMMANDS["classification"], f"init={ancestor}", "data.train=data/new.csv"])
+    run = run_rank(config, World(), lambda progress: None).folder
+    shutil.rmtree(run / "model/trained_on")
+
+    def history():
+        return history_of(tercet.load(run), config.data)
+
+    assert (len(history().keys), history().untraced) == (2, {})
+    shutil.rmtree(ancestor)
+    shutil.copytree(run, ancestor)
+    assert history().untraced.keys() == {"new.csv"}

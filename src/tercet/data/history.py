@@ -35,7 +35,8 @@ class History:
             return None
         try:
             index = json.loads((folder / _INDEX).read_text(encoding="utf-8"))
-            keys = {name: map_keys(folder / f"{name}.bin", size) for name, size in index["keys"].items()}
+            sizes = {Path(name).name: size for name, size in index["keys"].items()}  # None may lead out of the folder.
+            keys = {name: map_keys(folder / f"{name}.bin", size) for name, size in sizes.items()}
             return cls(keys, index["untraced"])
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"{folder} is damaged ({error}). Restore it from a copy, or delete it.") from None
@@ -44,7 +45,7 @@ class History:
         folder = model_folder / TRAINED_ON
         folder.mkdir()
         for name, keys in self.keys.items():
-            keys.tofile(folder / f"{Path(name).name}.bin")
+            keys.tofile(folder / f"{name}.bin")
         index = {"keys": {name: len(keys) for name, keys in self.keys.items()}, "untraced": self.untraced}
         (folder / _INDEX).write_text(json.dumps(index), encoding="utf-8")
 

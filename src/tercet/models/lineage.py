@@ -1,6 +1,8 @@
 """What a trained model has seen, and so which examples it can be scored on."""
 
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from tercet.config.schema import DataConfig
 from tercet.console import notice
@@ -9,7 +11,8 @@ from tercet.data.history import History, sources_of
 from tercet.data.layouts import Layout
 from tercet.data.readers.columns import Columns
 from tercet.errors import InputError
-from tercet.models.folder import TrainedModel
+from tercet.files import digest, file_digest
+from tercet.models.folder import WEIGHTS, TrainedModel, model_folder
 from tercet.models.own_examples import require_examples_of
 
 
@@ -51,6 +54,11 @@ def history_of(model: TrainedModel, present: DataConfig) -> History:
     return _ancestry(model, present) | _untraced(model, reasons[0])
 
 
+def weights_digest(folder: Path, model: TrainedModel) -> str:
+    """By which a run knows the model that it started from."""
+    return digest([file_digest(folder / WEIGHTS), model.task.tokenizer.digest])
+
+
 def _own_dataset(model: TrainedModel, config: DataConfig) -> Dataset:
     model.require_trusted(config)
     dataset = Dataset(config, model.task.layout, model.spec.columns, model.history or _ancestry(model, config))
@@ -62,12 +70,14 @@ def _ancestry(model: TrainedModel, present: DataConfig) -> History:
     """The history of the model that its run started from."""
     if model.run is None or (name := model.run.config().init) is None:
         return History()
-    try:
-        return history_of(TrainedModel.load(name, "cpu"), present)
-    except InputError:
-        if model.spec.family:  # It was a Hugging Face model.
-            return History()
-        return _untraced(model, f"The model that it started from, {name}, cannot be loaded.")
+    with suppress(InputError):
+        folder = model_folder(Path(name).expanduser())
+        ancestor = TrainedModel.load(folder, "cpu")
+        if weights_digest(folder, ancestor) == model.run.read_result().fingerprints["init"]:
+            return history_of(ancestor, present)
+    if model.spec.family:  # It was a Hugging Face model.
+        return History()
+    return _untraced(model, f"The model that it started from is no longer at {name}.")
 
 
 def _untraced(model: TrainedModel, reason: str) -> History:

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from tercet.data.history import History
 from tercet.errors import InputError
-from tercet.files import digest, file_digest
 from tercet.interop.importing import find_model
-from tercet.models.folder import WEIGHTS, TrainedModel
-from tercet.models.lineage import history_of
+from tercet.models.folder import TrainedModel
+from tercet.models.lineage import history_of, weights_digest
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Settings
@@ -47,7 +46,7 @@ class InitModel:
 
     @property
     def digest(self) -> str:
-        return digest([file_digest(self.folder / WEIGHTS), self.model.task.tokenizer.digest])
+        return weights_digest(self.folder, self.model)
 
     def steps_on(self, spec: ModelSpec, training_digest: str) -> int:
         """How many steps it has taken on this task and data. A model folder on its own says only that it took some."""
