@@ -77,7 +77,7 @@ class Dataset:
     @property
     def left_out(self) -> dict[str, dict[str, int]]:
         """For each split that was given, how many of each kind of row or file its reader left out."""
-        return self._stored[2]
+        return self._partition.unread
 
     @property
     def held_out_names(self) -> list[str]:
@@ -157,8 +157,8 @@ class Dataset:
         return Keys(self.layout, by_content(joined(list(self.corpus.splits.values())), self.layout))
 
     @cached_property
-    def _stored(self) -> tuple[Partition, NDArray[np.uint64], dict[str, dict[str, int]]]:
-        """The partition, the keys of what trains, and `left_out`. All at once, as the cache may be cleared mid-run."""
+    def _stored(self) -> tuple[Partition, NDArray[np.uint64]]:
+        """The partition, and the keys of what trains. Both at once, as the cache may be cleared mid-run."""
 
         def write(folder: Path) -> None:
             for name in self.corpus.splits:
@@ -168,8 +168,8 @@ class Dataset:
             with (folder / "keys.bin").open("wb") as remembered:
                 found = partition(replace(self.corpus, parts=parts), self.config, self._keys, remembered)
             self.corpus.watch.check()
+            found.unread = self.corpus.left_out.by_split()
             (folder / "partition.json").write_bytes(TypeAdapter(Partition).dump_json(found))
-            (folder / "left_out.json").write_text(json.dumps(self.corpus.left_out.by_split()))
 
         settings = {key: value for key, value in asdict(self.config).items() if key not in _NOT_READING}
         if self.traits.streamed:
@@ -180,11 +180,10 @@ class Dataset:
             content.append(self.corpus.left_out.by_split())
         folder = cached("partitions", [content, settings, self.layout], write)
         found = TypeAdapter(Partition).validate_json((folder / "partition.json").read_bytes())
-        left_out = json.loads((folder / "left_out.json").read_text())
-        for split, counts in left_out.items():
+        for split, counts in found.unread.items():
             for what, count in counts.items():
                 notice_once(f"Left out of {self._origin(split)}: {what} ({count:,}).")
-        return found, map_keys(folder / "keys.bin", found.n_keys), left_out
+        return found, map_keys(folder / "keys.bin", found.n_keys)
 
     @property
     def _partition(self) -> Partition:

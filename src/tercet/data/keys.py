@@ -125,7 +125,7 @@ def _normalised(text: str) -> bytes:
 def _sentence_spans(texts: Sequence[str]) -> list[Span]:
     """From each sentence, the shortest run that is distinctive. The last takes the short ones at the end along."""
     pieces = [_normalised(sentence) for text in texts for sentence in sentences(text)]
-    spans = []
+    spans: list[Span] = []
     for first, run in enumerate(pieces):
         stop = first + 1
         while len(run) < _DISTINCTIVE_BYTES and stop < len(pieces):

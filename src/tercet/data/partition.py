@@ -32,6 +32,8 @@ class Partition:
     """How many units training loses to each split."""
     left_out: Counter[str] = field(default_factory=Counter)
     """How many units each drawn split loses to the others."""
+    unread: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each split that was given, how many of each kind of row or file its reader left out."""
     part_sizes: list[int] = field(default_factory=list)
     digest: str = ""
     """Of the training split."""
