@@ -84,6 +84,7 @@ def test_the_reading_is_announced_with_an_example_and_what_is_left(tmp_path, cap
         ("labelled", "text=en mood shop", "data.target=mood .*\n.*data.target=shop"),
         ("labelled", "first=en second=ko label=mood", "data.source=first .*\n.*data.source=second"),
         ("dialogues", "code shop instruction=en", "no column that looks like the answer"),
+        ("dialogues", "answer=en label=stars", "no column that looks like the question"),
         ("pairs", "page en", "no column that looks like the source"),
     ],
 )

@@ -193,6 +193,16 @@ def test_texts_and_their_labels_may_be_aligned_files_in_either_order(write, labe
         read("labelled", ["x.txt", write("y.txt", labels[1:])])
 
 
+def test_examples_without_a_label_are_left_out_only_if_the_user_says(write):
+    write("a.tsv", ["text\tlabel", "Unsure\t", *rows(ENGLISH, MOODS)])
+
+    assert read("labelled", "a.tsv", **offered("labelled", "a.tsv")[0]) == LABELLED
+
+
+def test_training_never_takes_the_sheet_named_test_for_being_the_largest():
+    assert read("pairs", workbook("a.xlsx", Sheet1=PAIRS[:2], test=PAIRS[2:])) == PAIRS[:2]
+
+
 def test_numbered_labels_get_their_names_also_in_a_later_file_that_lacks_some(write):
     write("a.tsv", ["text\tlabel", *rows(ENGLISH, [1, 2, 3] * (N // 3))])
     write("b.tsv", ["text\tlabel", *rows(ENGLISH, [2] * N)])
@@ -234,7 +244,10 @@ def test_a_stray_cell_far_to_the_right_does_not_widen_the_table():
 
 def test_records_in_nested_lists_are_read_by_their_names_or_asked_about(write):
     def talks(source, target):
-        lines = [{"no": 1, source: english, target: korean} for english, korean in PAIRS]
+        lines = [
+            {"no": 1, "ko_speaker": f"Mr. Kim, pilot {len(english)}", source: english, target: korean}
+            for english, korean in PAIRS
+        ]
         return [
             {"about": f"A day at sea {n}", "place": f"On deck {n}", "lines": lines[n : n + 6]} for n in range(0, N, 6)
         ]
@@ -245,7 +258,7 @@ def test_records_in_nested_lists_are_read_by_their_names_or_asked_about(write):
     assert read("pairs", write("a.json", [{"talks": talks("english", "korean")}])) == PAIRS
     assert read("pairs", "b.jsonl", source="said", target="meant") == PAIRS
     assert reading == {"sheet": "lines"}
-    assert read("pairs", "b.jsonl", **reading) == PAIRS
+    assert {"source": "said", "target": "meant"} in offered("pairs", "b.jsonl", **reading)
 
 
 def conversation(asked, reply, **fields):

@@ -154,7 +154,7 @@ def test_western_text_is_never_taken_for_korean_or_for_utf_16(tmp_path, text):
         ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x", "b": null}\n', 'line 2, has no text under "b"'),
         ("a.jsonl", '{"a":' * 100_000, "line 1, is nested hundreds"),
         ("a.tsv.gz", gzip.compress(TSV.encode())[:-20], "cannot be read"),
-        ("a.txt", "one column\nonly\n", "Give a table, or two aligned files"),
+        ("a.txt", "one column\nonly\n", "has only column 1 .*a column for the source and the target"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )

@@ -163,7 +163,7 @@ def test_a_comma_that_could_part_thousands_or_decimals_is_refused(plan_of, files
 
 
 def test_labels_that_differ_in_case_or_spaces_are_one_unless_the_user_keeps_both(plan_of, files):
-    overrides = files(train=["not spam", "spam"], val=["Not Spam", "SPAM"], test=["notspam", "Spam"])
+    overrides = files(train=["not spam", "spam"], val=["Not Spam", "SPAM"], test=["notspam", "Ｓpam."])
     plan = plan_of(*overrides)
 
     assert plan.task.labels == ("not spam", "spam")

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -21,7 +22,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 def label_key(label: str) -> str:
     """The same for the ways to spell one label: 1 and 1.0, Positive and positive. A and a may be two classes."""
-    key = re.sub(r"^(-?\d+)\.0+$", r"\1", "".join(label.split()))
+    key = re.sub(r"^(-?\d+)\.0+$", r"\1", "".join(unicodedata.normalize("NFKC", label).split()).removesuffix("."))
     return key.casefold() if len(key) > 1 else key
 
 

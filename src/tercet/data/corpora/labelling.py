@@ -6,13 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tercet.data.doubt import doubt, setting
 from tercet.data.labels import as_labels, as_score, label_key
 from tercet.data.layouts import Record
 from tercet.data.readers.columns import Columns, Reading
 from tercet.data.readers.formats.arrow import NO_CLASS
 from tercet.errors import InputError
 
-UNSUPERVISED = {"unsup", "unsupervised", "unlabeled", "unlabelled"}
+UNSUPERVISED = {"unsup", "unlabeled", "unlabelled"}
 
 _PLACEHOLDERS = {"", "-1", "?", "-", "none", "null", "nan", "n/a", "unknown", "hidden", *UNSUPERVISED}
 
@@ -101,10 +102,14 @@ def _kept(
             elif label or may_be_empty:
                 kept[-1].append((label, *texts))
             else:
-                raise InputError(
-                    f"{origin} has no label for example {number:,}, {texts[0][:40]!r}. Label or remove it, or list "
-                    "the labels in data.keep_labels."
-                )
+                raise _no_label(origin, number, part, sorted(filter(None, renamed.values())))
     for what, count in counts.items():
         reading.leave_out(origin, what, count)
     return kept
+
+
+def _no_label(origin: str, number: int, records: list[Record], labels: list[str]) -> InputError:
+    fault = f"{origin} has no label for example {number:,}, {records[number - 1][1][:40]!r}. Label it, or remove it."
+    if not 0 < len(labels) <= 100:
+        return InputError(fault)
+    return doubt(fault, records[number - 1 :], {setting("data.keep_labels", labels): "leave out those without a label"})

@@ -93,7 +93,7 @@ def _turn(message: Any, place: str) -> str:
         content = "\n".join(map(_content, parts))
     content.encode()  # Refuses half of a surrogate pair, which JSON can spell.
     said = turn(_SPEAKERS[speaker], content)
-    masked = any(message.get(key) == 0 for key in ("weight", "train", "loss", "label"))
+    masked = any(message.get(key) == 0 for key in ("weight", "train", "loss", "loss_weight", "label"))
     return UNLEARNT + said if masked and _SPEAKERS[speaker] == ASSISTANT else said
 
 
@@ -114,7 +114,7 @@ def _conversation(entry: dict[str, Any], field: str, place: str) -> Record:
     if entry.get("system"):
         turns = turns_of([{"role": "system", "content": entry["system"]}], place) + turns
     if not any(said.removeprefix(UNLEARNT).startswith(ASSISTANT) for said in turns):
-        raise InputError(f"{place} has no message of the assistant's to learn. Add one, or remove the conversation.")
+        raise UnknownLayoutError(f"{place} has no message of the assistant's to learn. Add one, or remove it.")
     return turns
 
 
@@ -158,5 +158,7 @@ def _approved(table: Table, reading: Reading) -> list[bool]:
             "data.keep_labels=1": "only 1 marks a good reply",
             f"'data.keep_labels=[{min(marks)},1]'": "all are",
         }
-        raise doubt(f"In {table.origin}, {name!r} may mark replies as good or bad:", preview(table), readings)
+        raise doubt(
+            f"In {table.origin}, {name!r} may mark replies as good or bad:", preview(table, [name or ""]), readings
+        )
     return [mark not in _BAD for mark in marks]

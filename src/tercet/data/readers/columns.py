@@ -5,7 +5,7 @@ Every other file is held to that choice.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain, islice, product
@@ -140,8 +140,10 @@ def announce(origin: str, read_as: Sequence[str], example: Record, unread: Seque
     notice_once(message)
 
 
-def preview(table: Table) -> list[Sequence[str]]:
-    return [table.names, *islice(zip(*map(table.cells, table.names[:8]), strict=True), 3)]
+def preview(table: Table, wanted: Collection[str] = ()) -> list[Sequence[str]]:
+    """The first rows. Of a wide table, the `wanted` columns come first."""
+    names = table.names if len(table.names) <= 8 else sorted(table.names, key=lambda name: name not in wanted)[:8]
+    return [names, *islice(zip(*map(table.cells, names), strict=True), 3)]
 
 
 def _header(origin: str, roles: Sequence[Role], reading: Reading, n_columns: int, rows: list[list[str]]) -> int | None:
@@ -156,7 +158,7 @@ def _header(origin: str, roles: Sequence[Role], reading: Reading, n_columns: int
     first = next((index for index, cells in enumerate(rows) if signs.n_filled(cells) >= n_columns), 0)
     if reading.config.header is True:
         return first
-    if not signs.may_be_header(rows[first], rows[first + 1 :]):
+    if signs.n_filled(rows[first]) < n_columns or not signs.may_be_header(rows[first], rows[first + 1 :]):
         return None
     if trained:
         return first if trained.headed else None
@@ -223,9 +225,9 @@ def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) ->
         if len(found) == 1:
             chosen[role.key] = found[0]
         elif found:
-            doubts[role] = found
+            doubts[role] = sorted(found, key=lambda name: content(name).repeats)
         elif not _may_lack(role, reading):
-            raise _lacking(table, role, content)
+            raise _lacking(table, role, _required(roles), content)
     if not doubts:
         return chosen
     readings = {}
@@ -234,7 +236,11 @@ def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) ->
         settings = " ".join(f"data.{role.key}={_plainest(table, name)}" for role, name in parts)
         readings[settings] = ", ".join(f"{_quoted(name)} is the {role.title}" for role, name in parts)
     titles = " and the ".join(role.title for role in doubts)
-    raise doubt(f"In {table.origin}, several columns could be the {titles}:", preview(table), readings)
+    raise doubt(
+        f"In {table.origin}, several columns could be the {titles}:",
+        preview(table, {*chain(*doubts.values())}),
+        readings,
+    )
 
 
 def _by_names(table: Table, roles: Sequence[Role], taken: Chosen, content: Contents) -> Chosen:
@@ -256,6 +262,7 @@ def _by_languages(table: Table, roles: Sequence[Role], taken: Chosen, content: C
     sides = [role.key for role in roles if role.title in ("source", "target") and role.key not in taken]
     texts = [name for name in table.names if name not in taken.values() and content(name).kind == "text"]
     named = [name for name in texts if language_of(name) in signs.LANGUAGES]
+    named = [name for name in named if not content(name).repeats] if len(named) > 2 else named  # Such as en_speaker.
     return (
         dict(zip(sides, named, strict=False)) if len(set(map(language_of, named))) == len(named) >= len(sides) else {}
     )
@@ -283,7 +290,9 @@ def _candidates(table: Table, role: Role, required: list[Role], taken: Chosen, c
     needed = sum(other.kinds == role.kinds for other in waiting)
     no_choice = len(free) == len(waiting)
     prose = any(content(name).kind == "text" and content(name).words >= 3 for name in table.names)
-    for kinds in role.kinds[:1] if role.kinds is TEXT_KINDS and prose and not no_choice else role.kinds:
+    # Beside prose, a category or a number is taken only for the answer to it, and only if there is nothing else.
+    forced = no_choice and (role.key != "source" or content(free[0]).kind == "text")
+    for kinds in role.kinds[:1] if role.kinds is TEXT_KINDS and prose and not forced else role.kinds:
         if len(found := [name for name in free if content(name).kind in kinds]) >= needed:
             sure = found[0] if len(found) == needed else _clear_choice(role, found, needed, no_choice, content)
             return [sure] if sure else found
@@ -373,11 +382,13 @@ def _require(table: Table, asked: str) -> str:
     )
 
 
-def _lacking(table: Table, role: Role, content: Contents) -> InputError:
+def _lacking(table: Table, role: Role, required: list[Role], content: Contents) -> InputError:
     held = ", ".join(f"{_quoted(name)} ({content(name).kind})" for name in table.names[:10])
-    advice = f"Name one with data.{role.key}" if len(table.names) > 1 else "Give a table, or two aligned files: [A,B]"
+    if sum(content(name).kind != "empty" for name in table.names) < len(required):
+        titles = " and the ".join(role.title for role in required)
+        return UnknownLayoutError(f"{table.origin} has only {held}. Give it a column for the {titles}.")
     return UnknownLayoutError(
-        f"{table.origin} has no column that looks like the {role.title}: it has {held}. {advice}."
+        f"{table.origin} has no column that looks like the {role.title}: it has {held}. Name one with data.{role.key}."
     )
 
 

@@ -23,7 +23,8 @@ DATE = re.compile(
 URL = re.compile(r"(\w+://|www\.)\S+|<urn:\S+|CC-BY .*Attribution.*|[\w.+-]+@[\w-]+\.\S+")  # Or Tatoeba's credit.
 FILE = re.compile(r".+\.(png|jpe?g|bmp|gif|tiff?|webp|wav|flac|ogg|opus|mp3|aiff?)(#\d+)?", re.IGNORECASE)
 BOOKKEEPING = re.compile(
-    r"#|_?id|idx|index|[gu]?uid|no\.?|번호|unnamed: \d+|__index_level_\d+__|.+[_. ]id|url|link|date|time(stamp)?|\w+_at"
+    r"#|_?id|idx|index|[gu]?uid|no\.?|번호|unnamed: \d+|__index_level_\d+__|.+[_. ]id"
+    r"|url|link|split|date|time(stamp)?|\w+_at"
 )
 
 LANGUAGES = {

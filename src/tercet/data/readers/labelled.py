@@ -10,7 +10,7 @@ from pathlib import Path
 from tercet.data.doubt import doubt
 from tercet.data.layouts import Record
 from tercet.data.readers.columns import TEXT_KINDS, Opened, Picked, Reading, Role, Source, open_table, read_tables
-from tercet.data.readers.content import content_of
+from tercet.data.readers.content import content_of, folded
 from tercet.data.readers.formats.delimited import Row, regularity
 from tercet.data.readers.lines import read_lines
 from tercet.data.readers.pairs import Side, aligned_lines
@@ -105,17 +105,17 @@ def _head(path: Path, reading: Reading) -> list[str]:
 def _aligned(sources: Sequence[Source], reading: Reading) -> list[Source]:
     """A file of texts and one of their labels, in either order."""
     encoding = reading.config.encoding
-    paths = [path for path in sources if isinstance(path, Path) and format_of(path, encoding) in ("text", "cells")]
+    paths = [path for path in sources if isinstance(path, Path) and format_of(path, encoding) == "text"]
     if not len(sources) == len(paths) == 2:
         return []
     heads = [_head(path, reading) for path in paths]
     kinds = [content_of("", head).kind for head in heads]
-    if kinds.count("text") != 1 or "empty" in kinds or regularity(heads[kinds.index("text")], "\t") == 1:
+    if kinds.count("text") != 1 or "empty" in kinds or any(regularity(head, "\t") == 1 for head in heads):
         return []
     labels, texts = paths[::-1] if kinds[0] == "text" else paths
-    if regularity(_head(labels, reading), "\t") == 1:
-        return []
-    rows = aligned_lines(Side.of(labels, reading), Side.of(texts, reading))
+    rows = list(aligned_lines(Side.of(labels, reading), Side.of(texts, reading)))
+    if reading.config.header == "auto" and re.fullmatch("labels?|레이블|라벨", folded(rows[0][0])):
+        del rows[0]
     origin = f"{shown(texts)} with {shown(labels)}"
     return [listed_objects(origin, "line", ({"label": label, "text": text} for label, text in rows))]
 

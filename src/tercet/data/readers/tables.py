@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tercet.config.validation import flatten
 from tercet.data.layouts import Record
-from tercet.data.readers.content import folded
+from tercet.data.readers.content import NUMBER, folded
 from tercet.data.readers.formats import markup, objects
 from tercet.data.readers.formats.delimited import Row
 from tercet.data.readers.formats.objects import Entry
@@ -22,7 +22,9 @@ from tercet.text.tokenizer import composed
 HEADER_SAMPLE = 2000
 
 _SUFFIXES = {".csv": "cells", ".tsv": "cells", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|avg|mean|count|합 ?계|총 ?계|소 ?계|총합|평균)\W*\d[\d\W]*")
+_TOTAL = re.compile(
+    r"[\d\W]*((grand |sub)?totals?|sum|average|avg|mean|count|합 ?계|총 ?계|소 ?계|총합|평균)[\d\W]*", re.IGNORECASE
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -98,7 +100,7 @@ class Grid:
         for row in islice(rows, self._start, None):
             if row[1] == self._header:
                 n_headers += 1
-            elif _TOTAL.fullmatch("\t".join(row[1]).strip().lower()) and sum(map(bool, row[1])) > 1:
+            elif _TOTAL.fullmatch("\t".join(row[1])) and any(NUMBER.fullmatch(cell.strip(" $%")) for cell in row[1]):
                 totals.append(row)
             else:
                 yield from totals
