@@ -7,6 +7,9 @@ defaults:
   - attention: full
   - ffn: mlp
   - norm_layer: layernorm
+  - block: standard
+  - stack: standard
+  - losses: none
   - tokenizer: bpe
   - optim: muon
   - trainer: auto

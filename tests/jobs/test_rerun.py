@@ -15,7 +15,7 @@ from tercet.runs.folder import RunFolder
 
 FIRST = [
     "task=lm",
-    "recipe=modern",
+    "recipe=modern attention=hybrid attention.layers=[full,window,window] attention.window.window=4",
     "recipe=t5 arch=decoder task=translation",
     "experiment=multi30k_quick optim.lr=0.5",
     "task=mlm_nsp recipe=bert pe=rope pe.base=50 trainer.max_steps=9 data=files data.train=${x}.txt data.source='1e3'",
@@ -46,8 +46,15 @@ def test_a_group_replaces_its_part_of_a_stored_config(tmp_path):
     )
 
 
-def test_the_users_own_choices_come_back_without_their_files(tmp_path):
-    config = config_of("attention=sigmoid ffn=experts optim=lion", config_dir=str(ROOT / "examples/parts/conf"))
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "attention=sigmoid ffn=experts optim=lion",
+        "block=parallel stack=unet losses=z_loss attention=hybrid attention.layers=[min_gru,full]",
+    ],
+)
+def test_the_users_own_choices_come_back_without_their_files(tmp_path, choices):
+    config = config_of(choices, config_dir=str(ROOT / "examples/parts/conf"))
     config = replace(config, pe={"name": "mine", "_target_": "mine.Positions", "reach": 3})
 
     assert config_of("", stored=stored(tmp_path, config), trust_code=True) == config

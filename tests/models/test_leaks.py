@@ -149,6 +149,11 @@ class CountsTheLength(FeedForward):
         return super().forward(x) / x.size(1)
 
 
+class SeesThePadding(FeedForward):
+    def forward(self, x, side):
+        return super().forward(x) * (2 + neighbours(~side.real[:, :, None], AHEAD))
+
+
 class MixesUpRows(FeedForward):
     def forward(self, x):
         return super().forward(x.transpose(0, 1).reshape(x.shape))
@@ -258,6 +263,8 @@ def test_a_leak_at_any_one_position_is_found(planted):
         ("ffn=@MixesUpRows", "lm", "see the future"),
         ("ffn=@ClaimsTheCache +ffn.step=-1", "lm", "other outputs with the cache"),
         ("ffn=@CountsTheLength arch=decoder", "translation", "see where its text ends"),
+        ("ffn=@SeesThePadding arch=decoder", "translation", "see where its text ends"),
+        ("ffn=@SeesThePadding", "translation", "see where its text ends"),
         ("attention=@ForgetsPadding", "translation", "lets padding change"),
         ("ffn=@CountsTheLength", "classification", "lets padding change"),
         ("norm_layer=@BatchNorm", "classification", "lets padding change"),

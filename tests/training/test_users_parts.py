@@ -1,4 +1,4 @@
-"""A user's own attention, feed-forward layer, norm and optimiser. The project is `examples/parts`."""
+"""A user's own attention, feed-forward layer, norm and optimiser. The project is `examples/ideas`."""
 
 import shutil
 import sys
@@ -25,7 +25,7 @@ EXAMPLES = ["ffn=experts", "attention=sigmoid", "optim=lion", "--config-dir", "c
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples/parts", tmp_path / "project"))
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/ideas", tmp_path / "project"))
     monkeypatch.setitem(sys.modules, "own", sys.modules[__name__])
     return tmp_path / "project"
 

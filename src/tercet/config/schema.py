@@ -21,8 +21,10 @@ PARTS: dict[str, Component] = {
     "attention": {"name": "full", "_target_": "tercet.nn.attention.SelfAttention"},
     "ffn": {"name": "mlp", "_target_": "tercet.nn.block.FeedForward"},
     "norm_layer": {"name": "layernorm", "_target_": "tercet.nn.layers.LayerNorm"},
+    "block": {"name": "standard", "_target_": "tercet.nn.block.Block"},
+    "stack": {"name": "standard", "_target_": "tercet.nn.stack.Stack"},
 }
-"""The groups that choose a part of the block, and what a config or a stored model without them has."""
+"""The groups that choose a part of the model, and what a config or a stored model without them has."""
 
 COMPONENTS = ("task", "pe", *PARTS)
 """The groups whose classes a model is built from."""
@@ -232,6 +234,8 @@ class Config:
     attention: Component = field(default_factory=PARTS["attention"].copy)
     ffn: Component = field(default_factory=PARTS["ffn"].copy)
     norm_layer: Component = field(default_factory=PARTS["norm_layer"].copy)
+    block: Component = field(default_factory=PARTS["block"].copy)
+    stack: Component = field(default_factory=PARTS["stack"].copy)
     size: str
     recipe: str
     model: ModelConfig
@@ -242,6 +246,7 @@ class Config:
     checkpoint: CheckpointConfig
     logger: Logger
     seed: Natural
+    losses: dict[str, Component] = field(default_factory=dict)
     callbacks: dict[str, Component] = field(default_factory=dict)
     observers: dict[str, Component] = field(default_factory=dict)
     init: str | None = None

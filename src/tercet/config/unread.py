@@ -4,7 +4,7 @@ A recipe may bring one along, so a config that holds it is not wrong. But whoeve
 """
 
 from tercet.config.components import is_ours
-from tercet.config.schema import Config
+from tercet.config.schema import COMPONENTS, Config
 
 
 def unread_settings(config: Config) -> dict[str, str]:
@@ -14,7 +14,7 @@ def unread_settings(config: Config) -> dict[str, str]:
     averages = checkpoint.select == "average"
     adapts = config.finetune.lora_rank is not None
     # The user's own classes are given all of `model`, and may read any of it.
-    ours = all(map(is_ours, (config.task, config.pe, config.attention, config.ffn, config.norm_layer)))
+    ours = not config.losses and all(is_ours(getattr(config, group)) for group in COMPONENTS)
     readers = [  # A setting, whether it is read, and what would read it.
         ("optim.momentum", optim.muon, "optim.muon=true"),
         ("optim.decay_share", decays, "optim.schedule=linear or cosine"),

@@ -10,7 +10,7 @@ from typing import Any
 from tercet.config.schema import PARTS
 from tercet.config.validation import plain, validate
 from tercet.models.spec import ModelSpec
-from tercet.nn import attention, block, layers, positions
+from tercet.nn import attention, block, layers, positions, stack
 from tercet.nn.architectures import Transformer
 from tercet.nn.config import ModelConfig
 
@@ -29,8 +29,11 @@ _NAMES = {
     block.GatedFeedForward: "swiglu",
     layers.LayerNorm: "layernorm",
     layers.RMSNorm: "rmsnorm",
+    block.Block: "standard",
+    stack.Stack: "standard",
 }
 _DEFAULTS: Shape = {"attention": attention.SelfAttention, "ffn": block.FeedForward, "norm_layer": layers.LayerNorm}
+_DEFAULTS |= {"block": block.Block, "stack": stack.Stack}
 _DEFAULTS |= {f"model.{field.name}": field.default for field in fields(ModelConfig) if field.default is not MISSING}
 _BIASES = ("model.bias", "model.qkv_bias", "model.logit_bias")
 

@@ -21,7 +21,8 @@ _LISTS = {*_PATH_LISTS, *_NAME_LISTS, "data.eval_lengths", "data.weights", "opti
 _LISTS |= {"finetune.freeze", "finetune.lora_modules", "attention.layers", "ffn.layers"}
 _TEXTS = {*_PATH_LISTS, *_NAME_LISTS, "data.path", "data.source", "data.target", "data.pair", "data.sheet"}
 _TEXTS |= {"init", "output_dir", "study", "decide.baseline", "logger.project", "logger.entity"}
-_OPEN_SECTIONS = ("callbacks.", "observers.", "hydra.callbacks.", "hydra.job.env_set.")  # Any name there is a new one.
+# Any name there is a new one.
+_OPEN_SECTIONS = ("losses.", "callbacks.", "observers.", "hydra.callbacks.", "hydra.job.env_set.")
 LAYERS_SETTING = re.compile(r"(attention|ffn)\.(\w+)\.\w")
 """A setting of one of a hybrid's choices, which Hydra does not know of: they are added after it has composed."""
 

@@ -20,7 +20,8 @@ from tercet.runs.folder import RunFolder
 from tercet.runs.identity import PLACE_AND_SPEED
 
 # Those that bring other choices come first.
-_GROUPS = ("task", "experiment", "recipe", "size", "arch", *COMPONENTS[1:], "tokenizer", "optim", "data", "logger")
+_GROUPS: tuple[str, ...] = ("task", "experiment", "recipe", "size", "arch", *COMPONENTS[1:])
+_GROUPS += ("losses", "tokenizer", "optim", "data", "logger")
 # What these did is in the other settings already.
 _OF_THE_STUDY = {"study", "varied", "row", "rung", "tokens_per_parameter", "pretraining", "match", "decide", "tune"}
 _NOT_REPEATED = {*_OF_THE_STUDY, "existing", "config_files", "data.split_rule"}

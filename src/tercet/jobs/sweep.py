@@ -115,6 +115,8 @@ class Sweep:
         name = ready_made or "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed")
         if not name and (joined := _study_to_join(root, jobs[0].point.labels)):
             name, keys = joined[0], [*joined[1], *keys]
+        if name == "block" and not ready_made:  # That of sweep=block, which varies other things.
+            name = "blocks"
         name = name or "seed"
         for folder in (root / (name if number == 1 else f"{name}-{number}") for number in count(1)):
             if not _holds_other_data(folder, jobs):

@@ -35,7 +35,7 @@ _FAULTS = {
     "future": "lets a causal model see the future: output {} changes with the tokens after it. An attention must heed "
     "its mask, as mask.apply(scores) does, and nothing else may read a later position.",
     "length": "lets a causal model see where its text ends: output {} changes with the number of tokens after it. "
-    "Nothing may depend on the length of a batch.",
+    "Nothing may depend on the length of a batch, or on which later tokens are padding.",
     "padding": "lets padding change the outputs of real tokens, such as output {}. An attention must heed its mask, as "
     "mask.apply(scores) does, and nothing else may mix positions or depend on the length of a batch.",
     "cache": "gives other outputs with the cache, from output {} on. Mend it, or remove its `cacheable = True`.",
@@ -96,6 +96,8 @@ class _Trial:
                 self.require("future", future, [position + 1], self.rounding, shortened(self.example, "tokens", cut))
             if self.probe.ragged:
                 self.require("length", self.drop_future, [cut], allowed)
+        if self.probe.ragged:
+            self.require("length", self.pad_future, self.spread(length), allowed)
         if self.model.cacheable:
             self.require("cache", self.use_cache, [length], allowed)
         if self.probe.predicts_next_tokens and not self.scores_each_state_alone():
@@ -159,6 +161,14 @@ class _Trial:
         before = self.states(example)
         for cut in cuts:
             yield _moves(before[:cut], self.read(self.batch(shortened(example, "tokens", cut)))[1])
+
+    def pad_future(self, example: Example, cuts: Sequence[int]) -> Iterator[Tensor]:
+        before = self.states(example)
+        for cut in cuts:
+            batch = self.pair(example)
+            batch["real"][-1, cut:] = False
+            batch.pop("unpadded", None)
+            yield _moves(before[:cut], self.read(batch)[1][:cut])
 
     def use_cache(self, example: Example, cuts: Sequence[int]) -> Iterator[Tensor]:
         """Decoding feeds a prompt at once, and then single tokens."""

@@ -19,8 +19,10 @@ from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.migrations.configs import upgrade_model_config
 from tercet.nn.architectures import Transformer
+from tercet.nn.block import Block
 from tercet.nn.config import Architecture, ModelConfig, hybrid
 from tercet.nn.positions import PositionEncoding
+from tercet.nn.stack import Stack
 from tercet.runs.folder import read_stored
 from tercet.tasks.base import Task
 from tercet.text.tokenizer import Tokenizer
@@ -28,6 +30,8 @@ from tercet.text.tokenizer import Tokenizer
 T = TypeVar("T")
 
 FORMAT = 6
+
+_BASES: dict[str, type[nn.Module]] = {"block": Block, "stack": Stack}  # Any module will do for the other parts.
 
 # Settings that no weight depends on.
 _FREE = ("dropout", "attention_dropout", "activation_dropout", "output_dropout", "initialisation")
@@ -54,6 +58,8 @@ class ModelSpec:
     attention: Component = field(default_factory=PARTS["attention"].copy)
     ffn: Component = field(default_factory=PARTS["ffn"].copy)
     norm_layer: Component = field(default_factory=PARTS["norm_layer"].copy)
+    block: Component = field(default_factory=PARTS["block"].copy)
+    stack: Component = field(default_factory=PARTS["stack"].copy)
     model: ModelConfig
     data: DataConfig
     data_digest: str = ""
@@ -104,9 +110,10 @@ class ModelSpec:
         return self._factory("pe", PositionEncoding)
 
     def _make_part(self, group: str) -> partial[nn.Module]:
+        base = _BASES.get(group, nn.Module)
         if is_hybrid(part := getattr(self, group)):
-            return partial(hybrid, layers=[self._factory(f"{group}.{name}", nn.Module) for name in part["layers"]])
-        return self._factory(group, nn.Module)
+            return partial(hybrid, layers=[self._factory(f"{group}.{name}", base) for name in part["layers"]])
+        return self._factory(group, base)
 
     def _factory(self, key: str, base: type[T]) -> partial[T]:
         with importing_from(self.source):

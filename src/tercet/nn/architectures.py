@@ -58,6 +58,7 @@ class Transformer(nn.Module):
             self.decoder = causal.build("stack", Stack, positions(causal))
         for name, head in heads.items():
             self.add_module(name, head)
+        self.losses = nn.ModuleDict()  # Only a model in training has any.
 
     def forward(self, inputs: Tensor, context: Tensor | None = None) -> Tensor:
         """Map unpadded inputs (B, T) to logits (B, T, V) or, without a token head, to the last states (B, T, C).
@@ -96,6 +97,10 @@ class Transformer(nn.Module):
     @property
     def first_stack(self) -> Stack:
         return self.decoder if self.arch == "decoder" else self.encoder
+
+    @property
+    def last_stack(self) -> Stack:
+        return self.encoder if self.arch == "encoder" else self.decoder
 
     @property
     def max_length(self) -> int | None:

@@ -6,11 +6,14 @@ from torch import Tensor, nn
 from tercet.nn.config import ModelConfig
 from tercet.nn.kernels import linear
 from tercet.nn.layers import ACTIVATIONS, Linear, norm
-from tercet.nn.loss import TokenLoss, token_loss
+from tercet.nn.loss import TokenLoss, logits_loss, token_loss
 
 
 class TokenHead(nn.Module):
     """Scores the vocabulary. With `head_transform` it is BERT's: dense, activation and norm first, and a bias after."""
+
+    holds_logits = False
+    """Whether `loss` goes through `forward`, which takes more memory, so that a further loss can read the logits."""
 
     def __init__(self, config: ModelConfig, embedding: nn.Embedding) -> None:
         super().__init__()
@@ -30,6 +33,8 @@ class TokenHead(nn.Module):
 
     def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
         """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
+        if self.holds_logits:
+            return logits_loss(self(picked(states, places)).float(), targets, smoothing)
         return token_loss(self._features(picked(states, places)), self.table.weight, self.bias, targets, smoothing)
 
     def _features(self, states: Tensor) -> Tensor:

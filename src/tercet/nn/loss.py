@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tercet.nn.kernels import Projection, chunk_rows
 
@@ -22,6 +23,14 @@ class TokenLoss(NamedTuple):
 def token_loss(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> TokenLoss:
     """Score `targets` (N) under the logits `states @ weight.T + bias`, from (N, C), (V, C) and (V)."""
     return TokenLoss(*_ProjectedCrossEntropy.apply(states, weight, bias, targets, smoothing, torch.is_grad_enabled()))
+
+
+def logits_loss(logits: Tensor, targets: Tensor, smoothing: float) -> TokenLoss:
+    """The same from logits (N, V) that are held anyway."""
+    objective = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
+    with torch.no_grad():
+        of_targets = logits.gather(1, targets[:, None]).squeeze(1)
+        return TokenLoss(objective, logits.logsumexp(dim=-1) - of_targets, of_targets >= logits.amax(dim=-1))
 
 
 class _ProjectedCrossEntropy(torch.autograd.Function):

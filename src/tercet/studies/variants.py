@@ -25,7 +25,20 @@ SOURCE = "source"
 PRESETS = (RUNG, "tokens_per_parameter", "pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
-GROUPS = ("task", "arch", "pe", "attention", "ffn", "norm_layer", "data", "tokenizer", "optim")
+GROUPS = (
+    "task",
+    "arch",
+    "pe",
+    "attention",
+    "ffn",
+    "norm_layer",
+    "block",
+    "stack",
+    "losses",
+    "data",
+    "tokenizer",
+    "optim",
+)
 
 CONVENTIONAL = {
     "pretraining": "task.nsp=true",
@@ -34,6 +47,9 @@ CONVENTIONAL = {
     "attention": "full",
     "ffn": "mlp",
     "norm_layer": "layernorm",
+    "block": "standard",
+    "stack": "standard",
+    "losses": "none",
     "model.norm": "post",
     "task.nsp": "true",
     "task.mask_rate": "0.15",
@@ -213,6 +229,9 @@ def _settings_of(runs: Sequence[StudyRun]) -> list[Settings]:
     typed = [
         {key.removesuffix(".name"): spell(value) for key, value in run.config.items() if _can_vary(key)} for run in runs
     ]
+    for settings in typed:  # The section has no name of its own.
+        names = sorted({key.split(".")[1] for key in settings if key.startswith("losses.")})
+        settings["losses"] = spell(names or "none")
     by_pretraining = all(run.config.get("pretraining") for run in runs)  # Then each seed has an `init` of its own.
     contents: list[Settings] = [{} for _ in runs]
     for kind in ["data"] if by_pretraining else PATHS:

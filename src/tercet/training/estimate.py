@@ -16,6 +16,7 @@ from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.nn.loss import chunk_rows
 from tercet.training.flops import few_of
+from tercet.training.losses import add_losses, training_loss
 from tercet.training.plan import Plan
 from tercet.training.run_spec import count_passes, count_shards
 
@@ -60,7 +61,7 @@ def flops_per_token(plan: Plan) -> float:
 def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
     model = plan.meta_learner
     examples = plan.batches.at(0)[:: n_ranks * count_passes(plan.config, n_ranks)]
-    traced = few_of(examples) if plan.spec.users_parts else examples
+    traced = few_of(examples) if plan.runs_users_code else examples
     parameters = plan.meta_model.count_parameters()
     flops = plan.flops_per_step * plan.steps
     floats = model.count_parameters() + 3 * _learning(model)  # A gradient and two moments for each weight that learns.
@@ -88,12 +89,12 @@ def _kept_bytes(plan: Plan, first: MicroBatch, precision: str) -> int:
 
     # Without attention dropout the CPU's fused kernel stands in for a GPU's, which never holds the attention weights.
     spec = replace(plan.spec, model=replace(plan.spec.model, attention_dropout=0.0))
-    mode = nullcontext() if spec.users_parts else FakeTensorMode()
+    mode = nullcontext() if plan.runs_users_code else FakeTensorMode()
     with mode as fake, torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        model = plan.restricted(spec.build_transformer(plan.task))
+        model = plan.restricted(add_losses(spec.build_transformer(plan.task), plan.config.losses))
         batch: Batch = {name: fake.from_tensor(value) if fake else value for name, value in first.batch.items()}
         with torch.autocast("cpu", enabled=precision != "32-true"):
-            plan.task.loss(model, batch, first.whole)
+            training_loss(plan.task, model, batch, first.whole)
     total = sum(tensor.numel() * tensor.element_size() for tensor in kept.values())
     if not plan.config.trainer.activation_checkpointing:
         return total

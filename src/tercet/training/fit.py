@@ -146,7 +146,7 @@ def _strategy(module: TaskModule) -> Strategy | str:
         # DDP regroups its gradients after its first step, unless it looks for unused ones. From three ranks on, the
         # grouping decides the order of the sums, so a resumed run would round one step differently.
         fixed_order = world.size > 2 and (module.spec.deterministic or not world.gpu)
-        looks = fixed_order or bool(module.model_spec.users_parts)  # A step may pass an expert by.
+        looks = fixed_order or module.runs_users_code  # A step may pass an expert by.
         return DDPStrategy(gradient_as_bucket_view=True, broadcast_buffers=False, find_unused_parameters=looks)
     return "auto"
 

@@ -12,6 +12,7 @@ from tercet.data.batching import Batches, micro_batch, moved
 from tercet.data.examples import Batch, Example
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Task
+from tercet.training.losses import training_loss
 
 _SAMPLED_BATCHES, _TRACED_BATCHES, _FEW_EXAMPLES = 500, 12, 4
 
@@ -44,7 +45,8 @@ def count_flops(task: Task, model: Transformer, batches: Batches) -> float:
             sdpa_kernel(SDPBackend.MATH),
             FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
         ):
-            task.loss(model, moved(batch, model.device), whole).objective.backward()
+            loss, _ = training_loss(task, model, moved(batch, model.device), whole)
+            loss.objective.backward()
         traced_shapes.append(_shape_terms(batch))
         traced_flops.append(counter.get_total_flops())
     flops_per_term = np.linalg.lstsq(np.array(traced_shapes, float), traced_flops, rcond=None)[0]

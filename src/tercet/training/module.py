@@ -19,9 +19,10 @@ from tercet.distributed import World
 from tercet.migrations.checkpoints import upgrade_checkpoint
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
-from tercet.nn.block import SideInputs
+from tercet.nn.block import Block, SideInputs
 from tercet.tasks.base import Loss, Task
 from tercet.training.finetuning import merged
+from tercet.training.losses import training_loss, without_losses
 from tercet.training.optimiser import build_optimiser, whole
 from tercet.training.run_spec import StepSpec
 
@@ -32,6 +33,10 @@ class TaskModule(LightningModule):
         self.model, self.model_spec, self.task = model, model_spec, task
         self.spec, self.world = spec, world
         self._configured = False
+
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self.model_spec.users_parts or self.model.losses)
 
     def configure_model(self) -> None:
         if self._configured:  # Weight averaging calls this ahead of the trainer.
@@ -46,6 +51,8 @@ class TaskModule(LightningModule):
                 forward = partial(_checkpointed, forward)
             block.forward = forward  # type: ignore[method-assign]  # In place, so the weights keep their names.
             if self.spec.sharded:
+                if self.runs_users_code:
+                    block.register_forward_hook(_output_last)
                 fully_shard(block, mesh=self.device_mesh["data_parallel"], mp_policy=policy)  # type: ignore[index]
         if self.spec.sharded:
             fully_shard(self, mesh=self.device_mesh["data_parallel"])  # type: ignore[index]
@@ -55,13 +62,18 @@ class TaskModule(LightningModule):
         return build_optimiser(self.model, self.spec.optim, dtype)
 
     def forward(self, part: MicroBatch) -> Loss:
-        return self.task.loss(self.model, part.batch, part.whole)
+        if not self.model.losses:
+            return self.task.loss(self.model, part.batch, part.whole)
+        loss, further = training_loss(self.task, self.model, part.batch, part.whole)
+        for name, value in further.items():
+            self.log(f"losses/{name}", value.detach(), logger=False, batch_size=1)
+        return loss
 
     def training_step(self, part: MicroBatch, index: int) -> dict[str, Tensor]:
         self._reseed(index % self.spec.passes)
         loss = self(part)
         objective = loss.objective
-        if self.model_spec.users_parts:
+        if self.runs_users_code:
             objective = objective + self._hear_parts() * len(part.batch["real"]) / part.whole.examples
         # The parts must add up, but the strategies average over ranks, and Lightning over passes.
         objective = objective * (part.weight * self.world.size * self.spec.passes)
@@ -78,7 +90,8 @@ class TaskModule(LightningModule):
 
     def weights(self) -> dict[str, Tensor]:
         """A copy on the CPU, with any adapters merged. Every rank must take part."""
-        copies = {name: whole(value).to("cpu", copy=True) for name, value in self.model.weights().items()}
+        weights = without_losses(self.model.weights())
+        copies = {name: whole(value).to("cpu", copy=True) for name, value in weights.items()}
         return merged(copies, self.spec.lora_scale)
 
     def whole_model(self) -> Transformer:
@@ -125,6 +138,11 @@ def _checkpointed(forward: Callable[..., Any], x: Tensor, side: SideInputs, *mor
 
     output, side.shared = checkpoint(run, x, use_reentrant=False)
     return output
+
+
+def _output_last(block: Block, inputs: Any, output: Any) -> Any:
+    """FSDP gathers a block's weights when the backward pass reaches its output. So it must get there first."""
+    return output.clone() if isinstance(output, Tensor) else output
 
 
 class TaskData(LightningDataModule):

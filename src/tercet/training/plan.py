@@ -23,6 +23,7 @@ from tercet.training import notes
 from tercet.training.finetuning import restrict
 from tercet.training.flops import count_flops
 from tercet.training.init import InitModel
+from tercet.training.losses import add_losses
 from tercet.training.optimiser import Schedule
 from tercet.training.settings import check_training
 
@@ -109,10 +110,14 @@ class Plan:
     def schedule(self) -> Schedule:
         return Schedule(self.config.optim, self.steps, self.config.model.base_width)
 
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self.spec.users_parts or self.config.losses)
+
     @cached_property
     def flops_per_step(self) -> float:
         """The same for every seed. A user's part may branch on its data, as a router does, so it is truly run."""
-        model = self.starting_model() if self.spec.users_parts else self.meta_learner
+        model = self.starting_model() if self.runs_users_code else self.meta_learner
         return count_flops(self.task, model, Batches(self.batches.examples, self.config.data.batch_tokens, seed=0))
 
     @cached_property
@@ -123,9 +128,9 @@ class Plan:
 
     @cached_property
     def meta_learner(self) -> Transformer:
-        """The same as it trains: with its adapters, and with its frozen parts frozen."""
+        """The same as it trains: with its further losses and adapters, and with its frozen parts frozen."""
         with torch.device("meta"):
-            return self.restricted(self.spec.build_transformer(self.task))
+            return self.restricted(add_losses(self.spec.build_transformer(self.task), self.config.losses))
 
     @cached_property
     def inherited(self) -> set[str]:
@@ -147,7 +152,7 @@ class Plan:
     def starting_model(self) -> Transformer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config.seed)  # For what a user's class draws by itself.
-            model = self.spec.build_transformer(self.task)
+            model = add_losses(self.spec.build_transformer(self.task), self.config.losses)
             initialise(model, self.config.seed)
             bias = model.weights().get("token_head.bias")
             if self.config.model.initialisation == "modern" and bias is not None:

@@ -1,0 +1,3 @@
+name: value_residual
+_target_: value_residual.ValueResidual
+share: 0.5

@@ -1,0 +1,2 @@
+name: parallel
+_target_: parallel.ParallelBlock

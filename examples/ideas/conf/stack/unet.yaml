@@ -1,0 +1,3 @@
+name: unet
+_target_: unet.UNet
+start: 1.0
