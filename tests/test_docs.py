@@ -46,7 +46,9 @@ def test_the_reference_marks_the_settings_that_are_no_part_of_a_run():
 
 def test_the_reference_lists_every_choice_and_some_page_every_task_setting():
     for folder in [*(ROOT / "conf").glob("[!h]*/"), ROOT / "sweeps"]:
-        [row] = re.findall(rf"(?m)^\| `{folder.name.removesuffix('s')}` \|(.*)", REFERENCE.partition("## Settings")[0])
+        [row] = re.findall(
+            rf"(?m)^\| `{folder.name.replace('sweeps', 'sweep')}` \|(.*)", REFERENCE.partition("## Settings")[0]
+        )
         assert set(re.findall(r"`(\w+)`", row)) == {path.stem for path in folder.glob("*.yaml")} - (
             {"auto"} if folder.name == "arch" else set()
         )

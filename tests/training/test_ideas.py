@@ -39,6 +39,7 @@ from tercet.training.plan import Plan
 from tercet.training.run_spec import RunSpec
 
 IDEAS = ROOT / "examples/ideas"
+MANUAL = (ROOT / "docs/parts.md").read_text()
 EACH = ["block=parallel", "stack=unet", "attention=value_residual", "losses=multi_token", "losses=z_loss"]
 EACH += ["attention=min_gru", "ffn=experts"]
 ANYWHERE = "model.n_layers=3 block=parallel stack=unet ffn=experts losses=[multi_token,z_loss] attention=value_residual"
@@ -116,7 +117,7 @@ def gradients(model, objective):
 def test_an_idea_is_short_and_uses_only_names_of_the_manual(choice):
     group, name = choice.split("=")
     source, config = (IDEAS / f"{name}.py").read_text(), (IDEAS / f"conf/{group}/{name}.yaml").read_text()
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", (ROOT / "docs/extending.md").read_text()))))
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", MANUAL))))
     nodes = list(ast.walk(ast.parse(source)))
     imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("tercet")]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)]
@@ -129,9 +130,18 @@ def test_an_idea_is_short_and_uses_only_names_of_the_manual(choice):
     assert used - its_own - documented == set()
 
 
+def test_the_manual_quotes_the_examples():
+    files = [path.read_text() for pattern in ("*.py", "conf/*/*.yaml") for path in IDEAS.glob(pattern)]
+    quotes = re.findall(r"(?s)```(?:python|yaml)\n(.*?)```", MANUAL)
+
+    assert len(quotes) > 7
+    assert [quote for quote in quotes if not any(quote in text for text in files)] == []
+
+
 def test_a_part_is_told_its_place():
     model = model_of(
-"arch=enc_dec model.n_layers=2 model.n_decoder_layers=3 model.norm=pre norm_layer._target_=mine.KnowsItsPlace")
+        "arch=enc_dec model.n_layers=2 model.n_decoder_layers=3 model.norm=pre norm_layer._target_=mine.KnowsItsPlace"
+    )
 
     assert [block.attention_norm.place for block in model.encoder.blocks] == [(0, 2, False), (1, 2, False)]
     assert [block.cross_norm.place for block in model.decoder.blocks] == [(0, 3, True), (1, 3, True), (2, 3, True)]
