@@ -69,7 +69,7 @@ def test_the_advice_for_a_missing_extra_installs_this_project():
 
 def test_a_torch_without_its_private_operators_is_only_slower():
     without = "import types, torch; torch.ops.mkldnn = types.SimpleNamespace()"
-    uses = "from tercet.nn.layers import linear; print(linear(torch.ones(99, 2), torch.ones(3, 2), None).sum().item())"
+    uses = "from tercet.nn.kernels import linear; print(linear(torch.ones(99, 2), torch.ones(3, 2), None).sum().item())"
 
     assert run(sys.executable, "-c", f"{without}; torch.set_grad_enabled(False); {uses}") == "594.0\n"
 

@@ -69,6 +69,11 @@ def _read_blocks(arguments: argparse.Namespace) -> Iterator[list[str]]:
             return
 
 
+def _output_file(arguments: argparse.Namespace, name: str) -> Path:
+    output = arguments.output.expanduser()
+    return output / name if output.is_dir() else output
+
+
 def _add_sampling_arguments(parser: argparse.ArgumentParser, temperature: float) -> None:
     parser.add_argument("--max-tokens", type=int, default=100, metavar="N", help="how many to add (default: 100)")
     meaning = f"0 takes the likeliest (default: {temperature:g})"
@@ -154,9 +159,7 @@ def _attention(arguments: argparse.Namespace) -> None:
     from tercet.inference.viewer import attention_page
 
     model = _load_model(arguments)
-    output = arguments.output.expanduser()
-    if output.is_dir():
-        output /= "attention.html"
+    output = _output_file(arguments, "attention.html")
     write_text(output, attention_page(arguments.text, list(model.attention(arguments.text).values())))
     print(output)
 
@@ -200,9 +203,7 @@ def _embed(arguments: argparse.Namespace) -> None:
     from tercet.files import atomic
 
     model = _load_model(arguments)
-    output = arguments.output.expanduser()
-    if output.is_dir():
-        output /= "embeddings.npy"
+    output = _output_file(arguments, "embeddings.npy")
     texts = list(chain.from_iterable(_read_blocks(arguments))) if arguments.text is None else [arguments.text]
     if not texts:
         raise InputError("There is nothing to embed. Give a text, or lines on stdin.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tercet.decoding.steps import Stepper
+from tercet.decoding.steps import CachedStepper
 
 _GROUPS = 64  # As many numbers as torch compares at once.
 
@@ -42,7 +42,7 @@ def best_moves(scores: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tenso
 
 
 def beam_search(
-    stepper: Stepper, limits: Tensor, start: int, end: int | list[int], beam: int, alpha: float
+    stepper: CachedStepper, limits: Tensor, start: int, end: int | list[int], beam: int, alpha: float
 ) -> list[Hypothesis]:
     """Return each source's best hypothesis, of at most `limits` (B) tokens with its end token.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,14 +9,6 @@ from torch import Tensor
 from tercet.nn.architectures import Transformer
 from tercet.nn.attention import Mask, Memory
 from tercet.nn.cache import Cache
-
-
-class Stepper(Protocol):
-    def advance(self, tokens: Tensor) -> Tensor:
-        """Append tokens (N, T) to the N hypotheses, and return the log-probabilities (N, V) of the next."""
-
-    def keep(self, hypotheses: Tensor, sources: Tensor | None) -> None:
-        """Go on with these rows of the hypotheses and, if some have finished, with only these sources."""
 
 
 class CachedStepper:
@@ -31,6 +22,7 @@ class CachedStepper:
         self.read: Tensor | None = None  # (N, T), in place of the cache for a model that cannot use one.
 
     def advance(self, tokens: Tensor) -> Tensor:
+        """Append tokens (N, T) to the N hypotheses, and return the log-probabilities (N, V) of the next."""
         logits = self.logits(tokens)
         return torch.log_softmax(logits, -1, out=logits if logits.is_cpu else None)  # In place: memory sets its pace.
 
@@ -40,6 +32,7 @@ class CachedStepper:
         return logits
 
     def keep(self, hypotheses: Tensor, sources: Tensor | None) -> None:
+        """Go on with these rows of the hypotheses and, if some have finished, with only these sources."""
         self.cache.keep_hypotheses(hypotheses)
         self.read = None if self.read is None else self.read[hypotheses]
         if sources is not None and self.memory is not None:

@@ -62,11 +62,9 @@ class Model(TrainedModel):
 
     def translate(self, texts: Iterable[str], *, beam: int | None = None, max_output: int | None = None) -> list[str]:
         """One translation for each text, in order."""
-        if isinstance(texts, str):
-            raise InputError('translate takes a list of texts, as in translate(["I love you"]).')
         changes = {key: value for key, value in {"beam": beam, "max_output": max_output}.items() if value is not None}
         model = self._with(task=changes) if changes else self
-        return model._task_for(Translation, "translate").generate(self.module, list(texts))
+        return model._task_for(Translation, "translate").generate(self.module, _many(texts, "translate"))
 
     def generate(
         self,
@@ -93,15 +91,13 @@ class Model(TrainedModel):
 
     def predict(self, inputs: Iterable[Any]) -> list[Prediction]:
         """For each input a dict of what the task finds. An input is a text, a pair of texts, a path or observations."""
-        if isinstance(inputs, str):
-            raise InputError('predict takes a list of inputs, as in predict(["I love you"]).')
         if not (allowed := self.task.n_inputs):
             task = "mlm_nsp without NSP" if isinstance(self.task, MaskedModelling) else self.spec.task["name"]
             raise InputError(
                 f"This model has no head to predict with: its task is {task}. "
                 "Fine-tune it, as with task=classification."
             )
-        records = list(map(_as_record, inputs))
+        records = list(map(_as_record, _many(inputs, "predict")))
         if wrong := next((record for record in records if len(record) not in allowed), None):
             advice = "a pair as two arguments, or on one line with a tab between" if 2 in allowed else "one, in quotes"
             raise InputError(
@@ -112,9 +108,7 @@ class Model(TrainedModel):
 
     def embed(self, texts: Iterable[str], *, pooling: Pooling = "mean", layer: int = -1) -> Array | list[Array]:
         """A vector for each text (N, C) or, with pooling="none", a list with each text's vectors (T, C)."""
-        if isinstance(texts, str):
-            raise InputError('embed takes a list of texts, as in embed(["I love you"]).')
-        vectors = embed(self, list(texts), pooling, layer)
+        vectors = embed(self, _many(texts, "embed"), pooling, layer)
         if pooling == "none":
             return vectors
         return np.array(vectors, np.float32) if vectors else np.zeros((0, self.spec.model.d_model), np.float32)
@@ -138,20 +132,15 @@ class Model(TrainedModel):
 
     def chat_task(self) -> Chat:
         """A language model that brings a chat template can chat too."""
-        tokenizer = self.task.tokenizer
-        if (
-            isinstance(self.task, LanguageModelling)
-            and self.task.arch == "decoder"
-            and tokenizer.conventions.chat_template
-        ):
-            return Chat(tokenizer, self.task.length, arch="decoder")
+        task = self.task
+        if isinstance(task, LanguageModelling) and task.arch == "decoder" and task.tokenizer.conventions.chat_template:
+            return Chat(task.tokenizer, task.length, arch="decoder")
         return self._task_for(Chat, "chat")
 
     def log_probs(self, texts: Iterable[str], targets: Iterable[str] | None = None) -> list[Array]:
         """For each text, each token's log-probability (T). With `targets`, of those, given the texts as sources."""
-        if isinstance(texts, str) or isinstance(targets, str):
-            raise InputError('log_probs takes lists of texts, as in log_probs(["I love you"]).')
-        return likelihood.log_probs(self.task, self.module, list(texts), None if targets is None else list(targets))
+        targets = None if targets is None else _many(targets, "log_probs")
+        return likelihood.log_probs(self.task, self.module, _many(texts, "log_probs"), targets)
 
     def logits(self, text: str, target: str | None = None) -> Array:
         """(T, V). Row t holds the scores from which `log_probs` takes that of token t. An encoder masks nothing."""
@@ -192,6 +181,12 @@ class Model(TrainedModel):
                 f"Use one trained with task={_NAMES[kind]}."
             )
         return self.task
+
+
+def _many(inputs: Iterable[Any], verb: str) -> list[Any]:
+    if isinstance(inputs, str):
+        raise InputError(f'{verb} takes lists of texts, as in {verb}(["I love you"]).')
+    return list(inputs)
 
 
 def _one_text(text: Any, verb: str) -> str:

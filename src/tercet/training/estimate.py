@@ -14,7 +14,7 @@ from tercet.data.batching import Counts, MicroBatch, micro_batch
 from tercet.data.examples import Batch
 from tercet.distributed import World
 from tercet.errors import InputError
-from tercet.nn.loss import chunk_rows
+from tercet.nn.kernels import chunk_rows
 from tercet.training.flops import few_of
 from tercet.training.losses import add_losses, training_loss
 from tercet.training.plan import Plan
