@@ -88,7 +88,7 @@ class MaskPredictTranslator(Translator):
     def whole_example(self, pair: Continuation) -> Example:
         assert pair.context is not None
         draft = self._draft(pair.context, pair.target[1:-1])
-        return replace(draft, places=np.flatnonzero(draft.segments), targets=pair.target[1:])
+        return replace(draft, places=np.arange(len(pair.context) + 1, len(draft.tokens)), targets=pair.target[1:])
 
     def measure(self, model: Transformer, batch: Batch) -> dict[str, Tensor]:
         scored, length_logits = self.task.score(model, batch)

@@ -64,7 +64,7 @@ class Public:
 def _public_choices(variant: Variant, redactor: Redactor) -> dict[str, str]:
     """The start of a digest, which tells versions of the source or the data apart, gives nothing away."""
     config = variant.runs[0].folder.read_config()
-    public = {}
+    public: dict[str, str] = {}
     for key, text in variant.choices.items():
         is_digest = key in (SOURCE, "data.content", "init.content") and re.fullmatch("#?[0-9a-f]+", text)
         public |= {key: text} if is_digest else redactor.choices(config, {key: text})
