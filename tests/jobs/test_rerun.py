@@ -60,6 +60,14 @@ def test_the_users_own_choices_come_back_without_their_files(tmp_path, choices):
     assert config_of("", stored=stored(tmp_path, config), trust_code=True) == config
 
 
+def test_a_new_run_from_an_earlier_releases_is_split_by_todays_rule():
+    [run] = (ROOT / "tests/released/format_5/runs/stopped").glob("lm-*")
+
+    data = config_of("", stored=run).data
+
+    assert (data.name, data.split_rule, data.overlap) == ("files", "content", "drop")
+
+
 @pytest.mark.parametrize("first", FIRST[:-1])
 def test_the_command_of_a_run_gives_its_config(tmp_path, first):
     _, _, *overrides = shlex.split(command_of(RunFolder(stored(tmp_path, config_of(first)))))

@@ -13,6 +13,7 @@ def unread_settings(config: Config) -> dict[str, str]:
     decays = optim.schedule in ("linear", "cosine")
     averages = checkpoint.select == "average"
     adapts = config.finetune.lora_rank is not None
+    has_decoder = config.arch != "encoder"
     # The user's own classes are given all of `model`, and may read any of it.
     ours = not config.losses and all(is_ours(getattr(config, group)) for group in COMPONENTS)
     readers = [  # A setting, whether it is read, and what would read it.
@@ -25,7 +26,9 @@ def unread_settings(config: Config) -> dict[str, str]:
         ("finetune.lora_modules", adapts, "finetune.lora_rank"),
         ("decide.max_seeds", config.decide.margin is not None, "decide.margin"),
         ("tokens_per_parameter", config.rung is not None, "sweep=scale"),
-        ("model.n_decoder_layers", config.arch != "encoder", "arch=decoder or arch=enc_dec"),
+        ("model.n_decoder_layers", has_decoder, "arch=decoder or arch=enc_dec"),
+        ("task.infilling", has_decoder or not ours, "arch=decoder or arch=enc_dec"),
+        ("task.length_penalty", has_decoder or not ours, "arch=decoder or arch=enc_dec"),
         (
             "model.n_layers",
             config.arch != "decoder" or model.n_decoder_layers in (None, model.n_layers) or not ours,

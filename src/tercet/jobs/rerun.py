@@ -8,7 +8,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
-from tercet.config.schema import COMPONENTS, Config
+from tercet.config.schema import COMPONENTS, Config, DataConfig
 from tercet.config.validation import flatten, plain
 from tercet.console import train_command
 from tercet.errors import InputError
@@ -40,6 +40,10 @@ def overrides_from(run: Path, composer: Composer, typed: Collection[str], trust_
 
     choices, settings = _recall(config, composer)
     replaced = set(typed) & set(_GROUPS)  # Another choice of a group starts its section anew.
+    if (
+        config.data.split_rule != DataConfig.split_rule
+    ):  # Its user had no choice of overlap, and a new run must not leak.
+        replaced.add("data.overlap")
     if "size" in replaced:
         replaced |= group_settings("size", "tiny").keys()
     settings = _without(settings, replaced)
