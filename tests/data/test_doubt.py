@@ -120,6 +120,19 @@ def test_a_topic_in_front_of_two_texts_is_not_taken_for_one_of_them(write, layou
     assert read(layout, "a.tsv", source="Guest", target="Host") == expected
 
 
+def test_two_texts_of_unusual_names_may_be_a_pair(write):
+    write("a.tsv", ["앞 문장\t뒤 문장\tlabel", *rows(ENGLISH, KOREAN, MOODS)])
+    *_, as_pair = offered("labelled", "a.tsv")
+
+    assert read("labelled", "a.tsv", **as_pair) == list(zip(MOODS, ENGLISH, KOREAN, strict=True))
+
+
+def test_a_list_of_notes_on_a_text_is_not_taken_for_the_texts(write):
+    write("a.jsonl", [{"remark": text, "topic": mood, "places": [{"text": "pier"}]} for mood, text in LABELLED])
+
+    assert read("labelled", "a.jsonl") == LABELLED
+
+
 def test_a_nul_is_named_with_its_line_and_utf_16_without_a_mark_can_be_declared(write, tmp_path):
     write("a.txt", [*ENGLISH[:2], "A \0 here.", *ENGLISH])
     (tmp_path / "b.txt").write_bytes("안녕 world\n".encode("utf-16-le"))

@@ -47,6 +47,8 @@ class Role:
     among_several: Literal["first", "longest", "ask"] = "ask"
     lists: bool = False
     """Whether a cell may hold a list."""
+    is_label: bool = False
+    """Then a test split may lack it."""
     couples: tuple[tuple[str, str], ...] = ()
     """Of a second text: the usual names of a first, each with that of its second."""
 
@@ -169,22 +171,24 @@ def _header(origin: str, roles: Sequence[Role], reading: Reading, n_columns: int
 def _innermost(table: Table, roles: Sequence[Role], reading: Reading) -> Table:
     """The records in its nested lists, if those have the names that it lacks."""
 
-    def n_named(table: Table) -> int:
+    def named(table: Table) -> set[str]:
         wanted = reading.asked | (reading.columns.chosen if reading.columns else {})
         found = {key: name for key, asked in wanted.items() if (name := _find(table.names, asked))}
-        for by_rule in (_by_names, _by_languages):
-            found |= by_rule(
-                table, [role for role in roles if role.key not in reading.asked], found, _contents([table])
-            )
-        return sum(role.key in found for role in _required(roles))
+        unasked = [role for role in roles if role.key not in reading.asked]
+        found |= _by_names(table, unasked, found, _contents([table]))
+        return {*found, *_by_languages(table, reading, found, _contents([table]))}
 
-    if not isinstance(table, Objects) or not table.nested() or n_named(table) == len(_required(roles)):
+    required = {role.key for role in _required(roles)}
+    if not isinstance(table, Objects) or not table.nested() or named(table) >= required:
         return table
     inner = {name: _innermost(table.unnested(name), roles, reading) for name in table.nested()}
-    if len(named := [name for name in inner if n_named(inner[name]) == len(_required(roles))]) == 1:
-        reading.leave_out(table.origin, "entries without records", sum(not row.get(named[0]) for row in table.flat))
-        return inner[named[0]]
-    if reading.asked or reading.columns or _size(table) >= max(map(_size, inner.values())) / 2:
+    mostly_inside = 2 * _size(table) < max(map(_size, inner.values()))
+    told = reading.asked or reading.columns
+    fitting = [name for name in inner if named(inner[name]) >= required]
+    if len(fitting) == 1 and (mostly_inside or told or "source" in named(table)):  # Else they are notes on its text.
+        reading.leave_out(table.origin, "entries without records", sum(not row.get(fitting[0]) for row in table.flat))
+        return inner[fitting[0]]
+    if told or not mostly_inside:
         return table
     readings = {setting("data.sheet", name): f"each object under {name!r} is an example" for name in inner}
     raise doubt(f"Most of the text of {table.origin} is in nested lists:", preview(table), readings)
@@ -202,7 +206,7 @@ def _pick(table: Table, roles: Sequence[Role], reading: Reading, announced: bool
     filled = {held[role.key]: role for role in roles if role.key in held}
     if len(filled) < len(held):
         raise InputError(f"One column of {table.origin} is asked for twice. Give each setting a column of its own.")
-    optional = {name for name, role in filled.items() if not role.kinds or role.title == "label"}
+    optional = {name for name, role in filled.items() if not role.kinds or role.is_label}
     read = partial(table.pick, list(filled), optional, {name for name, role in filled.items() if role.lists})
     if announced:
         settings = {key: f" (data.{key})" for key in _SETTINGS}
@@ -216,7 +220,7 @@ def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) ->
     content = _contents(tables)
     chosen = {role.key: _require(table, reading.asked[role.key]) for role in roles if role.key in reading.asked}
     chosen |= _by_names(table, roles, chosen, content)
-    chosen |= _by_languages(table, roles, chosen, content)
+    chosen |= _by_languages(table, reading, chosen, content)
     doubts: dict[Role, list[str]] = {}
     for role in _required(roles):
         if role.key in chosen:
@@ -228,19 +232,22 @@ def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) ->
             doubts[role] = sorted(found, key=lambda name: content(name).repeats)
         elif not _may_lack(role, reading):
             raise _lacking(table, role, _required(roles), content)
-    if not doubts:
-        return chosen
+    if doubts:
+        raise _in_doubt(table, doubts, reading)
+    return chosen
+
+
+def _in_doubt(table: Table, doubts: dict[Role, list[str]], reading: Reading) -> InputError:
     readings = {}
     for names in islice((names for names in product(*doubts.values()) if len(set(names)) == len(names)), 12):
         parts = list(zip(doubts, names, strict=True))
-        settings = " ".join(f"data.{role.key}={_plainest(table, name)}" for role, name in parts)
+        settings = " ".join(_setting(role.key, name) for role, name in parts)
         readings[settings] = ", ".join(f"{_quoted(name)} is the {role.title}" for role, name in parts)
-    titles = " and the ".join(role.title for role in doubts)
-    raise doubt(
-        f"In {table.origin}, several columns could be the {titles}:",
-        preview(table, {*chain(*doubts.values())}),
-        readings,
-    )
+    for role, (first, second, *_) in doubts.items():
+        if role.key == "source" and reading.layout == "labelled":
+            readings[f"{_setting('source', first)} {_setting('pair', second)}"] = "the two are a pair of texts"
+    question = f"In {table.origin}, several columns could be the {' and the '.join(role.title for role in doubts)}:"
+    return doubt(question, preview(table, {*chain(*doubts.values())}), readings)
 
 
 def _by_names(table: Table, roles: Sequence[Role], taken: Chosen, content: Contents) -> Chosen:
@@ -257,15 +264,14 @@ def _by_names(table: Table, roles: Sequence[Role], taken: Chosen, content: Conte
     return chosen
 
 
-def _by_languages(table: Table, roles: Sequence[Role], taken: Chosen, content: Contents) -> Chosen:
+def _by_languages(table: Table, reading: Reading, taken: Chosen, content: Contents) -> Chosen:
     """The sides of a translation, in the order of their columns, if each language has one."""
-    sides = [role.key for role in roles if role.title in ("source", "target") and role.key not in taken]
+    sides = [key for key in ("source", "target") if key not in taken | reading.asked and reading.layout == "pairs"]
     texts = [name for name in table.names if name not in taken.values() and content(name).kind == "text"]
     named = [name for name in texts if language_of(name) in signs.LANGUAGES]
     named = [name for name in named if not content(name).repeats] if len(named) > 2 else named  # Such as en_speaker.
-    return (
-        dict(zip(sides, named, strict=False)) if len(set(map(language_of, named))) == len(named) >= len(sides) else {}
-    )
+    one_each = len(set(map(language_of, named))) == len(named) >= len(sides)
+    return dict(zip(sides, named, strict=False)) if one_each else {}
 
 
 def _usually_named(table: Table, role: Role, taken: Chosen, content: Contents) -> list[str]:
@@ -303,10 +309,8 @@ def _candidates(table: Table, role: Role, required: list[Role], taken: Chosen, c
 
 def _clear_choice(role: Role, found: list[str], needed: int, no_choice: bool, content: Contents) -> str | None:
     longest, second, *_ = sorted(found, key=lambda name: (-content(name).size, name))
-    if role.among_several == "longest" and (
-        no_choice or content(longest).size >= _CLEARLY_LONGER * content(second).size
-    ):
-        return longest
+    if role.among_several == "longest":
+        return longest if no_choice or content(longest).size >= _CLEARLY_LONGER * content(second).size else None
     # A title or a category is passed over only by its name.
     minor = any(_CLEARLY_LONGER * content(name).size < content(longest).size for name in found[:needed])
     repeats = any(content(name).repeats for name in found[:needed]) and not all(content(name).repeats for name in found)
@@ -324,7 +328,7 @@ def _hold(table: Table, roles: Sequence[Role], reading: Reading) -> Chosen:
         if len(table.names) == len(trained.names):
             placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
             kinds = {content(name).kind for name in table.names}
-            likely = [role for role in _required(roles) if role.title != "label" and kinds & role.kinds[0]]
+            likely = [role for role in _required(roles) if not role.is_label and kinds & role.kinds[0]]
             if reading.asked or all(content(placed[role.key]).kind in role.kinds[0] for role in likely):
                 return placed
     elif reading.split != "train" or any(_find(table.names, name) for name in trained.chosen.values()):
@@ -355,7 +359,7 @@ def _required(roles: Sequence[Role]) -> list[Role]:
 
 
 def _may_lack(role: Role, reading: Reading) -> bool:
-    return not role.kinds or (role.title == "label" and reading.split == "test")
+    return not role.kinds or (role.is_label and reading.split == "test")
 
 
 def _contents(tables: Sequence[Table]) -> Contents:
@@ -392,10 +396,8 @@ def _lacking(table: Table, role: Role, required: list[Role], content: Contents) 
     )
 
 
-def _plainest(table: Table, name: str) -> str:
-    """Its name where neither a shell nor Hydra would need quotes, and otherwise its number."""
-    plain = re.fullmatch(r"(?!(?i:true|false|null|inf|nan)$)[a-zA-Z_][\w.]*", name, re.ASCII)
-    return name if plain else str(table.names.index(name) + 1)
+def _setting(key: str, name: str) -> str:
+    return setting(f"data.{key}", name.removeprefix("column ") if _is_nameless(name) else name)
 
 
 def _is_nameless(name: str) -> bool:

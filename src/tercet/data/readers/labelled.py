@@ -56,6 +56,7 @@ _LABEL = Role(
     ),
     ({"category", "number"}, {"list"}, {"text"}, {"constant"}),
     lists=True,
+    is_label=True,
 )
 _ROLES = (_TEXT, SECOND, _LABEL)
 _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)")
