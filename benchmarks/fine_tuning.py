@@ -20,7 +20,7 @@ from peers import IGNORED
 from tercet.config.schema import Config
 from tercet.config.validation import validate
 from tercet.data.entities import Tagged
-from tercet.data.readers.squad import Question
+from tercet.data.questions import Question
 from tercet.inference.model import Model
 from tercet.runs.folder import RunFolder
 from tercet.training.plan import Plan

@@ -10,7 +10,7 @@ import pytest
 from tercet.data.demo import media as demo_media
 from tercet.data.demo import text as demo
 from tercet.data.entities import Tagged
-from tercet.data.readers.squad import Question
+from tercet.data.questions import Question
 
 
 def records(layout, split, count):

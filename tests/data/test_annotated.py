@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tercet.config.schema import DataConfig
 from tercet.data.corpora.files import corpus_of, read_files
 from tercet.data.entities import Tagged
-from tercet.data.readers.squad import Question
+from tercet.data.questions import Question
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed, original_offsets
 

@@ -16,7 +16,7 @@ from tercet.config.validation import validate
 from tercet.data.corpora.named import open_corpus
 from tercet.data.dataset import Dataset
 from tercet.data.entities import Tagged
-from tercet.data.readers.squad import Question
+from tercet.data.questions import Question
 from tercet.errors import InputError
 
 N = 24

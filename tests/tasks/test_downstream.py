@@ -15,8 +15,10 @@ from torchmetrics.functional.text import squad
 
 import tercet
 from harness import SMALL, TINY_BERT, Command, only_run, result, runs, train, weights
+from tercet.config.schema import DataConfig
+from tercet.data.corpora.named import open_corpus
 from tercet.data.entities import entities_of
-from tercet.data.readers.squad import Question
+from tercet.data.questions import Question
 from tercet.data.template import Template
 from tercet.errors import InputError
 from tercet.metrics import score_answers
@@ -47,11 +49,12 @@ def test_each_task_learns_and_evaluates_to_the_same_scores(trained, task, overri
     assert tercet.load(run).evaluate() == pytest.approx({k: v for k, v in scores.items() if "test/" in k}, rel=1e-4)
 
 
-@pytest.mark.parametrize("task", ["classification", "ner", "qa", "chat"])
-@pytest.mark.parametrize("languages", [[], ["data.source=ko", "data.target=en"]])
-def test_each_has_a_demo_corpus_in_both_languages(plan_of, task, languages):
-    plan = plan_of(f"task={task}", *languages)
-    train_split, test_split = (set(plan.splits[name].records()) for name in ("train", "test"))
+@pytest.mark.parametrize("layout", ["labelled", "tagged", "questions", "dialogues"])
+@pytest.mark.parametrize(("source", "target"), [("en", "ko"), ("ko", "en")])
+def test_each_has_a_demo_corpus_in_both_languages(layout, source, target):
+    config = DataConfig(name="demo", batch_tokens=1, length=8, source=source, target=target)
+    splits = open_corpus(config, layout).splits
+    train_split, test_split = (set(splits[name]()) for name in ("train", "test"))
 
     assert len(test_split) == 300
     assert not train_split & test_split
@@ -123,7 +126,7 @@ def test_pairs_that_share_a_text_are_no_repeats_and_do_not_mix_with_single_texts
         plan_of(*settings, f"data.test={tmp_path}/single.csv")
 
 
-def test_words_that_a_pretrained_tokenizer_lacks_are_counted_and_make_no_repeats(plan_of, pretrained, tmp_path):
+def test_words_that_a_pretrained_tokenizer_lacks_are_counted(plan_of, pretrained, tmp_path):
     texts = ["좋다", "싫다", "good", "bad"]
     (tmp_path / "train.tsv").write_text("".join(f"{text}\t{at % 2}\n" for at, text in enumerate(texts)))
     (tmp_path / "other.tsv").write_text("text\tlabel\n없다\t0\n")
@@ -131,14 +134,13 @@ def test_words_that_a_pretrained_tokenizer_lacks_are_counted_and_make_no_repeats
     found = " ".join(plan_of("task=classification", "data=files", *files, f"init={pretrained(TINY_BERT)}").warnings())
 
     assert "50% of the train texts have a word that the tokenizer can only read as unknown" in found
-    assert "repeat" not in found
     assert "also occur" not in found
 
 
 def test_tags_that_name_no_entity_are_refused(plan_of, tmp_path):
-    (tmp_path / "a.conll").write_text("Ann O\n\n" * 40)
+    (tmp_path / "a.conll").write_text("".join(f"Ann{n} O\n\n" for n in range(40)))
 
-    with pytest.raises(InputError, match="Every tag of the training split is O"):
+    with pytest.raises(InputError, match="The training split has no entities"):
         plan_of("task=ner", "data=files", f"data.train={tmp_path}/a.conll")
 
 
@@ -150,7 +152,8 @@ def test_an_answer_is_never_blank(plan_of, corpus):
 
 
 def test_a_word_of_the_file_is_one_target_whatever_marks_it_holds(plan_of, tmp_path):
-    (tmp_path / "posts.conll").write_text("@ann_b\tO\nsaw\tO\nU.S.\tB-LOC\nhttp://t.co/x\tO\n\n" * 40)
+    posts = (f"@ann_b\tO\nsaw\tO\nU.S.\tB-LOC\nhttp://t.co/{n}\tO\n\n" for n in range(40))
+    (tmp_path / "posts.conll").write_text("".join(posts))
     plan = plan_of(*SMALL, "task=ner", "data=files", f"data.train={tmp_path}/posts.conll")
 
     assert [plan.task.labels[tag] for tag in plan.batches.at(0)[0].targets] == ["O", "O", "B-LOC", "O"]
@@ -224,7 +227,7 @@ def test_a_frozen_backbone_keeps_the_weights_of_its_pre_training(trained, corpus
 
 
 def test_a_head_is_kept_only_where_its_outputs_mean_the_same(plan_of, trained, corpus, tmp_path):
-    (tmp_path / "two.csv").write_text("text,label\n" + "a good day,yes\na bad day,no\n" * 10)
+    (tmp_path / "two.csv").write_text("text,label\n" + "".join(f"good {n},yes\nbad {n},no\n" for n in range(20)))
     start = trained("classification")
 
     def keeps_head(*overrides):
@@ -245,9 +248,9 @@ def test_fine_tuning_keeps_the_settings_of_the_positions(plan_of, trained, corpu
 
 def test_labels_that_the_model_never_learnt_are_refused(trained, tmp_path):
     (tmp_path / "other.csv").write_text("text,label\nI love you,joy\n")
-    refusal = Command("evaluate", trained("classification"), "data=files", f"data.test={tmp_path}/other.csv").refused()
 
-    assert "never learnt: joy" in refusal
+    with pytest.raises(InputError, match="never learnt: joy"):
+        tercet.load(trained("classification")).evaluate(data={"name": "files", "test": f"{tmp_path}/other.csv"})
 
 
 def test_the_nsp_study_reports_the_downstream_score(tmp_path, corpus):

@@ -1,6 +1,7 @@
 """Images, speech and actions."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -59,12 +60,12 @@ def test_a_sound_gives_the_same_frames_at_any_rate_and_volume(tmp_path, rate, ch
 
 
 @pytest.mark.parametrize(("task", "name"), [("caption", "3.png"), ("speech", "3.wav"), ("action", "1.npz")])
-def test_a_damaged_file_is_named_before_training(tmp_path, corpus, task, name):
+def test_a_damaged_file_is_named_before_training(plan_of, tmp_path, corpus, task, name):
     damaged = shutil.copytree(folder(corpus, task), tmp_path / "files") / name
     damaged.write_bytes(damaged.read_bytes()[: damaged.stat().st_size // 2])
 
-    assert str(damaged) in train(tmp_path, *corpus[task], f"data.test={damaged.parent}").refused()
-    assert not list(tmp_path.glob("*/result.json"))
+    with pytest.raises(InputError, match=re.escape(str(damaged))):
+        plan_of(*corpus[task], f"data.test={damaged.parent}")
 
 
 def test_no_digit_and_no_voice_of_a_test_is_in_training():
@@ -82,7 +83,9 @@ def test_a_captions_loss_rises_when_the_images_are_shuffled(trained, corpus, tmp
     (files / "shuffled.tsv").write_text("".join(f"{b}\t{a}\n" for a, b in zip(names[1:], captions, strict=False)))
     model = tercet.load(trained("caption"))
     right, wrong = (
-        model.evaluate(data={"name": "files", "test": str(files / name)}, task={"beam": 1})["test/loss"]
+        model.evaluate(data={"name": "files", "test": str(files / name), "overlap": "keep"}, task={"beam": 1})[
+            "test/loss"
+        ]
         for name in ("table.csv", "shuffled.tsv")
     )
 

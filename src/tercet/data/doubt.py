@@ -8,7 +8,19 @@ from itertools import islice, zip_longest
 
 from rich.cells import cell_len, set_cell_size
 
+from tercet.data.layouts import Layout
 from tercet.errors import InputError
+
+_EXAMPLES: dict[Layout, str] = {
+    "pairs": '{"source": first, "target": second}',
+    "labelled": '{"text": first, "label": second}',
+    "tagged": '{"tokens": first.split(), "ner_tags": second.split()}',
+    "questions": '{"context": first, "question": "Who?", "answers": [{"text": second, "answer_start": 0}]}',
+    "dialogues": '{"question": first, "answer": second}',
+    "labelled images": '{"image": first, "label": second}',
+    "captions": '{"image": first, "caption": second}',
+    "transcripts": '{"audio": first, "text": second}',
+}
 
 
 def doubt(question: str, rows: Iterable[Sequence[str]], readings: Mapping[str, str]) -> InputError:
@@ -21,6 +33,16 @@ def doubt(question: str, rows: Iterable[Sequence[str]], readings: Mapping[str, s
 
     preview = aligned(([shortened(" ".join(cell.split()), 24) for cell in row[:8]] for row in islice(rows, 4)), " | ")
     return InputError(f"{question}\n\n{preview}\n\nAdd the setting that fits:\n\n{aligned(readings.items(), '   ')}")
+
+
+def reader_advice(layout: Layout) -> str:
+    example = _EXAMPLES.get(layout, '{"text": second}')
+    return f"""Any other layout takes a short function. Adapt this, save it as mine.py, and add data.reader=mine.read:
+
+  def read(path):
+      for line in path.read_text(encoding="utf-8").splitlines():
+          first, second = line.split("|", 1)
+          yield {example}"""
 
 
 def setting(key: str, value: str | Sequence[str]) -> str:

@@ -16,8 +16,8 @@ Layout = Literal[
     "documents",  # The sentences of a document.
     "labelled",  # A label, and one text or two.
     "labelled images",  # A label, and a path.
-    "tagged",  # See `conll.Tagged`.
-    "questions",  # See `squad.Question`.
+    "tagged",  # See `entities.Tagged`.
+    "questions",  # See `questions.Question`.
     "dialogues",  # The turns, each with its role in front.
     "captions",  # A path, and a text.
     "transcripts",  # The same.

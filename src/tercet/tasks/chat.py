@@ -34,7 +34,7 @@ class Chat(TokenTask):
         n_long = sum(len(tokens) - 1 > self.length for tokens, _ in conversations)
         note = f"{n_long:,} {split.name} conversations are over data.length={self.length} tokens, so are read in parts."
         return ExampleList.of(
-            [window for one in conversations for window in self._windows(*one)], [note] * bool(n_long)
+            [window for taught in conversations for window in self._windows(*taught)], [note] if n_long else []
         )
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
@@ -64,7 +64,8 @@ class Chat(TokenTask):
         """The Assistant's next turn, piece by piece. A character that takes several tokens comes out whole."""
         tokenizer, prompt = self.tokenizer, self._prompt(turns, settings.max_tokens)
         drawn = sample(model, prompt, self.length, tokenizer.banned, settings, tokenizer.opening)
-        tokens, shown = list(self._format.cue), 0
+        tokens = list(self._format.cue)
+        shown = 0
         before = len(tokenizer.decode(tokens))
         for token in takewhile(lambda token: token not in tokenizer.ends, drawn):
             tokens.append(token)
@@ -91,8 +92,8 @@ class Chat(TokenTask):
         """A long conversation is read in overlapping windows, in one of which each place of `left` is predicted."""
         while len(left):
             start = 0 if left[0] <= self.length else max(0, min(left[0] - self.length // 2, left[-1] - self.length))
-            own, left = left[left <= start + self.length], left[left > start + self.length]
-            tokens = whole[start : own[-1]].copy()
+            near, left = left[left <= start + self.length], left[left > start + self.length]
+            tokens = whole[start : near[-1]].copy()
             if self.tokenizer.opening == [whole[0]]:  # Each window opens as the conversation does.
                 tokens[0] = whole[0]
-            yield Example(tokens, own - 1 - start, whole[own])
+            yield Example(tokens, near - 1 - start, whole[near])

@@ -16,7 +16,7 @@ from tercet.bounds import Count, Proportion
 from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, ExampleList, Examples
 from tercet.data.layouts import Record
-from tercet.data.readers.squad import Question
+from tercet.data.questions import Question
 from tercet.data.tally import report_count
 from tercet.data.template import Encoded
 from tercet.distributed import gather
@@ -57,8 +57,10 @@ class Answering(Downstream):
         return {"state_head": StateHead(config, 2)}
 
     def examples(self, split: Split) -> Examples[Example]:
-        questions, examples, n_lost = list(map(Question.of, split.records())), list[Example](), 0
-        all_windows, n_cut = self._windows([(one.text, one.passage) for one in questions])
+        questions = list(map(Question.of, split.records()))
+        examples: list[Example] = []
+        n_lost = 0
+        all_windows, n_cut = self._windows([question.inputs for question in questions])
         notes = [f"{n_cut:,} {split.name} {self._cut_questions}"] if n_cut else []
         for question, windows in zip(questions, all_windows, strict=True):
             ends = [_ends(window, question) for window in windows]
@@ -73,12 +75,11 @@ class Answering(Downstream):
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         questions = list(map(Question.of, split.records()[part]))
-        found = self.predict(model, [(one.text, one.passage) for one in questions])
-        outcomes = gather(
-            (one["answer"], question.references, question.text) for one, question in zip(found, questions, strict=True)
-        )
+        found = self.predict(model, [question.inputs for question in questions])
+        paired = zip(found, questions, strict=True)
+        outcomes = gather((given["answer"], question.references, question.text) for given, question in paired)
         each = [score_answers([outcome]) for outcome in outcomes]
-        return score_means({name: [own[name] for own in each] for name in each[0]})
+        return score_means({name: [scores[name] for scores in each] for name in each[0]})
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """Never to answer."""
@@ -86,9 +87,10 @@ class Answering(Downstream):
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         shown = list(map(Question.of, split.records()[:N_SAMPLES]))
+        predictions = self.predict(model, [question.inputs for question in shown])
         return [
-            {"input": f"{one.text}\t{one.passage}", "output": found["answer"], "reference": one.references[0]}
-            for one, found in zip(shown, self.predict(model, [(one.text, one.passage) for one in shown]), strict=True)
+            {"input": "\t".join(question.inputs), "output": found["answer"], "reference": question.references[0]}
+            for question, found in zip(shown, predictions, strict=True)
         ]
 
     def predict(self, model: Transformer, inputs: Sequence[Record]) -> list[Prediction]:
@@ -103,7 +105,8 @@ class Answering(Downstream):
 
     def _answer(self, passage: str, windows: list[Window], log_probs: list[Tensor]) -> Prediction:
         """The likeliest span of any window, unless every window thinks no answer likelier."""
-        text, read = composed(passage), zip(windows, log_probs, strict=True)
+        text = composed(passage)
+        read = zip(windows, log_probs, strict=True)
         spans = (self._best_span(text, window, row) for window, row in read if window.spans and text.strip())
         score, span = max(spans, default=(-math.inf, None))
         abstaining = min(row[0].sum().item() for row in log_probs)
@@ -128,16 +131,18 @@ class Answering(Downstream):
 
     def _windows(self, inputs: Sequence[Record]) -> tuple[list[list[Window]], int]:
         """Each question beside each stretch of its passage, and how many questions had to be cut."""
-        locate, room = lru_cache(1)(self.tokenizer.locate), self.template.room(2)  # Neighbours share their passage.
+        locate = lru_cache(1)(self.tokenizer.locate)  # Neighbours share their passage.
+        room = self.template.room(2)
         questions = self.tokenizer.encode([question.strip() for question, _ in inputs])
 
         def windows(question: list[int], passage: str) -> Iterator[Window]:
-            (tokens, spans), size = locate(passage), room - len(question)
+            tokens, spans = locate(passage)
+            size = room - len(question)
             for start in [*range(0, len(tokens) - size, math.ceil(self.stride * size)), max(0, len(tokens) - size)]:
                 yield Window(self.template.encode(question, tokens[start : start + size]), spans[start : start + size])
 
         n_cut = sum(len(question) > room // 2 for question in questions)
-        return [list(windows(own[: room // 2], pair[1])) for own, pair in zip(questions, inputs, strict=True)], n_cut
+        return [list(windows(ids[: room // 2], pair[1])) for ids, pair in zip(questions, inputs, strict=True)], n_cut
 
 
 def _ends(window: Window, question: Question) -> tuple[int, int]:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from tercet.data.batching import by_width
 from tercet.data.dataset import Split
+from tercet.data.documents import sentences
 from tercet.data.examples import Batch, Epoch, Example, Examples, joined
-from tercet.data.readers.text import sentences
 from tercet.data.store import Ids, TokenStore
 from tercet.data.tally import report_count
 from tercet.data.template import Template

@@ -12,14 +12,13 @@ from tercet.config.source import Source as UsersSource
 from tercet.data.alignment import in_line
 from tercet.data.corpora.corpus import Corpus, joined
 from tercet.data.corpora.labelling import UNSUPERVISED, settle_labels
-from tercet.data.doubt import doubt, setting
+from tercet.data.doubt import doubt, reader_advice, setting
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
 from tercet.data.media import listing
 from tercet.data.media.episodes import list_episodes
 from tercet.data.readers.chats import open_dialogues
 from tercet.data.readers.columns import Columns, Opened, Reading, Source
 from tercet.data.readers.conll import open_tagged
-from tercet.data.readers.formats.custom import reader_advice
 from tercet.data.readers.labelled import label_folders, open_labelled
 from tercet.data.readers.pairs import open_pairs
 from tercet.data.readers.sections import sources_in

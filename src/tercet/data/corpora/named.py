@@ -15,14 +15,14 @@ from tercet.data.corpora.generated import generated_corpus
 from tercet.data.corpora.published import local_copy, published
 from tercet.data.demo import media as demo_media
 from tercet.data.demo import text as demo
+from tercet.data.documents import from_documents, paragraphs, text_passages
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
+from tercet.data.questions import Question
 from tercet.data.readers.columns import Columns, Reading
 from tercet.data.readers.formats.arrow import BATCH_ROWS, arrow_rows
 from tercet.data.readers.formats.objects import Entry
 from tercet.data.readers.lines import read_lines
-from tercet.data.readers.squad import Question
 from tercet.data.readers.tables import Objects
-from tercet.data.readers.text import from_documents, paragraphs, text_passages
 from tercet.errors import InputError, optional
 from tercet.files import Watch, digest, file_digest
 

@@ -95,8 +95,8 @@ def _folders(write: Write, *counts: int) -> dict[str, list[Path]]:
 
 def _handwriting(split: str) -> tuple[Array, Array]:
     digits = optional("sklearn.datasets", extra="images").load_digits()
-    own = np.random.default_rng(0).permutation(len(digits.target))[_DIGITS[split]]
-    return (digits.images[own] * 255 / 16).round().astype(np.uint8), digits.target[own]
+    chosen = np.random.default_rng(0).permutation(len(digits.target))[_DIGITS[split]]
+    return (digits.images[chosen] * 255 / 16).round().astype(np.uint8), digits.target[chosen]
 
 
 def _nudged(image: Array, rng: Generator) -> Array:

@@ -20,8 +20,8 @@ from tercet.data.demo.grammar import (
 )
 from tercet.data.entities import Entity, Tagged
 from tercet.data.layouts import Layout, Record
+from tercet.data.questions import Question
 from tercet.data.readers.chats import ASSISTANT, USER, turn
-from tercet.data.readers.squad import Question
 
 T = TypeVar("T")
 
@@ -158,7 +158,7 @@ def _tense(rng: Rng, language: str, _: str) -> Record:
 def _entities(rng: Rng, language: str, _: str) -> Record:
     """The people and the place, each with its adjective."""
     clause = _clause(rng)
-    text, people = sentence(clause, stop=".")[language], tuple(f" {one.en}" for one in CHARACTERS)
+    text, people = sentence(clause, stop=".")[language], tuple(f" {person.en}" for person in CHARACTERS)
     subject, other = (
         [(noun.ko if language == "ko" else noun.object.removeprefix("the "), "PERSON")] * noun.object.endswith(people)
         for noun in (clause.subject, clause.object)
@@ -177,7 +177,7 @@ def _whereabouts(rng: Rng, language: str, _: str) -> Record:
     place, placed, asked = rng.pick(PLACES), rng.pick(people), rng.pick(people)
     asked = placed if rng.random() < 0.5 else asked
     clauses = [
-        replace(_clause(rng), subject=noun_phrase(one), place=place if one == placed else None) for one in people
+        replace(_clause(rng), subject=noun_phrase(who), place=place if who == placed else None) for who in people
     ]
     passage, name = " ".join(sentence(clause, stop=".")[language] for clause in clauses), getattr(place, language)
     start = passage.index(f" {name}에서" if language == "ko" else f" {name}.") + 1
@@ -188,7 +188,7 @@ def _whereabouts(rng: Rng, language: str, _: str) -> Record:
 def _lesson(rng: Rng, source: str, target: str) -> Record:
     """The user says one sentence or two, and the assistant gives each in the other language."""
     said = [sentence(_clause(rng)) for _ in range(rng.pick([1, 1, 2]))]
-    return tuple(line for one in said for line in (turn(USER, one[source]), turn(ASSISTANT, one[target])))
+    return tuple(line for pair in said for line in (turn(USER, pair[source]), turn(ASSISTANT, pair[target])))
 
 
 @cache

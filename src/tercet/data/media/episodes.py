@@ -28,7 +28,8 @@ def list_episodes(path: Path, env: str) -> Iterator[Record]:
 
 
 def read_episodes(records: Sequence[Record]) -> list[Episode]:
-    read, episodes = lru_cache(1)(_read), list[Episode]()
+    read = lru_cache(1)(_read)
+    episodes: list[Episode] = []
     for path, number, _ in records:
         episodes.append(read(Path(path))[int(number)])
         if [part.shape[1:] for part in episodes[-1]] != [part.shape[1:] for part in episodes[0]]:
@@ -39,7 +40,8 @@ def read_episodes(records: Sequence[Record]) -> list[Episode]:
 def describe_episodes(episodes: Sequence[Episode]) -> dict[str, Any]:
     """The observations' means and deviations, and the number or the range of the actions."""
     observations, actions = (np.concatenate(part) for part in zip(*episodes, strict=True))
-    deviation, discrete = observations.std(axis=0, dtype=np.float64), actions.ndim == 1
+    deviation = observations.std(axis=0, dtype=np.float64)
+    discrete = actions.ndim == 1
     return {
         "mean": observations.mean(axis=0, dtype=np.float64).tolist(),
         "deviation": np.where(deviation > 1e-6, deviation, 1).tolist(),
@@ -77,7 +79,7 @@ def _episodes(observations: Array, actions: Array, starts: Array) -> list[Episod
     discrete = actions.dtype.kind in "iub" and actions.shape[1] == 1
     actions = actions[:, 0].astype(np.int64) if discrete else actions.astype(np.float32)
     seen = np.split(observations, starts + extra * np.arange(1, len(starts) + 1))
-    episodes = [Episode(own[: len(done)], done) for own, done in zip(seen, np.split(actions, starts), strict=True)]
+    episodes = [Episode(saw[: len(did)], did) for saw, did in zip(seen, np.split(actions, starts), strict=True)]
     for number, episode in enumerate(episodes, start=1):
         if not all(np.isfinite(part).all() for part in episode) or (discrete and episode.actions.min() < 0):
             raise ValueError(f"episode {number} holds NaN, infinity or a negative discrete action")

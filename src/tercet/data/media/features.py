@@ -48,12 +48,14 @@ class FeatureStore:
 
         def write(folder: Path) -> None:
             folder.mkdir()
-            places, n_rows = {}, 0
+            places = {}
+            n_rows = 0
             with (folder / "rows.bin").open("wb") as file, progress_bar(MofNCompleteColumn()) as progress:
                 for path in progress.track(dict.fromkeys(paths), description=f"Reading the {split.name} files"):
                     rows = features.read(Path(path))
                     file.write(rows.tobytes())
-                    places[path], n_rows = (n_rows, len(rows)), n_rows + len(rows)
+                    places[path] = n_rows, len(rows)
+                    n_rows += len(rows)
             split.watch.check()
             index = {"dtype": rows.dtype.name, "places": [places[path] for path in paths]}
             (folder / "index.json").write_text(json.dumps(index))

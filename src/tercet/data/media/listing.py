@@ -38,13 +38,12 @@ def holds_images(folder: Path) -> bool:
 
 
 def names_images(records: Sequence[Record], table: Path) -> bool:
-    """Whether the labelled records of a table are of images, and not of texts."""
-    head = records[:5]
-    if {len(record) for record in head} != {2}:  # Pairs are texts.
+    """Whether the first labelled records of a table are of images, and not of texts."""
+    if {len(record) for record in records} != {2}:  # Pairs are texts.
         return False
-    if all(_names_a_file(name, table, AUDIO) for _, name in head):
+    if all(_names_a_file(name, table, AUDIO) for _, name in records):
         raise InputError(f"{table} names audio files, and only texts and images can be classified. Use task=speech.")
-    return all(_names_a_file(name, table, IMAGES) for _, name in head)
+    return all(_names_a_file(name, table, IMAGES) for _, name in records)
 
 
 def open_labelled_images(paths: Sequence[Path], reading: Reading) -> Opened:

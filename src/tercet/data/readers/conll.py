@@ -172,10 +172,9 @@ def _span_columns(table: Table | ConllFile, reading: Reading) -> tuple[str, str]
     """Of a text and of its entities by their offsets, if it has both, as doccano exports them."""
     if not isinstance(table, Objects):
         return None
-    texts = [
-        name for name in ([reading.config.source] if reading.config.source else ("text", "data")) if name in table.names
-    ]
-    named = [reading.config.target] if reading.config.target else ["label", "labels", "entities", "spans"]
+    asked = reading.asked
+    texts = [name for name in ([asked["source"]] if "source" in asked else ["text", "data"]) if name in table.names]
+    named = [asked["target"]] if "target" in asked else ["label", "labels", "entities", "spans"]
     spans = [name for name in named if any(cell.startswith(("[[", "[{")) for cell in table.cells(name))]
     return (texts[0], spans[0]) if texts and spans else None
 

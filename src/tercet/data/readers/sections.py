@@ -37,10 +37,10 @@ def sources_in(path: Path, reading: Reading) -> dict[str, Source]:
         offered = [*filter(None, sections), *nested]
         raise InputError(f"{shown(path)} has no sheet or list {asked!r}. Set data.sheet to one of {offered}.")
     if name is None or (reading.split in splits and name == splits.get("train")):
-        unnamed = {name: section for name, section in sections.items() if name not in splits.values()}
-        name = splits.get(reading.split) or _only_table(
-            path, unnamed if reading.split == "train" and unnamed else sections
-        )
+        unnamed = {
+            name: sections[name] for name in sections if reading.split == "train" and name not in splits.values()
+        }
+        name = splits.get(reading.split) or _only_table(path, unnamed or sections)
     used = splits if reading.split == "train" and name == splits.get("train") else {reading.split: name}
     reading.leave_out(shown(path), "other sheets or lists", len(sections.keys() - {*used.values(), *splits.values()}))
     sources: dict[str, Source] = {split: sections[name] for split, name in used.items()}

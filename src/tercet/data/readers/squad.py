@@ -1,39 +1,20 @@
 """SQuAD's files of questions: the nested JSON of its publishers, or one flat record for each question."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from tercet.console import notice_once
 from tercet.data.layouts import Record
 from tercet.data.offsets import located_span
+from tercet.data.questions import Question
 from tercet.data.readers.columns import Opened, Reading, Source
 from tercet.data.readers.sources import UnknownLayoutError, shown
 from tercet.data.readers.tables import Objects
 from tercet.errors import InputError
 from tercet.files import digest
-from tercet.text.tokenizer import Span, composed
-
-
-class Question(NamedTuple):
-    text: str
-    passage: str
-    answers: list[Span]
-    """None if the passage does not answer it."""
-    article: str
-
-    @classmethod
-    def of(cls, record: Record) -> Self:
-        return cls(record[0], record[1], [(start, end) for start, end in json.loads(record[2])], record[3])
-
-    def record(self) -> Record:
-        return self.text, self.passage, json.dumps(self.answers), self.article
-
-    @property
-    def references(self) -> list[str]:
-        return [self.passage[start:end] for start, end in self.answers] or [""]
+from tercet.text.tokenizer import composed
 
 
 def open_questions(sources: Sequence[Source], reading: Reading) -> Opened:

@@ -1,11 +1,12 @@
-"""Running text, cut into passages or into documents of sentences."""
+"""Running text: plain files, or tables with a document in each row."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
+from tercet.data.documents import SENTENCE_END, from_documents, paragraphs
 from tercet.data.layouts import Layout, Reader, Record
 from tercet.data.passages import passages
 from tercet.data.readers.columns import Opened, Reading, Role, Source, announce, open_table, read_tables
@@ -23,15 +24,10 @@ TEXT = Role(
 )
 _SAMPLED_LINES = 5000
 _FINISHED = re.compile(r"[.!?。！？][\"'”’)]*\s*$")
-_BREAK_WITHOUT_SPACE = re.compile(
-    "(?<=[、-ヿ一-鿿！-～])\n(?=[、-ヿ一-鿿！-～])"
-)  # Chinese and Japanese wrap anywhere.
-_PASSAGE = re.compile(r".{1,4000}(?=\s|\Z)|.{1,4000}", re.DOTALL)  # Ends between words where it can.
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Dr|St|No)\.)\s+(?![a-z])|(?<=[。！？])")
+_BREAK_WITHOUT_SPACE = re.compile("(?<=[、-ヿ一-鿿！-～])\n(?=[、-ヿ一-鿿！-～])")  # In Chinese and Japanese.
 
 
 def open_running_text(sources: Sequence[Source], reading: Reading) -> Opened:
-    """Plain text, or tables with a document in each row."""
     forms = {path: format_of(path, reading.config.encoding) for path in sources if isinstance(path, Path)}
     readers: dict[Source, Reader] = {
         path: _open_plain(path, form, reading)
@@ -74,33 +70,9 @@ def _is_wrapped(lines: list[str]) -> bool:
     width = sorted(len(line) for line, _ in breaks)[len(breaks) * 9 // 10]
     full = sum(len(line) + len(word[:20]) >= 0.85 * width for line, word in breaks)
     unfinished = sum(not _FINISHED.search(line) for line, _ in breaks)
-    stops = any(_SENTENCE_END.search(line[:-1]) for line in lines) or _FINISHED.search(next(paragraphs(lines))[-1])
+    stops = any(SENTENCE_END.search(line[:-1]) for line in lines) or _FINISHED.search(next(paragraphs(lines))[-1])
     return bool(stops) and full >= 0.8 * len(breaks) and unfinished >= 0.5 * len(breaks)
 
 
 def _unwrapped(lines: list[str]) -> str:
     return _BREAK_WITHOUT_SPACE.sub("", "\n".join(map(str.strip, lines))).replace("\n", " ")
-
-
-def text_passages(text: str) -> Iterator[Record]:
-    return ((passage,) for passage in _PASSAGE.findall(text))
-
-
-def paragraphs(lines: Iterable[str]) -> Iterator[list[str]]:
-    return (list(group) for has_text, group in groupby(lines, key=lambda line: bool(line.strip())) if has_text)
-
-
-def sentences(lines: Iterable[str]) -> Record:
-    """Split at line ends and, by a rule of thumb, at sentence ends."""
-    return tuple(sentence.strip() for line in lines for sentence in _SENTENCE_END.split(line) if sentence.strip())
-
-
-def from_documents(documents: Iterable[list[str]], layout: Layout) -> Iterator[Record]:
-    """Lay out documents, each a list of lines. In running text a blank line follows each."""
-    for lines in documents:
-        if not any(line.strip() for line in lines):
-            continue
-        if layout == "documents":
-            yield sentences(lines)
-        else:
-            yield from text_passages("\n".join(lines) + "\n\n")

@@ -1,4 +1,4 @@
-"""The records that the user's own function yields, and the advice to write one."""
+"""The records that the user's own function yields."""
 
 import json
 import traceback
@@ -6,20 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tercet.config.source import import_name
-from tercet.data.layouts import Layout
 from tercet.data.readers.formats.objects import Entry
 from tercet.errors import InputError
-
-_EXAMPLES: dict[Layout, str] = {
-    "pairs": '{"source": first, "target": second}',
-    "labelled": '{"text": first, "label": second}',
-    "tagged": '{"tokens": first.split(), "ner_tags": second.split()}',
-    "questions": '{"context": first, "question": "Who?", "answers": [{"text": second, "answer_start": 0}]}',
-    "dialogues": '{"question": first, "answer": second}',
-    "labelled images": '{"image": first, "label": second}',
-    "captions": '{"image": first, "caption": second}',
-    "transcripts": '{"audio": first, "text": second}',
-}
 
 
 def custom_entries(reader: str, path: Path) -> Iterator[Entry]:
@@ -41,13 +29,3 @@ def custom_entries(reader: str, path: Path) -> Iterator[Entry]:
             f"data.reader={reader} failed on {path}, at record {number or 1:,} or the next "
             f"({place}{type(error).__name__}: {error}). Mend the function or the file."
         ) from None
-
-
-def reader_advice(layout: Layout) -> str:
-    example = _EXAMPLES.get(layout, '{"text": second}')
-    return f"""Any other layout takes a short function. Adapt this, save it as mine.py, and add data.reader=mine.read:
-
-  def read(path):
-      for line in path.read_text(encoding="utf-8").splitlines():
-          first, second = line.split("|", 1)
-          yield {example}"""
