@@ -72,12 +72,12 @@ def _run_job(job: DictConfig, task_function: Any, context: bytes, threads: int |
     """In a worker, which is also the job's first rank."""
     import cloudpickle
 
-    from tercet.jobs.command import import_callbacks
+    from tercet.jobs.command import import_callbacks, without_hydras_heading
     from tercet.jobs.compose import register
 
     register()
     import_callbacks(job)
     in_this_worker = partial(task_function, send=send, threads=threads)
-    return run_job(
-        in_this_worker, job, "hydra.sweep.dir", "hydra.sweep.subdir", cloudpickle.loads(context)
-    ).return_value
+    with without_hydras_heading():
+        returned = run_job(in_this_worker, job, "hydra.sweep.dir", "hydra.sweep.subdir", cloudpickle.loads(context))
+        return returned.return_value

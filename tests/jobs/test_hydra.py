@@ -55,6 +55,17 @@ def test_callbacks_fire_and_the_environment_is_set(tmp_path, corpus, how, events
     assert (tmp_path / "events.txt").read_text().split() == events
 
 
+@pytest.mark.parametrize("how", ["--run", "-m"])
+def test_a_callback_hears_of_a_failure_and_the_user_hears_of_it_once(tmp_path, corpus, how):
+    (tmp_path / "witness.py").write_text(WITNESS)
+    settings = ["hydra.callbacks.witness._target_=witness.Witness", "model.d_model=1048576", how]
+
+    failed = train("out", *corpus["lm"], *settings, cwd=tmp_path).wait()
+
+    assert "job_FAILED" in (tmp_path / "events.txt").read_text()
+    assert (failed.code, "needs over" in failed.stderr, "overrides" in failed.stderr) == (1, True, False)
+
+
 @pytest.mark.slow
 def test_the_joblib_launcher_runs_jobs_in_its_own_processes(tmp_path, corpus):
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.launcher.verbose=1"]

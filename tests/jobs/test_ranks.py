@@ -101,17 +101,17 @@ def test_fsdp_trains_in_mixed_precision(tmp_path, corpus, precision):
 @pytest.mark.parametrize("first_job", ["fails", "is finished"])
 def test_a_sweep_of_ddp_jobs_never_mixes_them(tmp_path, corpus, first_job):
     settings = [*corpus["lm"], "trainer.max_steps=6", "trainer.devices=2", "study=s"]
-    first = "270" if first_job == "fails" else "350"  # 270 is valid, but too few for the corpus's characters.
+    first = 2**20 if first_job == "fails" else 24  # The first is valid, but fits in no memory.
     if first_job == "is finished":
-        train(tmp_path / "sweep", *settings, f"tokenizer.vocab_size={first}").succeeded()
+        train(tmp_path / "sweep", *settings, f"model.d_model={first}").succeeded()
 
-    sweep = train(tmp_path / "sweep", "-m", *settings, f"tokenizer.vocab_size={first},380,400").wait()
+    sweep = train(tmp_path / "sweep", "-m", *settings, f"model.d_model={first},16,8").wait()
 
     assert sweep.code == (1 if first_job == "fails" else 0), sweep.stderr
-    for size in (380, 400):
-        train(tmp_path / str(size), *settings, f"tokenizer.vocab_size={size}").succeeded()
-        [swept] = (tmp_path / "sweep/s").glob(f"vocab_size_{size}-*")
-        assert same_bits(swept, only_run(tmp_path / str(size)))
+    for width in (16, 8):
+        train(tmp_path / str(width), *settings, f"model.d_model={width}").succeeded()
+        [swept] = (tmp_path / "sweep/s").glob(f"d_model_{width}-*")
+        assert same_bits(swept, only_run(tmp_path / str(width)))
 
 
 @pytest.mark.slow

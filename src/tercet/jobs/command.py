@@ -1,7 +1,9 @@
 """A command as the Hydra program that it is: one run, a study, or another sweeper's search."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, redirect_stderr
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -161,7 +163,7 @@ class Command:
     def _through_hydra(self, start: Callable[..., Any], task_function: Callable[..., Any], *more: str) -> Any:
         import_callbacks(self.composed)
         overrides = [*self.composer.search_path, *self.overrides, *more]
-        with clear_errors():
+        with clear_errors(), without_hydras_heading():
             return start(self.composer.name, task_function, overrides, with_log_configuration=self.sets_up_logging)
 
     def _config_of_job(self, composed: DictConfig) -> Config:
@@ -216,6 +218,20 @@ class StudyJobs:
         if send is None:
             return run_for_launcher(job.config, number, job.threads)
         return first_rank(send, job.config, number, threads)
+
+
+def without_hydras_heading() -> AbstractContextManager[Any]:
+    """Hydra heads a failed job's error with all of its overrides, and has no setting against that."""
+    stream = sys.stderr
+
+    class Filtered:
+        def write(self, text: str) -> int:
+            return len(text) if text.startswith("Error executing job with overrides") else stream.write(text)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(stream, name)
+
+    return redirect_stderr(Filtered())  # type: ignore[type-var]
 
 
 def import_callbacks(composed: DictConfig) -> None:
