@@ -206,6 +206,13 @@ def test_texts_and_their_labels_may_be_aligned_files_in_either_order(write, labe
         read("labelled", ["x.txt", write("y.txt", labels[1:])])
 
 
+def test_the_header_of_a_test_file_without_labels_is_no_example(write):
+    write("a.tsv", ["remark\tsea", *rows(ENGLISH, MOODS)])
+    found = corpus("labelled", "a.tsv", target="sea", test=write("b.tsv", ["remark", "Calm, for now", *KOREAN]))
+
+    assert found.unlabelled == [("Calm, for now",), *zip(KOREAN)]
+
+
 def test_examples_without_a_label_are_left_out_only_if_the_user_says(write):
     write("a.tsv", ["text\tlabel", "Unsure\t", *rows(ENGLISH, MOODS)])
 

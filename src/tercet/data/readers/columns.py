@@ -103,7 +103,7 @@ class Picked(NamedTuple):
 
 def open_table(source: Source, roles: Sequence[Role], reading: Reading, n_columns: int | None = None) -> Table:
     """Any text that is of no other format is taken for cells."""
-    n_columns = n_columns or len(_required(roles))
+    n_columns = n_columns or sum(not _may_lack(role, reading) for role in roles)
     encoding = reading.config.encoding
     if isinstance(source, Path):
         if (form := format_of(source, encoding)) in ("html", "xml"):

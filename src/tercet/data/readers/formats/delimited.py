@@ -30,9 +30,8 @@ def delimiter_of(path: Path, encoding: str | None, n_columns: int, trained: str)
     head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
     usual = "," if plain_name(path).suffix.lower() == ".csv" else "\t"
     best = max(["\t", *trained.strip("|"), *(";," if usual == "," else ",;")], key=partial(regularity, head))
-    if regularity(head, best) >= _REGULAR:
-        return best
-    return usual if n_columns == 1 else "|" if regularity(head, "|") >= _REGULAR else best
+    rivals = [best, "|"] if n_columns > 1 or trained == "|" else [best]
+    return next((rival for rival in rivals if regularity(head, rival) >= _REGULAR), usual if n_columns == 1 else best)
 
 
 def regularity(lines: list[str], delimiter: str) -> float:
