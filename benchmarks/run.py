@@ -17,6 +17,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 import chat
 import decoding
+import mixers
 import nanogpt
 import races
 import startup
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "utilisation": training.utilisation,
     "framework": training.framework_cost,
     "decoding": decoding.beam_search,
+    "mixers": mixers.long_range,
     "chat": chat.replies,
     "adapters": chat.adapters,
     "startup": startup.startup,

@@ -58,14 +58,19 @@ def plan_of(overrides: str) -> Plan:
     return Plan.make(Composer().config(overrides.split()))
 
 
-def in_turns(rivals: Mapping[str, Callable[[int], object]], rounds: int, warm_up: int = 1) -> dict[str, list[float]]:
+def in_turns(
+    rivals: Mapping[str, Callable[[int], object]],
+    rounds: int,
+    warm_up: int = 1,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, list[float]]:
     """Each rival's seconds in each round. It is told the round's number. Who goes first alternates."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for number in range(warm_up + rounds):
         for name in reversed(list(rivals)) if number % 2 else rivals:
-            start = time.perf_counter()
+            start = clock()
             rivals[name](number)
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(clock() - start)
     return {name: times[warm_up:] for name, times in seconds.items()}
 
 

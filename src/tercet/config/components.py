@@ -29,6 +29,12 @@ def classes_in(component: Component, key: str) -> dict[str, Component]:
     return {f"{key}.{name}": component.get(name, {}) for name in component["layers"]}
 
 
+def is_recurrent(attention: Component) -> bool:
+    """Whether every layer is one of our linear mixers, which have no scores to bias, scale or drop."""
+    layers = classes_in(attention, "attention").values()
+    return all(str(layer.get("_target_")).startswith("tercet.nn.linear_attention.") for layer in layers)
+
+
 def is_ours(component: Component) -> bool:
     return all(str(part.get("_target_")).startswith("tercet.") for part in classes_in(component, "").values())
 

@@ -3,8 +3,11 @@
 A recipe may bring one along, so a config that holds it is not wrong. But whoever types it expects it to act.
 """
 
-from tercet.config.components import is_ours
+from tercet.config.components import is_ours, is_recurrent
 from tercet.config.schema import COMPONENTS, Config
+
+_OF_SOFTMAX_ATTENTION = ("n_kv_heads", "qk_norm", "attention_dropout", "attention_scale")
+_OF_TEXT = ("tokenizer", "tokenizer.vocab_size", "data.source", "data.target", "data.encoding", "data.overlap")
 
 
 def unread_settings(config: Config) -> dict[str, str]:
@@ -16,6 +19,8 @@ def unread_settings(config: Config) -> dict[str, str]:
     has_decoder = config.arch != "encoder"
     # The user's own classes are given all of `model`, and may read any of it.
     ours = not config.losses and all(is_ours(getattr(config, group)) for group in COMPONENTS)
+    attends = not (ours and is_recurrent(config.attention))
+    rotates = config.pe["name"] in ("rope", "stretched_rope")
     readers = [  # A setting, whether it is read, and what would read it.
         ("optim.momentum", optim.muon, "optim.muon=true"),
         ("optim.decay_share", decays, "optim.schedule=linear or cosine"),
@@ -39,6 +44,9 @@ def unread_settings(config: Config) -> dict[str, str]:
             "activation" not in config.ffn or model.head_transform or not ours,
             "ffn=mlp: a gated layer reads ffn.activation",
         ),
+        ("pe", attends or not rotates, "attention=full"),
+        *((f"model.{key}", attends, "attention=full") for key in _OF_SOFTMAX_ATTENTION),
+        *((key, config.data.vocab_size is None, "a corpus of text") for key in _OF_TEXT),
     ]
     return {
         key: f"{key} would do nothing here. Remove it, or use it with {reader}."

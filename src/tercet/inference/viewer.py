@@ -13,7 +13,7 @@ def attention_page(text: str, maps: list[AttentionMaps]) -> str:
             "title": kind.title,
             "queries": kind.queries,
             "keys": kind.keys,
-            "layers": kind.weights.shape[0],
+            "layers": kind.layers,
             "heads": kind.weights.shape[1],
             "weights": base64.b64encode((kind.weights * 255).round().astype("uint8").tobytes()).decode(),
             "picture": kind.picture and kind.picture._asdict() | {"png": base64.b64encode(kind.picture.png).decode()},

@@ -1,6 +1,9 @@
 """What each head of a model attends to in a text."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tercet.data.batching import moved
-from tercet.data.examples import collate
+from tercet.data.examples import Batch, collate
 from tercet.data.media.images import Picture
 from tercet.data.store import Array
 from tercet.errors import InputError
@@ -26,6 +29,8 @@ class AttentionMaps:
     queries: list[str]
     keys: list[str]
     weights: Array  # (layers, H, T, S)
+    layers: list[int]
+    """Their numbers, from 0. A hybrid's recurrent layers are not among them."""
     picture: Picture | None = None
     """The image whose patches are the last keys, if the queries are what reads it."""
 
@@ -46,16 +51,9 @@ def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionM
         raise InputError(f"The text takes {length:,} tokens, and a map shows at most {MAX_TOKENS}. Shorten it.")
     labels = {stack: _labels(task, read) for stack, read in inputs.items()}
 
-    seen: dict[tuple[str, str], list[Tensor]] = {}  # By the stacks of the queries and of the keys.
-    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Attention)}
-    for name, layer in layers.items():
-        stack = name.partition(".")[0]
-        layer.observer = seen.setdefault((stack, "encoder" if isinstance(layer, CrossAttention) else stack), []).append
-    try:
-        model.read(batch)
-    finally:
-        for layer in layers.values():
-            layer.observer = None
+    seen = _watch(model, batch)
+    if not seen:
+        raise InputError("No layer of this model has attention weights to show: a recurrent mixer keeps none.")
     picture = task.picture(text)
     reader = "encoder" if model.arch == "encoder" else "decoder"
     return [
@@ -63,11 +61,32 @@ def attention_maps(task: Task, model: Transformer, text: str) -> list[AttentionM
             queries if queries == keys else "cross",
             labels[queries],
             labels[keys],
-            torch.cat(weights).cpu().numpy(),
+            torch.cat(list(weights.values())).cpu().numpy(),
+            list(weights),
             picture if (queries, keys) == (reader, "encoder") else None,
         )
         for (queries, keys), weights in seen.items()
     ]
+
+
+def _watch(model: Transformer, batch: Batch) -> dict[tuple[str, str], dict[int, Tensor]]:
+    """The weights of each layer that shows them, by the stacks of the queries and of the keys."""
+    seen: dict[tuple[str, str], dict[int, Tensor]] = defaultdict(dict)
+
+    def keep(stacks: tuple[str, str], number: int, weights: Tensor) -> None:
+        seen[stacks][number] = weights
+
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Attention)}
+    for name, layer in layers.items():
+        if place := re.match(r"(\w+)\.blocks\.(\d+)", name):
+            keys = "encoder" if isinstance(layer, CrossAttention) else place[1]
+            layer.observer = partial(keep, (place[1], keys), int(place[2]))
+    try:
+        model.read(batch)
+    finally:
+        for layer in layers.values():
+            layer.observer = None
+    return seen
 
 
 def _labels(task: Task, inputs: Tensor) -> list[str]:

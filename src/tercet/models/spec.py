@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from tercet.config.components import classes_in, factory, is_hybrid, is_ours
+from tercet.config.components import classes_in, factory, is_hybrid, is_ours, is_recurrent
 from tercet.config.schema import COMPONENTS, PARTS, Component, Config, DataConfig
 from tercet.config.source import importing_from
 from tercet.config.validation import plain
@@ -128,9 +128,15 @@ class ModelSpec:
         if self.arch not in self.task_class.architectures:
             fitting = " or ".join(f"arch={arch}" for arch in self.task_class.architectures)
             raise InputError(f"task={self.task['name']} cannot be learnt by arch={self.arch}. Choose {fitting}.")
-        if self.data.eval_lengths and not LAYOUTS[self.task_class.layout].running:
+        layout = self.task_class.layout
+        if self.data.eval_lengths and not (LAYOUTS[layout].running or layout == "puzzles"):
             raise InputError("data.eval_lengths cuts running text, and this task scores examples whole. Remove it.")
         positions = self.position_limits()
+        if positions.has_bias and is_recurrent(self.attention):
+            raise InputError(
+                f"pe={self.pe['name']} adds to the scores of attention, and attention={self.attention['name']} has "
+                "none. Choose pe=none."
+            )
         positions.require(self.data.length, "An example of data.length")
         positions.require(max(self.data.eval_lengths, default=0), "An example of data.eval_lengths")
         self.make_parts  # noqa: B018 (it refuses a class or a setting that does not exist)

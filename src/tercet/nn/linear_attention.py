@@ -190,10 +190,10 @@ class GatedDeltaNet(LinearAttention):
         super().__init__(config, convolution)
         self.largest_beta = 2.0 if negative_eigenvalues else 1.0
         self.forget_and_write = FusedLinear(config.d_model, [config.n_heads, config.n_heads], bias=False)
-        # As in Mamba-2, log α = -rate × step, with rates up to 16 and steps from 0.001 to 0.1. It draws them. Here the
-        # heads are spread evenly over those ranges, so that even two heads have a long memory and a short one.
-        spread = (torch.arange(config.n_heads) + 0.5) / config.n_heads
-        self.log_rate = nn.Parameter((16 * spread).log())
+        # As in Mamba-2, log α = -rate × step, with rates from 1 to 16 and steps from 0.001 to 0.1. It draws them. Here
+        # the heads are spread over those ranges from the longest memory on, without which recall is slow to be learnt.
+        spread = torch.arange(config.n_heads) / config.n_heads
+        self.log_rate = nn.Parameter((1 + 15 * spread).log())
         self.step_bias = nn.Parameter((0.001 * 100**spread).expm1().log())  # The inverse of softplus.
 
     def gates(self, x: Tensor) -> tuple[Tensor, ...]:
