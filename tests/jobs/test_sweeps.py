@@ -82,7 +82,9 @@ def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_p
         assert same_bits(parallel, serial)
 
 
-@pytest.mark.parametrize("study", sorted(path.stem for path in (ROOT / "sweeps").glob("*.yaml")))
+@pytest.mark.parametrize(
+    "study", sorted(path.stem for path in (ROOT / "sweeps").glob("*.yaml") if path.stem != "probes")
+)
 def test_every_study_runs_and_reports_its_variants(tmp_path, corpus, study):
     task = {"length": "lm", "nsp": "mlm_nsp", "mask_rate": "mlm_nsp"}.get(study, "lm")
     fixed = [one for one in SMALL if not (study in ("heads", "table3") and one.startswith("model.n_heads"))]

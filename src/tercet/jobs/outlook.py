@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 
 from tercet.config.components import is_ours
-from tercet.config.schema import Config
+from tercet.config.schema import PARTS, Config
 from tercet.config.validation import flatten, plain
 from tercet.data.batching import held_out_batches
 from tercet.data.examples import Epoch, collate
 from tercet.errors import InputError
+from tercet.models.spec import ModelSpec
 from tercet.nn.initialisation import initialise
 from tercet.runs.folder import Result, RunFolder
 from tercet.studies.scores import choose_metric, incomparable, quantity
@@ -43,6 +44,8 @@ def foresee(variants: Mapping[str, Config], metric: str | None, baseline: str) -
     try:
         chosen = choose_metric(list(runs.values()), metric, list(pairs.values()))
     except InputError as error:
+        if metric and any(_may_log(config, metric) for config in variants.values()):
+            return Outlook(metric, [f"No task scores {metric}, so a part or a callback must log it."])
         raise InputError(f"decide.metric={metric} is not valid. {error} No job was started.") from None
 
     notices = []
@@ -52,6 +55,13 @@ def foresee(variants: Mapping[str, Config], metric: str | None, baseline: str) -
     faults = {name: fault for name, pair in pairs.items() if (fault := incomparable(*pair, chosen))}
     notices += [f"On {chosen}, {fault.explain(name, baseline)}" for name, fault in faults.items()]
     return Outlook(metric, notices, list(faults))
+
+
+def _may_log(config: Config, metric: str) -> bool:
+    """What the user's code logs shows only once it trains."""
+    if config.callbacks or config.observers:
+        return True
+    return metric.startswith("parts/") and bool(ModelSpec.of(config).users_parts)
 
 
 def _test_of(config: Config) -> str:
@@ -66,7 +76,7 @@ def _rehearse(config: Config) -> StudyRun:
     task, spec, split = plan.task, plan.spec, plan.splits["val"]
     part = slice(None)
     if is_ours(config.task):  # The names of a user's metrics may depend on the depth, or on the examples.
-        spec = replace(spec, model=replace(spec.model, n_layers=1, n_decoder_layers=None))
+        spec = replace(spec, model=replace(spec.model, n_layers=1, n_decoder_layers=None), **PARTS)
         part = slice(1)
     model = spec.build_transformer(task).eval()
     initialise(model, config.seed)
@@ -81,6 +91,7 @@ def _rehearse(config: Config) -> StudyRun:
         status="finished",
         train_seconds=1.0,  # So that it has a speed.
         metrics={f"{held_out}/{name}": 0.0 for held_out in plan.dataset.held_out_names for name in names},
+        logged={"train/loss": 0.0, "train/grad_norm": 0.0},
         signatures=outputs.signatures,
         confusion=outputs.confusion,
         fingerprints=plan.fingerprints(),

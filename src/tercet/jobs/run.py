@@ -91,7 +91,8 @@ def _train(
     if world.leads:
         folder.write_examples(scores.pop("examples"))
         model.save_predictions(plan.dataset.corpus.unlabelled, folder.path)
-        folder.update_result(status="finished", **scores)
+        logged = {name: value for name, value in folder.last_logged().items() if name not in scores["metrics"]}
+        folder.update_result(status="finished", logged=logged, **scores)
         (folder.checkpoints / PREVIOUS).unlink(missing_ok=True)
     return Outcome("finished", folder.path, trained=True), model
 
@@ -100,13 +101,14 @@ def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | 
     """The result's fields that score the selected weights. Only the first rank gets the baselines and samples."""
     data = plan.config.data
     found = dict[str, Any](metrics={}, signatures={}, baselines={}, examples={}, cut_outputs={})
-    for split in [plan.splits[name] for name in ("val", "test") if name in plan.splits]:
+    for split in [plan.splits[name] for name in plan.dataset.held_out_names]:
         evaluation = Evaluation(plan.task, split, data.split_seed, world.rank, world.size)
         scores = evaluation.scores(model, data.eval_lengths, validated if split.name == "val" else None)
         found["examples"] |= {name: np.asarray(own, np.float32) for name, own in scores.examples.items()}
         found["metrics"] |= scores.metrics
         found["signatures"] |= scores.signatures
-        found["confusion"] = scores.confusion
+        if split.name not in data.extra_tests:
+            found["confusion"] = scores.confusion
         found["cut_outputs"][split.name] = scores.cut_outputs
         found["baselines"] |= evaluation.baselines(plan.splits["train"]) if world.leads else {}
     return found | {"samples": plan.task.samples(model, plan.splits["val"]) if world.leads else []}

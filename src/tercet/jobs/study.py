@@ -13,7 +13,7 @@ from filelock import FileLock
 from hydra.plugins.launcher import Launcher
 
 from tercet.config.schema import Config
-from tercet.config.validation import plain
+from tercet.config.validation import flatten, plain
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import digest, write_json
@@ -29,6 +29,7 @@ from tercet.runs.environment import is_first_process, started_once
 from tercet.runs.folder import find_runs
 from tercet.runs.identity import study_path
 from tercet.studies.plan import FILE, FIRST_LOOK, StudyPlan
+from tercet.studies.probes import probe_of
 from tercet.studies.standing import standing
 from tercet.studies.variants import baseline_among, natural_order
 
@@ -166,11 +167,11 @@ class Study:
         first = {job.variant: job for job in reversed(self.jobs)}
         return {name: first[name] for name in sorted(first, key=natural_order)}
 
-    def _groups(self) -> dict[float, dict[str, Job]]:
-        """The variants that are compared with each other: those of each rung, or else all."""
-        groups: dict[float, dict[str, Job]] = {}
+    def _groups(self) -> dict[tuple[float, str], dict[str, Job]]:
+        """The variants that are compared with each other: those of each rung and each probe, or else all."""
+        groups: dict[tuple[float, str], dict[str, Job]] = {}
         for name, job in self._variants().items():
-            groups.setdefault(job.config.rung or 1, {})[name] = job
+            groups.setdefault((job.config.rung or 1, probe_of(flatten(plain(job.config)))), {})[name] = job
         return dict(sorted(groups.items()))
 
     def _count_comparisons(self) -> int:
@@ -229,7 +230,9 @@ class Study:
                 raise InputError(
                     f"{override} cannot act on a ladder. Set each rung's budget with tokens_per_parameter."
                 )
-        self._change(ladder.narrowed({rung: _configs(variants) for rung, variants in self._groups().items()}))
+        if any(probe for _, probe in self._groups()):
+            raise InputError("A ladder fits a law to the loss on text, and a probe is solved or not. Use task=lm.")
+        self._change(ladder.narrowed({rung: _configs(variants) for (rung, _), variants in self._groups().items()}))
         for variants in self._groups().values():  # All read as many tokens as the baseline, so that verdicts are fair.
             parameters = call("tercet.jobs.preflight.count_parameters", self._baseline(variants).config)
             budget = ladder.only_budget("trainer.max_tokens", math.ceil(self.config.tokens_per_parameter * parameters))
@@ -286,9 +289,10 @@ class Study:
         plan["same_runs"] = old.same_runs | self.sweep.same_runs
         if len(self._variants()) > 1 or not old.command:
             plan |= {"command": self.sweep.arguments, "varied": list(self.jobs[0].choices), "match": self.config.match}
-        if self._names_baseline():  # By a name that is the same for every rung.
-            choices = self._baseline(next(iter(self._groups().values()))).choices
-            plan["baseline"] = " ".join(f"{key}={value}" for key, value in choices.items() if key != "rung")
+        if self._names_baseline():  # By a name that is the same in every group.
+            first, *others = (self._baseline(variants).choices.items() for variants in self._groups().values())
+            shared = [choice for choice in first if all(choice in choices for choices in others)]
+            plan["baseline"] = " ".join(f"{key}={value}" for key, value in shared)
         if decide.margin:
             plan |= {"margin": decide.margin, "max_seeds": decide.max_seeds, "seeds": self._all_seeds()}
             plan["comparisons"] = max(old.comparisons, self._count_comparisons())

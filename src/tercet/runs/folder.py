@@ -1,13 +1,16 @@
 """Reading and writing the files of one run."""
 
 import json
+import math
 import os
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal, TypeVar
 
 import yaml
@@ -30,6 +33,7 @@ T = TypeVar("T")
 SET_ASIDE = ".replaced"
 """The folder, beside the runs, into which `existing=rerun` moves the old ones."""
 
+_BOOKKEEPING = {"step", "tokens", "seconds", "lr", "perf/tokens_per_second", "perf/mfu"}
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -48,6 +52,8 @@ class Result:
     train_tokens: int = 0
     train_seconds: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)
+    logged: dict[str, float] = field(default_factory=dict)
+    """What training and its parts and callbacks logged, each as its mean over the last tenth of its rows."""
     baselines: dict[str, float] = field(default_factory=dict)
     """What a trivial model scores, under the names in `metrics`."""
     signatures: dict[str, str] = field(default_factory=dict)
@@ -135,6 +141,14 @@ class RunFolder:
             return []
         with _reading(path) as text:
             return [json.loads(line) for line in text.split("\n")[:-1] if "\0" not in line]
+
+    def last_logged(self) -> dict[str, float]:
+        """Each logged figure's mean over the last tenth of its rows, since one batch's is noisy."""
+        series = defaultdict(list)
+        for row in self.read_metrics():
+            for name in row.keys() - _BOOKKEEPING:
+                series[name].append(row[name])
+        return {name: fmean(values[-math.ceil(len(values) / 10) :]) for name, values in sorted(series.items())}
 
     def append_metrics(self, row: dict[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:

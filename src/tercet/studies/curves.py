@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from tercet.errors import InputError
 from tercet.studies.scores import alike, quantity
-from tercet.studies.variants import Variant
+from tercet.studies.variants import Variant, finished_runs, natural_order
 
 MOST_POINTS = 200
 """A page cannot show more, and would only grow."""
 
 Log = list[dict[str, Any]]
+Logs = dict[Variant, list[Log]]
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,9 @@ class Curve:
     """(seeds, steps)"""
 
 
-def read_curves(variants: Sequence[Variant], metric: str) -> tuple[list[Curve], list[str]]:
-    """Return the curves that compare with the first variant's, and any faults.
-
-    They are of the validation loss, of `metric` if more compare on that, or of the training loss for want of points.
-    """
-    logs: dict[Variant, list[Log]] = {variant: [] for variant in variants}
+def read_logs(variants: Sequence[Variant]) -> tuple[Logs, list[str]]:
+    """Return the log of each finished run, and any faults."""
+    logs: Logs = {variant: [] for variant in variants}
     faults = []
     for variant in variants:
         for run in variant.finished:
@@ -42,6 +40,15 @@ def read_curves(variants: Sequence[Variant], metric: str) -> tuple[list[Curve], 
                 logs[variant].append(run.folder.read_metrics())
             except InputError as error:
                 faults.append(f"A learning curve is left out: {error}")
+    return logs, faults
+
+
+def learning_curves(logs: Logs, metric: str) -> list[Curve]:
+    """Those that compare with the first variant's.
+
+    They are of the validation loss, of `metric` if more compare on that, or of the training loss for want of points.
+    """
+    variants = list(logs)
 
     def curves_of(name: str, fewest_points: int) -> list[Curve]:
         shown = [variant for variant in variants if alike([variants[0], variant], name)]
@@ -49,7 +56,18 @@ def read_curves(variants: Sequence[Variant], metric: str) -> tuple[list[Curve], 
         return curves if any(len(curve.steps) >= fewest_points for curve in curves) else []
 
     validated = max(curves_of("val/loss", 3), curves_of(f"val/{quantity(metric)}", 3), key=len)
-    return validated or curves_of("train/loss", 2), faults
+    return validated or curves_of("train/loss", 2)
+
+
+def logged_curves(logs: Logs, metric: str) -> dict[str, list[Curve]]:
+    """Of what parts and callbacks logged. The training loss and the gradient's norm count only as the `metric`."""
+    names = {name for run in finished_runs(list(logs)) for name in run.result.logged}
+    names -= {"train/loss", "train/grad_norm"} - {metric}
+    curves = {
+        name: [curve for variant in logs if (curve := _join(variant, logs[variant], name))]
+        for name in sorted(names, key=lambda name: (name != metric, natural_order(name)))
+    }
+    return {name: drawn for name, drawn in curves.items() if drawn}
 
 
 def _join(variant: Variant, logs: Sequence[Log], metric: str) -> Curve | None:

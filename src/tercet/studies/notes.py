@@ -7,6 +7,7 @@ from statistics import fmean
 
 from tercet.runs.folder import Result
 from tercet.studies.plan import StudyPlan
+from tercet.studies.probes import are_probes
 from tercet.studies.rates import rate_families
 from tercet.studies.scores import badness, length_of, split_of
 from tercet.studies.variants import PATHS, PRESETS, RATE, SOURCE, StudyRun, Variant, factors, finished_runs
@@ -62,10 +63,10 @@ def find_notes(variants: Sequence[Variant], metrics: Sequence[str], plan: StudyP
     """The first of `metrics` is the main one."""
     runs = finished_runs(variants)
     notes = []
-    if any(run.result.synthetic for run in runs):
+    if any(run.result.synthetic for run in runs) and not are_probes(variants):
         notes.append("This study is only a demonstration on synthetic data. It says nothing about real text.")
     notes += _versions(variants)
-    notes += _about_the_data(variants, split_of(metrics[0]))
+    notes += _about_the_data(variants, set(map(split_of, metrics)))
     notes += _cut_outputs(variants, split_of(metrics[0]))
     notes += _untrained_positions(variants, metrics)
     notes += _rates(variants, plan)
@@ -86,23 +87,23 @@ def _versions(variants: Sequence[Variant]) -> Iterator[str]:
         yield f"Your source was edited, and each version is a variant of its own. From the oldest: {versions}."
 
 
-def _about_the_data(variants: Sequence[Variant], split: str) -> Iterator[str]:
+def _about_the_data(variants: Sequence[Variant], splits: set[str]) -> Iterator[str]:
     """Each note once, with the variants that it is about unless that is all of them."""
     scored = [variant for variant in variants if variant.counted]
     about: dict[str, list[str]] = defaultdict(list)
     for variant in scored:
-        for note in _data_notes(variant.finished[0].result, split):
+        for note in _data_notes(variant.finished[0].result, splits):
             about[note].append(variant.name)
     for note, names in about.items():
         yield note if len(names) == len(scored) else f"For {listed(names)}: {note}"
 
 
-def _data_notes(result: Result, split: str) -> Iterator[str]:
+def _data_notes(result: Result, splits: set[str]) -> Iterator[str]:
     for name, counts in result.left_out.items():
         if counts:
             yield f"Left out of the {name} data: {', '.join(f'{what} ({count:,})' for what, count in counts.items())}."
     for name, overlap in result.overlap.items():
-        if name == split or overlap.dropped:  # What training lost bears on every score.
+        if name in splits or overlap.dropped:  # What training lost bears on every score.
             yield from overlap.notes(name)
 
 
@@ -147,7 +148,8 @@ def _rates(variants: Sequence[Variant], plan: StudyPlan) -> Iterator[str]:
 
 def find_warnings(variants: Sequence[Variant], metric: str) -> list[str]:
     scored = [variant for variant in variants if variant.counted]
-    return [*_repeated_seeds(scored), *_trivial_scores(scored, metric)]
+    trivial = [] if are_probes(scored) else _trivial_scores(scored, metric)  # On a probe, chance is a finding.
+    return [*_repeated_seeds(scored), *trivial]
 
 
 def _repeated_seeds(variants: Sequence[Variant]) -> Iterator[str]:

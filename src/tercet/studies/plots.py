@@ -1,8 +1,10 @@
 """The plots of a report. Each function gives None where the study has nothing for it to show."""
 
 import io
+import math
 import textwrap
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line
+from tercet.studies.probes import DIFFICULTIES, SOLVED, counts_solved
 from tercet.studies.scores import alike, badness, leading, length_of, lower_is_better, stem_of
 from tercet.studies.statistics import paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
@@ -68,6 +71,8 @@ WIDTH = 10.0
 
 MOST_DIFFERENCES = 30
 MOST_CELLS_A_SIDE = 20
+MOST_PANELS = 48
+_PANELS_A_ROW = 3
 _INCOMPARABLE = " Variants that are incomparable with the baseline on this score are left out."
 
 
@@ -105,15 +110,18 @@ def styled() -> Iterator[None]:
 
 
 def draw_plots(report: Findings) -> dict[str, Plot]:
-    """Those of "scaling", "differences", "lengths", "curves", "rates" and "heat_map" that apply."""
+    """Those that apply, by their names."""
     painters = {
         "scaling": _scaling,
         "differences": _differences,
         "lengths": _lengths,
         "curves": _curves,
+        "logged": _logged,
         "rates": _rates,
         "heat_map": _heat_map,
     }
+    if counts_solved(report.variants, report.metric):
+        painters = {"probes": _probes, "curves": _curves, "logged": _logged, "rates": _rates}
     with styled():
         return {name: plot for name, paint in painters.items() if (plot := paint(report))}
 
@@ -236,6 +244,92 @@ def _curves(report: Findings) -> Plot | None:
     return Plot("Learning curves", caption + _selection(len(report.featured), report), figure)
 
 
+def _logged(report: Findings) -> Plot | None:
+    if not report.logged:
+        return None
+    figure, panels = _panels(min(len(report.logged), MOST_PANELS))
+    colours = _colours(report)
+    for axes, (name, curves) in zip(panels, report.logged.items(), strict=False):
+        for curve in curves:
+            marker = "o" if len(curve.steps) == 1 else ""
+            _draw_band(
+                axes, curve.steps.tolist(), curve.values.T.tolist(), curve.variant, colours[curve.variant], marker
+            )
+        axes.set(xlabel="step", ylabel=_label(name))
+    _add_legend(figure, *panels)
+    caption = "Means over seeds; bands run from the lowest seed to the highest."
+    if len(report.logged) > MOST_PANELS:
+        caption += (
+            f" The first {MOST_PANELS} of {len(report.logged):,} are shown. To see another, name it with --metric."
+        )
+    return Plot("What parts and callbacks logged", caption + _selection(len(report.featured), report), figure)
+
+
+def _probes(report: Findings) -> Plot | None:
+    """A panel for each probe, and in it a line for each choice of the settings that are compared."""
+    groups = [[row.variant for row in table.rows] for table in report.tables if table.metric == report.metric]
+    compared = [key for key in factors(report.variants) if any(_varies(key, group) for group in groups)]
+    by_probe: dict[str, list[Variant]] = defaultdict(list)
+    for variant in report.variants:
+        if variant.scores(report.metric):
+            by_probe[variant.settings["data"]].append(variant)
+    if not by_probe:
+        return None
+
+    figure, panels = _panels(len(by_probe))
+    colours: dict[str, str] = {}
+    for axes, (probe, variants) in zip(panels, by_probe.items(), strict=True):
+        axis = next((key for key in DIFFICULTIES if _varies(key, variants)), None)
+        lines: dict[str, dict[int, list[float]]] = defaultdict(dict)
+        for variant in variants:
+            lines[_line_name(variant, variants, compared, axis)] |= _by_difficulty(variant, report, axis)
+        for name, points in lines.items():
+            colour = colours.setdefault(name, LINE_COLOURS[len(colours) % len(LINE_COLOURS)])
+            means = [(x, np.mean(points[x])) for x in sorted(points)]
+            axes.plot(*zip(*means, strict=True), "o-", color=colour, linewidth=1.7, markersize=5, label=_label(name))
+            seeds = [(x, score) for x, scores in points.items() for score in scores]
+            axes.plot(*zip(*seeds, strict=True), "o", color=colour, markersize=3.5, alpha=0.45, markeredgewidth=0)
+        if axis is None:
+            axes.axvline(int(variants[0].settings["data.length"]), color=MUTED, linewidth=1, linestyle=":")
+        ticks = sorted({x for points in lines.values() for x in points})
+        axes.set(xscale="log", title=probe, xlabel=axis or "length in tokens", ylim=(-0.03, 1.03))
+        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        axes.minorticks_off()
+    panels[0].set_ylabel(_label(stem_of(report.metric)))
+    _add_legend(figure, *panels)
+    caption = f"Lines are means, and small dots single seeds. {SOLVED} is solved. A dotted line is the training length."
+    return Plot("Accuracy against difficulty", caption, figure)
+
+
+def _varies(key: str, variants: Sequence[Variant]) -> bool:
+    return len({variant.settings.get(key) for variant in variants}) > 1
+
+
+def _line_name(variant: Variant, variants: Sequence[Variant], compared: Sequence[str], axis: str | None) -> str:
+    """By what is compared, and by any other difficulty that differs at one place on the axis."""
+    places: dict[str | None, list[Variant]] = defaultdict(list)
+    for other in variants:
+        places[axis and other.settings[axis]].append(other)
+    crossed = [key for key in DIFFICULTIES if any(_varies(key, at_place) for at_place in places.values())]
+    keys = [key for key in [*compared, *crossed] if key in variant.choices or key in crossed]
+    return " ".join(f"{key}={variant.settings[key]}" for key in keys) or "all runs"
+
+
+def _by_difficulty(variant: Variant, report: Findings, axis: str | None) -> dict[int, list[float]]:
+    """Its seeds' scores at its value of `axis` or, without one, at each length that it was scored at."""
+    if axis:
+        return {int(variant.settings[axis]): list(variant.scores(report.metric).values())}
+    metrics = [stem_of(report.metric), *(table.metric for table in report.tables)]
+    at_length = {length_of(metric) or int(variant.settings["data.length"]): metric for metric in metrics}
+    return {length: list(seeds.values()) for length, name in at_length.items() if (seeds := variant.scores(name))}
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    n_rows = math.ceil(count / _PANELS_A_ROW)
+    figure = Figure(figsize=(WIDTH, 0.6 + 2.4 * n_rows))
+    return figure, [figure.add_subplot(n_rows, min(count, _PANELS_A_ROW), index + 1) for index in range(count)]
+
+
 def _time_unit(longest: float) -> tuple[int, str]:
     if longest > 3 * 3600:
         return 3600, "hours"
@@ -304,8 +398,11 @@ def _draw_band(
     axes.plot(x, means, color=colour, linewidth=1.7, marker=marker, markersize=5, label=_label(variant.name))
 
 
-def _add_legend(figure: Figure, axes: Axes) -> None:
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
+def _add_legend(figure: Figure, *panels: Axes) -> None:
+    handles = {
+        label: handle for axes in panels for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(handles.values(), handles.keys(), loc="outside right upper")
 
 
 def _colours(report: Findings) -> dict[Variant, str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tercet.console import notice
 from tercet.errors import InputError
-from tercet.studies.curves import read_curves
+from tercet.studies.curves import learning_curves, logged_curves, read_logs
 from tercet.studies.formats.files import as_html, as_records, write_report
 from tercet.studies.formats.text import as_text
 from tercet.studies.ladder import read_ladder
@@ -18,7 +18,7 @@ from tercet.studies.notes import departure_warning, find_notes, find_warnings
 from tercet.studies.plan import StudyPlan
 from tercet.studies.plots import draw_plots
 from tercet.studies.rates import at_best_rates
-from tercet.studies.scores import choose_metric, leading, metrics_by_length, quantity
+from tercet.studies.scores import choose_metric, leading, metrics_by_length, metrics_by_test, quantity
 from tercet.studies.variants import RUNG, LeftOut, StudyRun, factors, find_variants, matches, read_runs
 from tercet.studies.verdicts import (
     Findings,
@@ -105,7 +105,7 @@ def build_report(
     is_planned_metric = metric == _planned_metric(runs, groups, plan)
     if margin is None and is_planned_metric:  # The plan's margin is in the units of its metric.
         margin = plan.margin
-    metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric)]))
+    metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric), *metrics_by_test(runs, metric)]))
 
     if best_lr:
         variants, on_rates = at_best_rates(variants, metric)
@@ -126,7 +126,7 @@ def build_report(
         notes.append(f"{n_late:,} finished runs are not counted, since the plan stops a variant at its first verdict.")
 
     featured = leading(shown, metric, MOST_FEATURED)
-    curves, faults = read_curves(featured, metric)
+    logs, faults = read_logs(featured)
     warnings = [departure_warning(plan, departed)] if departed else []
     is_ladder = RUNG in factors(shown) and set(by) <= {RUNG}
     return Report(
@@ -137,7 +137,8 @@ def build_report(
         plan=plan,
         rule=rule,
         featured=featured,
-        curves=curves,
+        curves=learning_curves(logs, metric),
+        logged=logged_curves(logs, metric),
         notes=[*find_notes(shown, metrics, plan), *notes],
         warnings=[*warnings, *plan.changes, *find_warnings(shown, metric), *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
@@ -146,11 +147,12 @@ def build_report(
 
 
 def _tables(groups: Groups, metrics: Sequence[str], margin: float | None, rule: Rule) -> list[Table]:
-    main, *other_lengths = metrics
+    main, *relatives = metrics
     tables = [with_further_evidence(tabulate(group, main, margin, rule, name), rule) for name, group in groups.items()]
-    for metric in other_lengths:
+    for metric in relatives:
         same_margin = margin if quantity(metric) == quantity(main) else None
-        tables += [tabulate(group, metric, same_margin, rule, name) for name, group in groups.items()]
+        scored = {name: group for name, group in groups.items() if any(variant.scores(metric) for variant in group)}
+        tables += [tabulate(group, metric, same_margin, rule, name) for name, group in scored.items()]
     return tables
 
 

@@ -19,7 +19,7 @@ Runs = Sequence[StudyRun]
 
 
 def lower_is_better(metric: str) -> bool:
-    return bool(_LOWER_IS_BETTER.search(metric))
+    return bool(_LOWER_IS_BETTER.search(quantity(metric)))
 
 
 def badness(metric: str, score: float) -> float:
@@ -147,6 +147,8 @@ def _settings_that_pose_the_test(run: StudyRun, metric: str) -> list[str]:
             return ["task.stride", *length]
         case "classification", _, "loss":
             return ["task.problem"]
+        case "probe", _, _:
+            return length
         case "action", _, "return":
             return ["task.env", "task.episodes"]
     return []
@@ -206,7 +208,8 @@ def _usual_metrics(runs: Runs, split: str) -> list[str]:
     # Where words are not told apart by spaces, as in Korean, BLEU counts characters, and chrF does that better.
     by_character = any("tok:char" in signature for run in runs for signature in run.result.signatures.values())
     names = ["chrf" if by_character else "bleu", "word_error_rate", "return"]
-    if any(run.result.confusion for run in runs):  # Elsewhere the accuracy is that of single tokens.
+    # Elsewhere the accuracy is that of single tokens of a text.
+    if any(run.result.confusion or run.config.get("task.name") == "probe" for run in runs):
         names.append("accuracy")
     names += ["f1", "micro_f1", "spearman", "loss", *_PER_BYTE, "next_token_loss", "nsp_accuracy"]
     metrics = [f"{split}/{name}" for name in names]
@@ -230,3 +233,10 @@ def metrics_by_length(runs: Runs, metric: str) -> list[str]:
         default=None,
     )
     return sorted((name for name in lengths if stem_of(name) == nearest), key=lengths.__getitem__)
+
+
+def metrics_by_test(runs: Runs, metric: str) -> list[str]:
+    """The same score on each of `data.extra_tests`."""
+    names = dict.fromkeys(name for run in runs for name in run.result.overlap if name not in ("val", "test"))
+    metrics = [f"{name}/{quantity(metric)}" for name in names]
+    return [other for other in metrics if any(other in run.scores for run in runs)]

@@ -85,11 +85,11 @@ class StudyRun:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """Everything that runs can be compared by: the metrics, and what they cost."""
+        """Everything that runs can be compared by: the metrics, what was logged, and what they cost."""
         result = self.result
         costs = {"parameters": result.parameters, "train_tokens": result.train_tokens}
         speed = {"tokens_per_second": result.train_tokens / result.train_seconds} if result.train_seconds else {}
-        return {**result.metrics, **costs, "train_seconds": result.train_seconds, **speed}
+        return {**result.logged, **result.metrics, **costs, "train_seconds": result.train_seconds, **speed}
 
     @cached_property
     def users_classes(self) -> frozenset[str]:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
 from tercet.errors import InputError
 from tercet.studies.bootstrap import interval_over_examples
 from tercet.studies.curves import Curve
 from tercet.studies.ladder import Ladder
 from tercet.studies.notes import other_differences
-from tercet.studies.plan import StudyPlan
+from tercet.studies.plan import FIRST_LOOK, StudyPlan
+from tercet.studies.probes import compare_solved, counts_solved, n_solved, probe_of
 from tercet.studies.scores import Mismatch, incomparable, lower_is_better, quantity, split_of
 from tercet.studies.statistics import (
     ALPHA,
@@ -43,6 +45,8 @@ class Row:
     """The same comparison of the losses, where they compare. It is often decided when BLEU is not."""
     with_examples: tuple[float, float] | None = None
     """The difference's interval, widened to cover the choice of test examples too."""
+    solved: int | None = None
+    """How many of its seeds solved their probe, if the score is a probe's accuracy."""
 
     @property
     def verdict(self) -> str:
@@ -60,7 +64,7 @@ class Table:
     rows: list[Row]
     """The baseline comes first."""
     group: str = ""
-    """With `--by`, the settings and their values here."""
+    """With `--by`, on a ladder or on probes: the settings and their values here."""
 
     def failures(self, row: Row) -> list[StudyRun]:
         """The failed runs that bear on a row's verdict: its own, and the baseline's."""
@@ -92,6 +96,8 @@ class Rule:
     def _test(
         self, variants: Sequence[Variant], baseline: Variant, metric: str, margin: float | None
     ) -> dict[Variant, Comparison]:
+        if counts_solved([baseline], metric):
+            return {variant: self._test_solved(variant, baseline, metric, margin) for variant in variants}
         base = baseline.scores(metric)
         lower = lower_is_better(metric)
         if not self.seeds:
@@ -107,9 +113,23 @@ class Rule:
             scores = variant.scores(metric)
             seeds = self._seeds_in_order(variant, baseline, metric)
             differences[variant] = [scores[seed] - base[seed] for seed in seeds]
-            fixed = [n for n, seed in enumerate(seeds, 1) if self._always_counts(variant.counted[seed], metric)]
-            fewest[variant] = max(fixed, default=0)
+            fewest[variant] = self._n_fixed(variant, seeds, metric)
         return compare_sequentially(differences, self.level, lower_is_better=lower, margin=margin, fewest=fewest)
+
+    def _test_solved(self, variant: Variant, baseline: Variant, metric: str, margin: float | None) -> Comparison:
+        seeds = self._seeds_in_order(variant, baseline, metric)
+        scores = variant.scores(metric)
+        base = baseline.scores(metric)
+        pairs = [(scores[seed], base[seed]) for seed in seeds]
+        for n_seeds in range(max(FIRST_LOOK, self._n_fixed(variant, seeds, metric)), len(pairs)):
+            if (early := compare_solved(pairs[:n_seeds], self.level, margin)).verdict != "undecided":
+                return early
+        return compare_solved(pairs, self.level, margin)
+
+    def _n_fixed(self, variant: Variant, seeds: list[int], metric: str) -> int:
+        """How many of the seeds count, however early a verdict comes."""
+        fixed = [n for n, seed in enumerate(seeds, 1) if self._always_counts(variant.counted[seed], metric)]
+        return max(fixed, default=0)
 
     def _seeds_in_order(self, variant: Variant, baseline: Variant, metric: str) -> list[int]:
         """The plan's, up to the first that either lacks, and then the others that count."""
@@ -150,7 +170,7 @@ class Findings:
     """Where its files go."""
     runs: list[StudyRun]
     tables: list[Table]
-    """The main metric, then its relatives at other lengths. With `--by`, each for every group."""
+    """The main metric, then its relatives at other lengths and on further test sets. Each for every group."""
     plan: StudyPlan
     rule: Rule
     featured: list[Variant]
@@ -160,6 +180,8 @@ class Findings:
     warnings: list[str]
     left_out: list[LeftOut]
     ladder: Ladder | None = None
+    logged: dict[str, list[Curve]] = field(default_factory=dict)
+    """The curves of what parts and callbacks logged, by its name."""
 
     @property
     def metric(self) -> str:
@@ -173,7 +195,7 @@ class Findings:
 def group_variants(
     variants: Sequence[Variant], plan: StudyPlan, baseline: str | None = None, by: Sequence[str] = ()
 ) -> Groups:
-    """One group, or one for each value of the settings `by` and each rung of a ladder."""
+    """One group, or one for each value of the settings `by`, each rung of a ladder and each probe."""
     varied = factors(variants)
     if by and not set(by) < set(varied):
         options = " ".join(f"--by {key}" for key in by)
@@ -185,7 +207,8 @@ def group_variants(
     groups: Groups = {}
     for variant in variants:
         named = replace(variant, also=tuple(twin for twin, same in plan.same_runs.items() if matches(variant, same)))
-        groups.setdefault(" ".join(f"{key}={variant.choices.get(key)}" for key in keys), []).append(named)
+        common = [*(f"{key}={variant.choices.get(key)}" for key in keys), *probe_of(variant.runs[0].config).split()]
+        groups.setdefault(" ".join(dict.fromkeys(common)), []).append(named)
     for group in groups.values():
         first = choose_baseline(group, baseline) if baseline else _planned_baseline(group, plan)
         group.insert(0, group.pop(group.index(first)))
@@ -226,20 +249,27 @@ def tabulate(variants: Sequence[Variant], metric: str, margin: float | None, rul
         return Table(metric, margin, [], group)
     baseline = variants[0]
     comparisons = rule.compare(variants, metric, margin)
-    rows = [Row(baseline, estimate(list(baseline.scores(metric).values())))]
+    rows = [_scored(baseline, metric)]
     for variant in variants[1:]:
-        score = estimate(list(variant.scores(metric).values()))
         mismatch = incomparable(variant, baseline, metric)
         also_differs = [] if mismatch else other_differences(variant, baseline)
-        rows.append(Row(variant, score, comparisons[variant], mismatch, also_differs))
+        row = _scored(variant, metric)
+        rows.append(replace(row, comparison=comparisons[variant], mismatch=mismatch, also_differs=also_differs))
     return Table(metric, margin, rows, group)
+
+
+def _scored(variant: Variant, metric: str) -> Row:
+    scores = list(variant.scores(metric).values())
+    if scores and counts_solved([variant], metric):
+        return Row(variant, Estimate(fmean(scores), len(scores)), solved=n_solved(scores))
+    return Row(variant, estimate(scores))
 
 
 def with_further_evidence(table: Table, rule: Rule) -> Table:
     """Add the comparison on loss, and the interval that covers the choice of test examples."""
-    if not table.rows:
-        return table
     variants = [row.variant for row in table.rows]
+    if not variants or counts_solved(variants, table.metric):  # Both would take the seeds' scores for normal.
+        return table
     on_loss = {}
     if split_of(table.metric) and quantity(table.metric) not in ("loss", "perplexity"):
         found = rule.compare(variants, f"{split_of(table.metric)}/loss", None)

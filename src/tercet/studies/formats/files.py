@@ -115,6 +115,7 @@ def _numbers(row: Row, metric: str) -> dict[str, Any]:
         "also_differs": ", ".join(row.also_differs) or None,
         "training_score": is_training_score(row.variant, metric),
         "cut_outputs": mean_cut_outputs(row.variant, split_of(metric)),
+        "solved": row.solved / row.score.seeds if row.score and row.solved is not None else None,
     }
 
 

@@ -14,6 +14,7 @@ from tercet.console import train_command
 from tercet.studies.formats import scaling
 from tercet.studies.notes import is_training_score, listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
+from tercet.studies.probes import SOLVED, counts_solved, fewest_seeds, n_solved
 from tercet.studies.scores import choose_metric, lower_is_better, quantity, split_of
 from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
 from tercet.studies.variants import SOURCE, StudyRun, choose_baseline, finished_runs, matches, natural_order
@@ -71,6 +72,12 @@ def facts(report: Findings) -> dict[str, str]:
 
 
 def method(report: Findings) -> str:
+    if counts_solved(report.variants, report.metric):
+        return (
+            f"Scores are means over seeds. A seed has solved a probe at an accuracy of {SOLVED}. Verdicts come from "
+            f"Fisher's exact test on how many did, at a level of {report.rule.level:.2g}, so that all hold together "
+            f"with {CONFIDENCE} confidence."
+        )
     plain = (
         f"Scores are means over seeds with {CONFIDENCE} t intervals. "
         "Differences are the variant minus the baseline, paired by seed"
@@ -92,6 +99,8 @@ def direction(metric: str) -> str:
 
 def number_format(table: Table) -> str:
     """Four significant digits of the scores, or as many as it takes to show two of a typical interval."""
+    if any(row.solved is not None for row in table.rows):
+        return ".3f"
     scores = [row.score for row in table.rows if row.score]
     differences = [row.difference for row in table.rows if row.difference]
     reaches = [found.interval[1] - found.mean for found in scores + differences if found.interval]
@@ -113,9 +122,14 @@ def _section(report: Findings, table: Table) -> Section:
         "Variant": [row.variant.name for row in rows],
         "Seeds": [_seeds_cell(row, table.metric) for row in rows],
         table.metric: [_score_cell(row, table.metric, spec) for row in rows],
-        f"Difference [{CONFIDENCE}]": [difference_cell(row.difference, spec) for row in rows],
-        "Verdict": [row.verdict for row in rows],
     }
+    differences = [difference_cell(row.difference, spec) for row in rows]
+    if any(row.solved is not None for row in rows):
+        columns["Solved"] = [f"{row.solved} of {row.score.seeds}" if row.score else NOTHING for row in rows]
+        columns["Difference"] = differences
+    else:
+        columns[f"Difference [{CONFIDENCE}]"] = differences
+    columns["Verdict"] = [row.verdict for row in rows]
     if any(row.on_loss for row in rows):
         columns["On loss"] = [_loss_cell(row.on_loss) for row in rows]
     if any(row.also_differs for row in rows):
@@ -208,6 +222,8 @@ def _verdict_sentence(report: Findings, table: Table, row: Row, spec: str) -> st
         return f"{undecided}: the seeds that finished cannot speak for those that failed."
     if difference is None:
         return f"{undecided}: no seed has a score for both."
+    if row.solved is not None:
+        return _solved_sentence(table, row)
     if difference.seeds == 1:
         return f"{undecided}: one seed cannot tell a difference from chance. Run both with the same two or more."
     if difference.interval is None and report.rule.seeds and difference.seeds < FIRST_LOOK:
@@ -231,6 +247,18 @@ def _verdict_sentence(report: Findings, table: Table, row: Row, spec: str) -> st
     return f"{undecided}: the seeds rule out that it is over {most:{spec}} better or over {-least:{spec}} worse."
 
 
+def _solved_sentence(table: Table, row: Row) -> str:
+    name = row.variant.name
+    baseline = table.rows[0].variant.name
+    sides = [side.variant.scores(table.metric) for side in (row, table.rows[0])]
+    counts = " against ".join(f"{n_solved(scores.values())} of {len(scores)}" for scores in sides)
+    if row.verdict == "undecided":
+        return f"{name} against {baseline} is undecided: {counts} seeds solved it."
+    if row.verdict == "equivalent":
+        return f"{name} is equivalent to {baseline} within a share of {table.margin:g}: {counts} seeds solved it."
+    return f"{name} is {row.verdict} than {baseline}: {counts} seeds solved it."
+
+
 def _cure_for(failure: StudyRun) -> str:
     if failure.result.diverged:
         return "It diverged: try a lower optim.lr."
@@ -243,6 +271,8 @@ def _next_step(report: Findings, table: Table, row: Row) -> str:
     baseline = table.rows[0]
     if not baseline.score:
         return ""
+    if row.solved is not None:
+        return _seeds_for_a_verdict(report, row)
     if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
         return "To narrow it, pretrain more seeds and repeat this sweep."
     hundredth = float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
@@ -272,6 +302,13 @@ def _next_step(report: Findings, table: Table, row: Row) -> str:
         decide.append(f"decide.baseline={baseline.variant.name_on_any_rung(SOURCE)}")
     command = train_command(plan.command) if plan.command else "the sweep's command with"
     return f"To settle it{cost}, run: {command} {shlex.join(decide)}"
+
+
+def _seeds_for_a_verdict(report: Findings, row: Row) -> str:
+    needed = fewest_seeds(report.rule.level)
+    if row.difference is None or row.difference.seeds >= needed:
+        return ""
+    return f"A verdict takes at least {needed} seeds."
 
 
 def _abbreviate(count: float) -> str:
