@@ -82,6 +82,7 @@ data:
   train: null
   val: null
   test: null
+  extra_tests: {}
   path: null
   subset: null
   source: null

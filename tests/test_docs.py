@@ -32,7 +32,7 @@ def listed_settings():
 
 def test_the_reference_lists_exactly_the_settings_of_the_schema():
     values = plain(Composer().config([]))
-    keys = {*flatten(values), *(key for key, value in values.items() if value == {})}
+    keys = {*flatten(values), *(key for key, value in values.items() if value == {}), "data.extra_tests"}
     settings = {key for key in keys if not key.endswith(("name", "_target_")) and not key.startswith("task.")}
 
     assert listed_settings().keys() == settings - {"arch", "size", "recipe", "experiment"}

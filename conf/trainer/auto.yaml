@@ -11,6 +11,7 @@ max_flops: null
 patience: null
 max_time: null
 val_every_n_steps: null
+val_examples: null
 log_every_n_steps: 10
 accumulate_grad_batches: 1
 device_batch_tokens: null

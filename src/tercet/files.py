@@ -114,6 +114,11 @@ class Watch:
     def __init__(self, paths: Iterable[Path] = ()) -> None:
         self._stamps = {path: stamp(path) for path in paths}
 
+    def __or__(self, other: "Watch") -> "Watch":
+        both = Watch()
+        both._stamps = self._stamps | other._stamps
+        return both
+
     def check(self) -> None:
         for path, before in self._stamps.items():
             if not path.exists() or stamp(path) != before:

@@ -93,7 +93,7 @@ def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:
 def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     _add_model_arguments(parser)
     parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help="data=NAME, data.KEY=VALUE or task.KEY=VALUE")
-    parser.add_argument("--split", choices=["val", "test"], help="default: test, if there is one")
+    parser.add_argument("--split", help="val, test or a name of data.extra_tests (default: test, if there is one)")
     parser.add_argument("--json", action="store_true", help="print the metrics alone, as JSON")
 
 

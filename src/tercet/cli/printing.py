@@ -40,7 +40,7 @@ def print_run(folder: RunFolder) -> None:
     for split, overlap in result.overlap.items():
         for note in overlap.notes(split):
             print(note)
-    if result.synthetic:
+    if result.synthetic and folder.read_config()["data"]["name"] == "demo":
         print("The demo corpus is synthetic: its scores say nothing about real text.")
     print(f"{result.steps:,} steps on {result.train_tokens:,} tokens took {result.train_seconds:,.0f} s.")
     print(f"Run folder: {folder.path}")

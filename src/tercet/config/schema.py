@@ -29,6 +29,12 @@ PARTS: dict[str, Component] = {
 COMPONENTS = ("task", "pe", *PARTS)
 """The groups whose classes a model is built from."""
 
+# They begin the names of a run's metrics, or are those of its fingerprints.
+_NAMES_IN_USE = (
+    *("train", "val", "test", "perf", "parts", "losses"),
+    *("data", "tokenizer", "init", "chat_template", "source", "tercet", "name"),
+)
+
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
@@ -60,6 +66,13 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _test_names(tests: dict[str, Any]) -> dict[str, Any]:
+    for name in tests:
+        if name in _NAMES_IN_USE or not re.fullmatch(r"[A-Za-z]\w*", name):
+            raise ValueError(f"give {name} another name: one word, and none of {', '.join(_NAMES_IN_USE)}")
+    return tests
+
+
 def _kind(value: Any) -> str:
     return "any-class" if isinstance(value, dict) and "_target_" in value else "built-in"
 
@@ -82,6 +95,7 @@ class DataConfig:
     train: Paths | None = None
     val: Paths | None = None
     test: Paths | None = None
+    extra_tests: Annotated[dict[str, Paths], AfterValidator(_test_names)] = field(default_factory=dict, hash=False)
     path: str | None = None
     subset: str | None = None
     source: str | None = None
@@ -164,6 +178,7 @@ class TrainerConfig:
     patience: Count | None = None
     max_time: Annotated[Positive, BeforeValidator(_seconds)] | None = None
     val_every_n_steps: Count | None = None
+    val_examples: Count | None = None
     log_every_n_steps: Count = 10
     accumulate_grad_batches: Count = 1
     device_batch_tokens: Count | None = None

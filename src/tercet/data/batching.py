@@ -117,10 +117,15 @@ def moved(batch: Batch, device: torch.device) -> Batch:
     return {name: value.to(device) for name, value in batch.items()}
 
 
-def held_out_batches(examples: Examples[Example], batch_tokens: int) -> Iterator[Ids]:
-    """Every example once, sorted by length. Padding counts here, so that one long example cannot exhaust memory."""
+def held_out_batches(examples: Examples[Example], batch_tokens: int, most: int | None = None) -> Iterator[Ids]:
+    """Every example once, or the same sample of `most`, sorted by length.
+
+    Padding counts here, so that one long example cannot exhaust memory.
+    """
     indices = np.arange(len(examples))
     indices = indices[examples.sizes(indices) > 0]
+    if most is not None:
+        indices = np.sort(np.random.default_rng(0).permutation(indices)[:most])
     return (indices[rows] for rows in by_width(examples.widths(indices), batch_tokens))
 
 

@@ -15,6 +15,7 @@ from rich.progress import TextColumn, TimeElapsedColumn
 from tercet.config.schema import DataConfig, TokenizerConfig
 from tercet.console import notice, notice_once, progress_bar
 from tercet.data.corpora.corpus import joined
+from tercet.data.corpora.extra_tests import with_extra_tests
 from tercet.data.corpora.named import open_corpus
 from tercet.data.history import History, map_keys, sources_of
 from tercet.data.keys import Keys
@@ -27,6 +28,7 @@ from tercet.data.store import TokenStore, write_store
 from tercet.errors import InputError
 from tercet.files import Watch, cached, digest
 from tercet.text.kinds import load_tokenizer, train_tokenizer
+from tercet.text.symbols import Symbols
 from tercet.text.tokenizer import NoTokenizer, Tokenizer
 
 SPLITS = ("train", "val", "test")
@@ -59,10 +61,11 @@ class Dataset:
         self, config: DataConfig, layout: Layout, columns: Columns | None = None, history: History | None = None
     ) -> None:
         self.config = config
-        self.corpus = open_corpus(config, layout, columns)
+        self.corpus = with_extra_tests(open_corpus(config, layout, columns), config, layout)
         self.layout = self.corpus.layout or layout
         self.traits = LAYOUTS[self.layout]
         self.names = [name for name in SPLITS if name in self.corpus.splits or name in self.corpus.missing]
+        self.names += sorted(config.extra_tests)
         self._history = history or History()
         self._unseen = cache(self._leave_out_seen)
 
@@ -102,6 +105,8 @@ class Dataset:
 
     def tokenizer(self, config: TokenizerConfig) -> Tokenizer:
         """A tokenizer trained on the training split alone."""
+        if self.config.vocab_size:
+            return Symbols(b"%d" % self.config.vocab_size)
         if not self.traits.texts:
             return NoTokenizer()
         if config.name == "pretrained":
@@ -208,7 +213,7 @@ class Dataset:
     def _require_text(self, split: str) -> None:
         if not any(text.strip() for record in self.corpus.splits[split]() for text in record):
             self.corpus.watch.check()
-            raise InputError(f"{self._origin(split)} is empty. Give data.{split} a file with text in it.")
+            raise InputError(f"{self._origin(split)} is empty. Give {_setting_of(split)} a file with text in it.")
 
     def _watched(self, read: Reader, purpose: str) -> Iterator[Record]:
         """By the user, on a progress bar, and for a change to the files meanwhile."""
@@ -256,6 +261,12 @@ class Dataset:
 
     def _too_few_unseen(self, split: str, seen: str) -> InputError:
         cure = f"Pass data=files data.{split}=PATH, with examples that it has not seen."
+        if split in self.config.extra_tests:
+            cure = f"Give {_setting_of(split)} examples that it has not seen."
         if split in self.corpus.missing:
             cure = f"Keep the data.split_seed that it trained with, or pass data.{split}=PATH with unseen examples."
         return InputError(f"The model has trained on {seen}, which leaves too few to score. {cure}")
+
+
+def _setting_of(split: str) -> str:
+    return f"data.{split}" if split in SPLITS else f"data.extra_tests.{split}"

@@ -94,7 +94,8 @@ class History:
 
 def sources_of(config: DataConfig, split: str) -> list[str]:
     """The names of the files that a split is read or drawn from, or else that of its corpus. Files may have moved."""
-    paths = getattr(config, split) or config.train or [config.path or f"data={config.name}"]
+    given = config.extra_tests.get(split) or getattr(config, split)
+    paths = given or config.train or [config.path or f"data={config.name}"]
     return [Path(path).name for path in paths]
 
 

@@ -155,7 +155,7 @@ class Model(TrainedModel):
         return TextTokenizer(self.task.tokenizer)
 
     def evaluate(self, split: str | None = None, *, data: Changes = None, task: Changes = None) -> dict[str, float]:
-        """The metrics on "test" or "val" (default: test, if there is one), with some settings changed if need be."""
+        """The metrics on "test" (the default, if there is one), "val" or an extra test, with any settings changed."""
         return self.score(split, data=data, task=task).metrics
 
     def score(self, split: str | None = None, *, data: Changes = None, task: Changes = None) -> Scores:
@@ -207,7 +207,7 @@ def _changed(spec: ModelSpec, data: Changes, task: Changes) -> ModelSpec:
     """Naming a corpus drops the old files, and naming another also how they were read and split."""
     kept = plain(spec.data)
     if data and data.get("name") == kept["name"]:
-        kept |= dict.fromkeys(SPLITS)
+        kept |= dict.fromkeys(SPLITS) | {"extra_tests": {}}
     elif data and "name" in data:
         kept = {key: kept[key] for key in ("batch_tokens", "length", "eval_lengths")}
     if (spec.task["name"], (task or {}).get("name")) == ("lm", "chat"):
@@ -240,7 +240,7 @@ def _held_out(model: TrainedModel, changed: TrainedModel, split: str | None) -> 
     dataset = dataset_to_score(model, config, task.layout, None if renamed else changed.spec.columns)
     if dataset.layout != task.layout:
         raise InputError(f"This model reads texts, and data={config.name} holds images. Choose other data.")
-    offered = dataset.held_out_names[::-1]
+    offered = [name for name in ("test", "val", *config.extra_tests) if name in dataset.names]
     if dataset.corpus.unlabelled:
         if split == "test" or not offered:
             raise InputError("The test split has no labels, so cannot be scored. Give its texts to `tercet predict`.")
@@ -248,7 +248,7 @@ def _held_out(model: TrainedModel, changed: TrainedModel, split: str | None) -> 
     name = split or offered[0]
     if name not in offered:
         raise InputError(f"data={config.name} has no {name} split to score. Choose {' or '.join(offered)}.")
-    if dataset.corpus.synthetic:
+    if config.name == "demo":
         notice("The demo corpus is synthetic: its scores say nothing about real text.")
     for note in replace(dataset.overlap(name), dropped=0).notes(name):  # Nothing is being trained.
         notice(note)

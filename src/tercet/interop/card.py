@@ -28,6 +28,7 @@ def model_card(
             command = re.sub(rf"(?<=[=\[,'\"]){re.escape(str(place))}/", short, command)
         blocks += ["## Command", _fenced(command, "sh")]
     files = {split: paths for split in ("train", "val", "test") if (paths := getattr(spec.data, split))}
+    files |= spec.data.extra_tests
     lines = [f"{split}: {', '.join(Path(path).name for path in paths)}" for split, paths in files.items()]
     origin = Path(spec.data.path or "").expanduser()
     corpus = " ".join(

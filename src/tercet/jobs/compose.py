@@ -154,6 +154,7 @@ def _validated(settings: DictConfig) -> Config:
     data = config.data
     paths: dict[str, Any] = {"train": data.train, "val": data.val, "test": data.test}
     paths = {split: tuple(map(_absolute, names)) for split, names in paths.items() if names}
+    paths["extra_tests"] = {name: tuple(map(_absolute, names)) for name, names in data.extra_tests.items()}
     if data.path and Path(data.path).exists():
         paths["path"] = _absolute(data.path)
     return replace(config, data=replace(data, **paths), output_dir=os.path.expanduser(config.output_dir))  # noqa: PTH111
@@ -197,7 +198,8 @@ def evaluation_settings(overrides: list[str], own_corpus: str) -> dict[str, dict
             settings["data"]["name"] = own_corpus
         else:
             corpus = Composer().compose([f"data={override.value()}"]).data
-            settings["data"] = {key: corpus[key] for key in ("name", "path", "subset", "source", "target", "pair")}
+            keys = ("name", "path", "subset", "source", "target", "pair", "vocab_size", "n_pairs")
+            settings["data"] = {key: corpus.get(key) for key in keys}
     return settings
 
 

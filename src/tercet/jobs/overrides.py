@@ -22,7 +22,7 @@ _LISTS |= {"finetune.freeze", "finetune.lora_modules", "attention.layers", "ffn.
 _TEXTS = {*_PATH_LISTS, *_NAME_LISTS, "data.path", "data.source", "data.target", "data.pair", "data.sheet"}
 _TEXTS |= {"init", "output_dir", "study", "decide.baseline", "logger.project", "logger.entity"}
 # Any name there is a new one.
-_OPEN_SECTIONS = ("losses.", "callbacks.", "observers.", "hydra.callbacks.", "hydra.job.env_set.")
+_OPEN_SECTIONS = ("data.extra_tests.", "losses.", "callbacks.", "observers.", "hydra.callbacks.", "hydra.job.env_set.")
 LAYERS_SETTING = re.compile(r"(attention|ffn)\.(\w+)\.\w")
 """A setting of one of a hybrid's choices, which Hydra does not know of: they are added after it has composed."""
 
@@ -40,7 +40,8 @@ def quoted(override: str, sweeping: bool = False) -> str:
         return override
     if value == "None":  # How `wandb agent` writes null.
         return f"{key}=null"
-    if key_of(override) not in _TEXTS and _parses(override):
+    is_text = key_of(override) in _TEXTS or key_of(override).startswith("data.extra_tests.")
+    if not is_text and _parses(override):
         return override
     choices = _split(value) if sweeping else [value]
     return f"{key}={','.join(map(_quoted_value, choices))}"

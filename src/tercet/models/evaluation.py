@@ -32,6 +32,8 @@ class Evaluation:
     """Of the masks and pairs. It is `data.split_seed`, so that all runs of a study sit the same test."""
     rank: int = 0
     n_ranks: int = 1
+    most_examples: int | None = None
+    """The size of the sample that `means` reads in place of the whole split."""
 
     @cached_property
     def examples(self) -> Examples[Example]:
@@ -42,7 +44,8 @@ class Evaluation:
         """The loss, and whatever else needs no decoding."""
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))  # A total, and a count.
         each: dict[str, Array] = defaultdict(lambda: np.zeros((len(self.examples), 2)))  # The same, by example.
-        for indices in islice(held_out_batches(self.examples, BATCH_TOKENS), self.rank, None, self.n_ranks):
+        batches = held_out_batches(self.examples, BATCH_TOKENS, self.most_examples)
+        for indices in islice(batches, self.rank, None, self.n_ranks):
             batch = self._batch(indices)
             for name, measured in self.task.measure(model, moved(batch, model.device)).items():
                 values = measured.cpu().double().flatten()

@@ -29,6 +29,7 @@ PLACE_AND_SPEED = (
     "data.train",
     "data.val",
     "data.test",
+    "data.extra_tests",
     "data.path",
     "data.encoding",
     "data.header",
@@ -54,14 +55,14 @@ PLACE_AND_SPEED = (
 
 # They act only through the settings that they bring.
 _LABELS = ("size", "recipe", "experiment", "row", "tokens_per_parameter", "pretraining", "optim.name")
-_LEFT_OUT = {*PLACE_AND_SPEED, *_LABELS, *(f"{group}.name" for group in COMPONENTS)}
+_LEFT_OUT = tuple(f"{key}." for key in (*PLACE_AND_SPEED, *_LABELS, *(f"{group}.name" for group in COMPONENTS)))
 _CONTENTS = ("data", "init", "chat_template", "source")  # A tokenizer follows from these and the settings.
 
 
 def settings_of(config: Config) -> dict[str, Any]:
     """Those that decide a result and are set, by their full keys."""
     settings = {key: value for key, value in flatten(plain(config)).items() if value is not None}
-    return {key: value for key, value in settings.items() if not {key, key.partition(".")[0]} & _LEFT_OUT}
+    return {key: value for key, value in settings.items() if not f"{key}.".startswith(_LEFT_OUT)}
 
 
 def users_targets(config: Config) -> dict[str, str]:

@@ -129,7 +129,8 @@ class Cloning(Downstream):
         return in_batches(model, list(map(self._latest, histories)), actions)
 
     def _seeds(self, split: Split) -> range:
-        return range(_FIRST_SEED[split.name], _FIRST_SEED[split.name] + self.episodes)
+        first = _FIRST_SEED.get(split.name, _FIRST_SEED["test"])
+        return range(first, first + self.episodes)
 
     def _parse(self, text: str) -> list[Array]:
         try:

@@ -69,7 +69,7 @@ def fit(
     stop = StopRequest()
 
     meter = callbacks.Meter()
-    evaluation = Evaluation(plan.task, plan.splits["val"], spec.scoring_seed, world.rank, world.size)
+    evaluation = Evaluation(plan.task, plan.splits["val"], spec.scoring_seed, world.rank, world.size, spec.val_examples)
     validation = callbacks.Validation(evaluation, spec.val_every, meter)
     selection = callbacks.Selection(spec.averaged_steps, meter, validation)
     interruption = callbacks.Interruption(stop, spec.max_time)
@@ -94,7 +94,8 @@ def fit(
         return Fitted(model, interrupted=True, signal=interruption.signal)
     check_for_leaks(model.module.to(world.device))
     notice(f"The check for leaks passed before and after training, up to {check_for_leaks.longest:,} tokens.")
-    return Fitted(model, interrupted=False, validated=None if world.gpu or spec.callbacks else selection.means)
+    is_final_score = not (world.gpu or spec.callbacks or spec.val_examples)
+    return Fitted(model, interrupted=False, validated=selection.means if is_final_score else None)
 
 
 def _added_callbacks(spec: RunSpec, folder: RunFolder) -> list[Callback]:

@@ -73,7 +73,7 @@ class Plan:
         if init:
             spec = replace(spec, family=init.model.spec.family, pooling=init.model.spec.pooling)
         task = spec.build_task(tokenizer or _tokenizer(config.tokenizer, dataset, init))
-        splits = dataset.splits(task.tokenizer, ["train", "val", "test"])
+        splits = dataset.splits(task.tokenizer, dataset.names)
         if steps_before is None:
             steps_before = init.steps_on(spec, dataset.digest_of("train")) if init else 0
         seed = _batch_seed(config.seed, steps_before)

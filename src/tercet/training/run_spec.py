@@ -46,6 +46,7 @@ class RunSpec:
     scoring_seed: int
     log_every: int
     val_every: int
+    val_examples: int | None
     checkpoint_every: int
     averaged_steps: range
     """The steps whose mean weights the run ends with. Without any, it ends with the best on validation."""
@@ -79,6 +80,7 @@ class RunSpec:
             scoring_seed=config.data.split_seed,
             log_every=trainer.log_every_n_steps,
             val_every=val_every,
+            val_examples=trainer.val_examples,
             checkpoint_every=config.checkpoint.every_n_steps or val_every,
             averaged_steps=averaged_steps(config.checkpoint, plan.steps),
             patience=trainer.patience,
