@@ -6,16 +6,18 @@ defaults:
   - override /recipe: modern
 
 model:
-  d_model: 32
-  n_heads: 2
+  d_model: 64
+  n_heads: 1
+  d_k: 16
+  d_v: 32
   n_layers: 2
   d_ff: 64
 optim:
-  weight_decay: 0.0  # No example comes twice, so there is nothing to overfit.
+  lr: 0.01
 data:
   batch_tokens: 1024
 trainer:
-  max_steps: 800
+  max_steps: 500
   val_examples: 64
 checkpoint:
   select: last
@@ -24,8 +26,9 @@ rows:
   mqar_8: {data: {n_pairs: 8}}
   mqar_16: {data: {n_pairs: 16}}
   mqar_32: {data: {n_pairs: 32, length: 96}}
-  copy: {data: copy, data.eval_lengths: [16, 48, 64]}
-  parity: {data: parity, data.eval_lengths: [80, 160]}
+  copy: {data: copy, data.eval_lengths: [48, 64], optim.lr: 0.02}
+  # Weight decay keeps a gate from saturating, and an inexact flip fades over a long string.
+  parity: {data: parity, data.eval_lengths: [80, 160], data.batch_tokens: 640, optim: {lr: 0.02, weight_decay: 0.0}}
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -7,4 +7,4 @@ data:
   name: copy
   batch_tokens: 1024
   length: 32
-  vocab_size: 32
+  vocab_size: 128

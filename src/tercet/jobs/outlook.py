@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -76,7 +77,8 @@ def _rehearse(config: Config) -> StudyRun:
     task, spec, split = plan.task, plan.spec, plan.splits["val"]
     part = slice(None)
     if is_ours(config.task):  # The names of a user's metrics may depend on the depth, or on the examples.
-        spec = replace(spec, model=replace(spec.model, n_layers=1, n_decoder_layers=None), **PARTS)
+        plain_parts: dict[str, Any] = PARTS  # A hybrid or the user's stack may need its depth.
+        spec = replace(spec, model=replace(spec.model, n_layers=1, n_decoder_layers=None), **plain_parts)
         part = slice(1)
     model = spec.build_transformer(task).eval()
     initialise(model, config.seed)
