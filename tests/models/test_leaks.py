@@ -171,6 +171,22 @@ class ClaimsTheCache(Peeks):
     cacheable = True
 
 
+class KeepsASum(nn.Module):
+    cacheable = True
+
+    def __init__(self, config, kept="in_cache"):
+        super().__init__()
+        self.kept = kept
+
+    def forward(self, x, mask, rotate, cache):
+        if cache is None:
+            return x.cumsum(dim=1)
+        state = vars(self) if self.kept == "on_itself" else cache.state(self)
+        sums = x.cumsum(dim=1) + (state["sum"].view(len(x), 1, -1) if cache.length else 0)
+        state["sum"] = sums[:, -1].flatten() if self.kept == "flat" else sums[:, -1].clone()
+        return sums
+
+
 class Router(nn.Module):
     """Switch routing: an expert takes the first tokens that it has room for. It draws noise and keeps counts."""
 
@@ -262,6 +278,8 @@ def test_a_leak_at_any_one_position_is_found(planted):
         ("norm_layer=@BatchNorm", "lm", "see the future"),
         ("ffn=@MixesUpRows", "lm", "see the future"),
         ("ffn=@ClaimsTheCache +ffn.step=-1", "lm", "other outputs with the cache"),
+        ("attention=@KeepsASum +attention.kept=on_itself", "lm", "other outputs with the cache, from output 3"),
+        ("attention=@KeepsASum +attention.kept=flat", "lm", "keeps 'sum' in cache.state, and beam search cannot"),
         ("ffn=@CountsTheLength arch=decoder", "translation", "see where its text ends"),
         ("ffn=@SeesThePadding arch=decoder", "translation", "see where its text ends"),
         ("ffn=@SeesThePadding", "translation", "see where its text ends"),
@@ -281,6 +299,7 @@ def test_the_usual_slips_are_refused(check, settings, task, fault):
         ("ffn=@Router", "classification"),
         ("ffn=@Router +ffn.bf16=true", "translation"),
         ("ffn=@Router +ffn.capacity=1", "lm"),
+        ("attention=@KeepsASum", "lm"),
         ("ffn=@CountsTheLength", "lm"),  # Every window is as long, so its length gives nothing away.
     ],
 )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,8 @@ _FAULTS = {
     "Nothing may depend on the length of a batch, or on which later tokens are padding.",
     "padding": "lets padding change the outputs of real tokens, such as output {}. An attention must heed its mask, as "
     "mask.apply(scores) does, and nothing else may mix positions or depend on the length of a batch.",
-    "cache": "gives other outputs with the cache, from output {} on. Mend it, or remove its `cacheable = True`.",
+    "cache": "gives other outputs with the cache, from output {} on. Keep what it needs of earlier tokens in "
+    "cache.state(self), or remove its `cacheable = True`.",
 }
 
 
@@ -134,7 +136,7 @@ class _Trial:
 
     def decodes_alike(self) -> bool:
         with suppress(Exception):  # A part that does not know the cache may fail in any way.
-            stepwise = self.decoded(self.example, range(1, len(self.example.tokens)))
+            stepwise = self.decoded(self.batch(self.example), range(1, len(self.example.tokens)))
             return _first_over(_moves(self.scored, stepwise), self.rounding) is None
         return False
 
@@ -174,7 +176,7 @@ class _Trial:
         """Decoding feeds a prompt at once, and then single tokens."""
         for cut in cuts:
             starts = sorted({start for start in (2, 3, cut - 1) if 0 < start < cut})
-            yield _moves(self.states(example), self.decoded(example, starts))
+            yield _moves(self.states(example), self.decoded(self.pair(example), starts))
 
     def change_padding(self, example: Example, cuts: Sequence[int]) -> Iterator[Tensor]:
         for cut in cuts:
@@ -216,16 +218,41 @@ class _Trial:
             losses[self.tensor(example.places), 0] += measured[len(example.places) :]
         return losses
 
-    def decoded(self, example: Example, starts: Sequence[int]) -> Tensor:
-        """Through the cache, in pieces that begin at `starts`."""
-        model, batch, cache = self.model, self.batch(example), Cache()
-        pieces = batch["tokens"].tensor_split(list(starts), dim=1)
+    def decoded(self, batch: Batch, starts: Sequence[int]) -> Tensor:
+        """The last row through the cache, in pieces that begin at `starts`.
+
+        The rows are hypotheses for its source, and change places after each piece, as they do in beam search.
+        """
+        model, cache = self.model, Cache()
+        segments = batch.get("segments")
+        rows = torch.arange(len(batch["tokens"]), device=model.device)
+        reversal = rows.flip(0)
+        states = []
         with self.repeatable():
-            if model.arch == "decoder" and "segments" in batch:  # Nothing else decodes these.
-                embedded = map(model.embedder, pieces, batch["segments"].tensor_split(list(starts), dim=1))
-                return torch.cat([model.decoder(piece, cache=cache)[0] for piece in embedded])
-            memory = model.encode(batch["context"], None, batch.get("segments")) if "context" in batch else None
-            return torch.cat([model.decode(piece, memory, cache)[0] for piece in pieces])
+            memory = None
+            if "context" in batch:
+                memory = model.encode(batch["context"][-1:], None, None if segments is None else segments[-1:])
+            for start, stop in pairwise([0, *starts, None]):
+                piece = batch["tokens"][rows, start:stop]
+                if memory is None and segments is not None:  # Nothing else decodes these.
+                    output = model.decoder(model.embedder(piece, segments[rows, start:stop]), cache=cache)
+                else:
+                    output = model.decode(piece, memory, cache)
+                states.append(output[rows.argmax()])
+                if len(rows) > 1:
+                    self.require_rows(cache, len(rows))
+                    cache.keep_hypotheses(reversal)
+                    rows = rows[reversal]
+        return torch.cat(states)
+
+    def require_rows(self, cache: Cache, n_rows: int) -> None:
+        for part in self.model.modules():
+            for name, value in cache.state(part).items():
+                if not isinstance(value, Tensor) or value.shape[:1] != (n_rows,):
+                    raise InputError(
+                        f"{type(part).__name__} keeps {name!r} in cache.state, and beam search cannot reorder it. "
+                        "Make it a tensor with a row for each text of the batch. cache.length counts the tokens."
+                    )
 
     def read(self, batch: Batch, seed: int = 0) -> tuple[Tensor, Tensor]:
         """The last row's states in the first and the last stack."""
