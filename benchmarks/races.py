@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tercet.studies.runs import badness
-
 import rivals
 from tercet.allocator import keep_memory
 from tercet.distributed import World
@@ -16,6 +14,7 @@ from tercet.inference.model import Model
 from tercet.jobs.opening import open_run
 from tercet.models.evaluation import Evaluation
 from tercet.runs.folder import RunFolder
+from tercet.studies.scores import badness
 from tercet.training.fit import fit
 from tercet.training.plan import Plan
 from tercet.training.run_spec import RunSpec
