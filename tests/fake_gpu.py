@@ -76,6 +76,7 @@ def _install_driver(card):
         "is_available": lambda: True,
         "device_count": count,
         "current_device": lambda: 0,
+        "get_arch_list": lambda: ["sm_70", "sm_75", "sm_80", "sm_86", "sm_90"],
         "get_device_properties": properties,
         "set_device": choose,
         "is_bf16_supported": lambda including_emulation=True: including_emulation or major >= 8,

@@ -1,12 +1,21 @@
-"""What a process of our own does before it loads torch. It saves time, and changes no result."""
+"""What a process of our own does before it loads torch. None of it changes a result."""
 
 import gc
 import importlib
 import os
+import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 
+from tercet.errors import InputError
+
 _SPINS = 300  # Fewer slow an idle machine, and more a busy one: docs/performance.md has the figures.
+
+
+def require_posix() -> None:
+    """Before the first import of what Windows lacks, such as SIGHUP and `resource`."""
+    if sys.platform == "win32":
+        raise InputError("Tercet does not run on Windows itself. Run `wsl --install`, and set Tercet up inside WSL.")
 
 
 def limit_spinning() -> None:

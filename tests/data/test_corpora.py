@@ -90,7 +90,22 @@ def test_a_download_is_retried_and_kept_only_if_its_checksum_holds(tmp_path, mon
         server.shutdown()
 
     assert path.read_bytes() == b"text"
-    assert download(None) == path
+    assert download(hashlib.sha256(b"text").hexdigest()) == path
+
+
+def test_each_file_of_wikitext_is_fetched_from_a_commit_and_has_a_checksum(tmp_path, monkeypatch):
+    asked = {}
+    (tmp_path / "text").write_text(" = Title = \n")
+
+    def note(corpus, name, url, sha256):
+        asked[name] = url.split("/")[5], sha256
+        return tmp_path / "text"
+
+    monkeypatch.setattr("tercet.data.corpora.published.fetch", note)
+    dataset("wikitext2", "passages")
+
+    assert asked.keys() == {"train.txt", "valid.txt", "test.txt"}
+    assert {(len(commit), len(sha256)) for commit, sha256 in asked.values()} == {(40, 64)}
 
 
 def test_a_dataset_that_is_a_script_is_refused(tmp_path):

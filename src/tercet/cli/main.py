@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from tercet.cli import models, studies
 from tercet.errors import InputError, explain
-from tercet.startup import limit_spinning
+from tercet.startup import limit_spinning, require_posix
 
 _CONFIGURED = {  # Hydra parses their arguments.
     "train": "train a model, or run a sweep",
@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # Whatever the locale.
     limit_spinning()
     with _clean_exit():
+        require_posix()
         _run(arguments)
 
 

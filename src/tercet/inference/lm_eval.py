@@ -9,7 +9,6 @@ from typing import Any
 
 import lm_eval.models  # noqa: F401 (it registers its own models only while there is no other)
 import numpy as np
-import torch
 from lm_eval.__main__ import cli_evaluate
 from lm_eval.api.model import TemplateLM
 from lm_eval.api.registry import register_model
@@ -23,6 +22,7 @@ from tercet.decoding.sampling import Sampling, sample
 from tercet.errors import InputError
 from tercet.inference.model import Model
 from tercet.interop.importing import find_model
+from tercet.models.devices import default_device
 from tercet.tasks.base import in_batches
 
 _MAX_TOKENS = 256  # The harness's own default.
@@ -138,7 +138,7 @@ def run_harness(model: str, device: str | None, trust_code: bool, options: list[
     if {"--model", "-M"} & {option.partition("=")[0] for option in options}:
         raise InputError("`tercet lm-eval` scores MODEL itself. Leave out --model.")
     ours = json.dumps({"pretrained": model, "trust_code": trust_code})
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = device or default_device()
     sys.argv = ["lm-eval", "run", "--model", "tercet", "--device", device, "--model_args", ours, *options]
     try:
         cli_evaluate()

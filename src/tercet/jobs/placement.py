@@ -9,21 +9,23 @@ from joblib import cpu_count  # It heeds a container's quota, which torch does n
 from tercet.config.schema import Config, TrainerConfig
 from tercet.distributed import World
 from tercet.errors import InputError
+from tercet.models.devices import default_device, has_cuda, unusable_gpu
 from tercet.runs.environment import restarts, slurm_tasks
 
 
 def device_type(config: TrainerConfig) -> str:
     """`auto` takes a CUDA GPU if there is one. Apple's has not been tried, so it must be asked for."""
-    present = getattr(torch.accelerator.current_accelerator(check_available=True), "type", "cpu")
     if config.accelerator == "auto":
-        return "cuda" if present == "cuda" else "cpu"
+        return default_device()
     wanted = "cuda" if config.accelerator == "gpu" else config.accelerator
-    if wanted not in ("cpu", present):
-        raise InputError(
-            f"trainer.accelerator={config.accelerator}, but PyTorch sees no {wanted.upper()} GPU. "
-            "Pass trainer.accelerator=cpu."
-        )
-    return wanted
+    if wanted == "cpu" or (has_cuda() if wanted == "cuda" else torch.backends.mps.is_available()):
+        return wanted
+    if wanted == "cuda" and (fault := unusable_gpu()):
+        raise InputError(fault)
+    raise InputError(
+        f"trainer.accelerator={config.accelerator}, but PyTorch sees no {wanted.upper()} GPU. "
+        "Pass trainer.accelerator=cpu."
+    )
 
 
 def count_devices(config: TrainerConfig) -> int:

@@ -18,6 +18,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import recvfds, sendfds
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -54,7 +55,7 @@ class Worker:
         # Messages come from the worker, and its exit code from the server, which also signals it for us.
         (self._messages, messages), (self._control, control) = multiprocessing.Pipe(), multiprocessing.Pipe()
         with messages, control:
-            socket.send_fds(SERVER.connect(), [b"."], [messages.fileno(), control.fileno()])
+            SERVER.request(messages, control)
         with suppress(OSError):  # If it is dead already, `poll` says so.
             self._messages.send((os.getcwd(), sys.path, {**os.environ, **env}))  # noqa: PTH109
             self._messages.send((function, arguments))
@@ -116,8 +117,13 @@ class Server:
     """It starts when it is first needed, and ends with the process that started it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
+
+    def request(self, messages: Connection, control: Connection) -> None:
+        """Ask for a worker. macOS loses a descriptor that is closed on its way, so there `sendfds` awaits a receipt."""
+        with self._lock:  # Lest a thread take another's receipt.
+            sendfds(self.connect(), [messages.fileno(), control.fileno()])
 
     def connect(self) -> socket.socket:
         with self._lock:
@@ -158,9 +164,10 @@ def serve(descriptor: int) -> None:
                 worker.kill()
                 del workers[control]
         if requests in ready:
-            if not (descriptors := socket.recv_fds(requests, 1, 2)[1]):
+            try:
+                messages, control = map(Connection, recvfds(requests, 2))
+            except (EOFError, ConnectionError):
                 os._exit(0)
-            messages, control = Connection(descriptors[0]), Connection(descriptors[1])
             with messages:
                 workers[control] = context.Process(target=_work, args=[messages])
                 workers[control].start()

@@ -20,6 +20,7 @@ from tercet.data.history import History
 from tercet.data.layouts import Record
 from tercet.errors import InputError
 from tercet.files import atomic, file_digest, write_text
+from tercet.models.devices import default_device
 from tercet.models.spec import ModelSpec
 from tercet.models.weights import Undrawn, open_weights, save_weights
 from tercet.nn.architectures import Transformer
@@ -148,6 +149,6 @@ def model_folder(path: Path) -> Path:
 
 def _device(name: str | None) -> torch.device:
     try:
-        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        return torch.empty(0, device=name or default_device()).device
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"The device {name} cannot be used ({str(error).splitlines()[0]}). Try cpu.") from None

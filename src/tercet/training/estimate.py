@@ -1,10 +1,7 @@
 """What a run would cost, from tracing its first batch on tensors that hold no data, and what a device can give."""
 
-import os
-import resource
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -14,6 +11,7 @@ from tercet.data.batching import Counts, MicroBatch, micro_batch
 from tercet.data.examples import Batch
 from tercet.distributed import World
 from tercet.errors import InputError
+from tercet.models.devices import device_memory
 from tercet.nn.kernels import chunk_rows
 from tercet.training.flops import few_of
 from tercet.training.losses import add_losses, training_loss
@@ -122,15 +120,6 @@ def require_memory(plan: Plan, world: World) -> None:
             f"A pass over {tokens:,} tokens needs over {(state + activations) / 1e9:,.1f} GB, and the device has "
             f"{available / 1e9:,.1f}. Split each batch with trainer.device_batch_tokens, or lower data.batch_tokens."
         )
-
-
-def device_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    with suppress(OSError, ValueError):  # A container's limit, if it has one.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limit for limit in limits if limit > 0)
 
 
 def peak_flops(device_name: str) -> float | None:

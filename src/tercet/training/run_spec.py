@@ -1,14 +1,20 @@
 """The frozen description of a run on its devices: what each `auto` and each default came to."""
 
 import math
+import os
+import shutil
+import sysconfig
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Self
 
 import torch
 
 from tercet.config.schema import CheckpointConfig, Component, Config, OptimConfig
+from tercet.console import notice_once
 from tercet.distributed import World
+from tercet.errors import InputError
 from tercet.training.added import added_components
 from tercet.training.optimiser import Schedule
 from tercet.training.plan import Plan
@@ -118,8 +124,25 @@ def resolve_precision(config: Config, device: torch.device) -> str:
 
 
 def _compiles(plan: Plan, world: World) -> bool:
-    if plan.config.trainer.compile != "auto":
-        return plan.config.trainer.compile
-    if world.device_type != "cuda" or not find_spec("triton"):  # On a CPU it costs a minute and gains nothing.
+    asked = plan.config.trainer.compile
+    if asked is False or world.device_type != "cuda":  # On a CPU it costs a minute and gains nothing.
+        return asked is True
+    if asked == "auto" and 6 * plan.meta_model.count_parameters() * plan.tokens / world.size < _COMPILING_PAYS:
         return False
-    return 6 * plan.meta_model.count_parameters() * plan.tokens / world.size >= _COMPILING_PAYS
+    if (missing := _missing_to_compile()) is None:
+        return True
+    if asked is True:
+        raise InputError(f"trainer.compile=true needs {missing}. Install that, or pass trainer.compile=false.")
+    notice_once(f"Training without compiling, which would be quicker but needs {missing}.")
+    return False
+
+
+def _missing_to_compile() -> str | None:
+    """Triton builds the launchers of its kernels as Python extensions."""
+    if not find_spec("triton"):
+        return "Triton"
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "a C compiler: gcc, clang, or the one that CC names"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python's headers, as in the package python3-dev"
+    return None
