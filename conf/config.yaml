@@ -38,6 +38,7 @@ rows: {}
 callbacks: {}
 observers: {}
 match: null
+design: grid
 rung: null
 tokens_per_parameter: 20
 

@@ -272,6 +272,7 @@ class Config:
     decide: DecideConfig = DecideConfig()
     tune: TuneConfig = TuneConfig()
     match: Literal["parameters", "flops"] | None = None
+    design: Literal["grid", "fraction"] = "grid"
     rung: Positive | None = None
     tokens_per_parameter: Positive = 20.0
     row: str | None = None

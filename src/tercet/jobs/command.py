@@ -175,6 +175,8 @@ class Command:
     def _one_run(self, config: Config) -> Config:
         if config.decide.margin or config.tune.lr or config.match:
             raise InputError("decide.margin, tune.lr and match are for a study. Add -m (in Python, call tercet.study).")
+        if config.design != "grid":
+            raise InputError(f"design={config.design} is for a study. Add -m (in Python, call tercet.study).")
         if config.rung:
             raise InputError("rung is for a ladder. Add sweep=scale, or set model.d_model and model.d_ff instead.")
         for key in map(key_of, self.typed):

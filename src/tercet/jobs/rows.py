@@ -1,7 +1,7 @@
 """A sweep's `rows`: named sets of changes, of which `row` picks one. `typed` are the keys that the command names."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from tercet.config.schema import Config
 from tercet.config.validation import flatten, plain
 from tercet.errors import InputError
+from tercet.studies.variants import spell
 
 _MULTIPLE = re.compile(r"x\d+(/[1-9]\d*)?")
 
@@ -47,6 +48,26 @@ def require_distinct(composed: DictConfig, first: str | None, second: str | None
     for key, value in (change for row in rows for change in row.items()):
         if rows[0].get(key) != rows[1].get(key) and _is_overruled(key, value, typed):
             raise InputError(f"Setting {key} makes row={first} and row={second} alike. Leave it out, or one of them.")
+
+
+def values_among_rows(composed: DictConfig, configs: Sequence[Config], typed: Collection[str]) -> dict[str, list[str]]:
+    """For each setting that the rows of these configs change, the one or two values that it takes."""
+    rows = [_row(composed, config.row) for config in configs]
+    settings = [flatten(plain(config)) for config in configs]
+    changes = {key: value for row in rows for key, value in row.items() if not _is_overruled(key, value, typed)}
+    found = {}
+    for key, value in changes.items():
+        if _is_choice(composed, key, value):
+            values = [row.get(key, composed.hydra.runtime.choices[key]) for row in rows]
+        else:
+            values = [spell(flat[key]) for flat in settings if key in flat]
+        found[key] = list(dict.fromkeys(values))
+        if len(found[key]) > 2 or len(values) < len(configs):
+            raise InputError(
+                f"design=fraction crosses the settings that the rows change, and {key} does not take one of two values "
+                "in every row. List the settings in place of the rows, as in pe=sinusoidal,rope ffn=mlp,swiglu."
+            )
+    return found
 
 
 def _row(composed: DictConfig, name: str | None, resolve: bool = False) -> dict[str, Any]:

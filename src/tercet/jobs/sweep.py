@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import count, islice, product
+from itertools import compress, count, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +17,9 @@ from tercet.errors import InputError, not_started
 from tercet.files import digest
 from tercet.jobs.command import Command
 from tercet.jobs.compose import clear_errors
-from tercet.jobs.overrides import key_of
-from tercet.jobs.rows import require_distinct
+from tercet.jobs.fraction import in_fraction
+from tercet.jobs.overrides import key_of, quoted
+from tercet.jobs.rows import require_distinct, values_among_rows
 from tercet.jobs.workers import call
 from tercet.studies.plan import FILE, StudyPlan
 from tercet.studies.variants import read_variants
@@ -26,6 +27,10 @@ from tercet.studies.variants import read_variants
 MOST_JOBS = 10_000
 _MANY_JOBS = 100  # They take seconds to compose.
 _BESIDE_THE_VARIANT = re.compile(r"(seed|sweep|existing|decide|hydra|logger|observers|output_dir)\b|-")
+
+
+Axes = dict[str, list[str]]
+"""For each key, an override for each of its values."""
 
 
 class Point(NamedTuple):
@@ -63,7 +68,8 @@ class Job:
 class Sweep:
     def __init__(self, command: Command) -> None:
         self.command = command
-        points = [point for overrides in _grid(command) for point in _from_each_run(overrides)]
+        self.ready_made: str | None = command.composed.hydra.runtime.choices.get("sweep")
+        points = [point for overrides in self._design(_axes(command)) for point in _from_each_run(overrides)]
         if len(points) > _MANY_JOBS:
             notice(f"Checking the configs of {len(points):,} jobs.")
         jobs = [Job(point, {}, self._config(point)) for point in points]
@@ -82,6 +88,27 @@ class Sweep:
         """It is composed again, since another setting may follow from ${seed}."""
         point = Point(job.point.overrides, job.point.values | {"seed": seed})
         return Job(point, {}, self._config(point)).changed(job.derived | {"varied": job.choices | {"seed": str(seed)}})
+
+    def _design(self, axes: Axes) -> list[list[str]]:
+        """Each job's overrides."""
+        if len(axes.get("design", ())) > 1:
+            raise InputError("design describes a whole study. Give it one value.")
+        composed = self.command.composed
+        if composed.design != "fraction":
+            return _grid(axes)
+        if len(axes.get("row", ())) > 1:
+            axes = self._with_rows_crossed(axes)
+            self.ready_made = self.ready_made and f"{self.ready_made}_fraction"  # Its variants are not the rows.
+        grid = _grid(axes)
+        return list(compress(grid, in_fraction(list(map(_labels, grid)), composed.decide.baseline)))
+
+    def _with_rows_crossed(self, axes: Axes) -> Axes:
+        """In place of the rows, an axis for each setting that they change and the command does not."""
+        one_seed = {key: overrides[:1] if key == "seed" else overrides for key, overrides in axes.items()}
+        configs = [self._config(Point(overrides, {})) for overrides in _grid(one_seed)]
+        changed_by_rows = values_among_rows(self.command.composed, configs, set(map(key_of, self.command.overrides)))
+        crossed = {key: [quoted(f"{key}={value}") for value in values] for key, values in changed_by_rows.items()}
+        return {key: overrides for key, overrides in axes.items() if key != "row"} | crossed
 
     def _config(self, point: Point) -> Config:
         try:
@@ -111,11 +138,10 @@ class Sweep:
     def _find_study(self, jobs: list[Job], keys: list[str]) -> tuple[str, list[str]]:
         """Its name, and the keys that it varies. The seed is no part of the name, so more seeds join the same study."""
         root = Path(jobs[0].config.output_dir)
-        ready_made = self.command.composed.hydra.runtime.choices.get("sweep")
-        name = ready_made or "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed")
+        name = self.ready_made or "-".join(re.sub(r"[^\w.]", "_", key) for key in keys if key != "seed")
         if not name and (joined := _study_to_join(root, jobs[0].point.labels)):
             name, keys = joined[0], [*joined[1], *keys]
-        if name == "block" and not ready_made:  # That of sweep=block, which varies other things.
+        if name == "block" and not self.ready_made:  # That of sweep=block, which varies other things.
             name = "blocks"
         name = name or "seed"
         for folder in (root / (name if number == 1 else f"{name}-{number}") for number in count(1)):
@@ -138,11 +164,11 @@ class Sweep:
         return list(first.values())
 
 
-def _grid(command: Command) -> Iterator[list[str]]:
-    """Each job's overrides. The command's own replace the sweeper's `params` of the same key."""
+def _axes(command: Command) -> Axes:
+    """The command's overrides replace the sweeper's `params` of the same key."""
     params = command.composed.hydra.sweeper.get("params") or {}
     given = [*(f"{key}={values}" for key, values in params.items()), *command.overrides]
-    axes: dict[str, list[str]] = {}
+    axes: Axes = {}
     with clear_errors():
         for override in OverridesParser.create(command.composer.hydra.config_loader).parse_overrides(given):
             key = override.get_key_element()
@@ -152,6 +178,10 @@ def _grid(command: Command) -> Iterator[list[str]]:
                 axes[key] = [f"{key}={value}" for value in islice(override.sweep_string_iterator(), MOST_JOBS + 1)]
             else:
                 raise InputError(f"{override.input_line} lists no values. List some, or add hydra/sweeper=optuna.")
+    return axes
+
+
+def _grid(axes: Axes) -> list[list[str]]:
     sizes = list(map(len, axes.values()))
     if math.prod(sizes) > MOST_JOBS:
         size = f"{'over ' if max(sizes) > MOST_JOBS else ''}{math.prod(min(n, MOST_JOBS) for n in sizes):,}"
@@ -161,7 +191,7 @@ def _grid(command: Command) -> Iterator[list[str]]:
         )
     if not all(sizes):
         raise InputError(f"{next(key for key in axes if not axes[key])} is given no value. List at least one.")
-    return map(list, product(*axes.values()))
+    return list(map(list, product(*axes.values())))
 
 
 def _from_each_run(overrides: list[str]) -> list[Point]:

@@ -20,6 +20,7 @@ PLACE_AND_SPEED = (
     "decide",
     "tune",
     "match",
+    "design",
     "dry_run",
     "init",
     "logger",

@@ -51,6 +51,7 @@ CONVENTIONAL = {
     "stack": "standard",
     "losses": "none",
     "model.norm": "post",
+    "model.n_kv_heads": "null",
     "task.nsp": "true",
     "task.mask_rate": "0.15",
 }
@@ -209,8 +210,8 @@ def find_variants(runs: Sequence[StudyRun]) -> list[Variant]:
         distinct[identity] = settings
         sources[run.users_classes].add(settings.get(SOURCE))
 
-    typed = {key.removeprefix("varied.") for run in runs for key in run.config if key.startswith("varied.")}
-    keys = _naming_keys(list(distinct.values()), typed)
+    swept = [{key.removeprefix("varied.") for key in run.config if key.startswith("varied.")} for run in runs]
+    keys = _naming_keys(list(distinct.values()), swept)
     variants = []
     for identity, settings in distinct.items():
         was_edited = len(sources[members[identity][0].users_classes]) > 1
@@ -272,8 +273,13 @@ def _can_vary(key: str) -> bool:
     return not any(key == name or key.startswith(f"{name}.") for name in ("seed", *PLACE_AND_SPEED))
 
 
-def _naming_keys(settings: Sequence[Settings], typed: set[str]) -> list[str]:
-    """Few keys that tell all the settings apart. Causes come first, so that `recipe` stands for what it sets."""
+def _naming_keys(settings: Sequence[Settings], swept: Sequence[set[str]]) -> list[str]:
+    """The keys that were swept, and few more that tell all the settings apart.
+
+    Causes come first, so that `recipe` stands for what it sets. `swept` has the keys of each run's sweep.
+    """
+    typed = set().union(*swept)
+    always_swept = typed.intersection(*swept)  # In a fraction, some follow from the others.
 
     def precedence(key: str) -> tuple[int, bool, int]:
         for tier, names in enumerate((PRESETS, GROUPS)):
@@ -288,7 +294,7 @@ def _naming_keys(settings: Sequence[Settings], typed: set[str]) -> list[str]:
     varying = [key for key in candidates if count_distinct([key]) > 1]
     keys: list[str] = []
     for key in sorted(varying, key=precedence):
-        if count_distinct([*keys, key]) > count_distinct(keys):
+        if key in always_swept or count_distinct([*keys, key]) > count_distinct(keys):
             keys.append(key)
 
     for guess in [key for key in keys if key not in (*PRESETS, *GROUPS, *typed)]:
