@@ -1,13 +1,17 @@
 """Metrics of whole outputs, from predictions and references. A task's `score_outputs` calls them."""
 
+import math
 import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tercet.text.tokenizer import composed
 
@@ -27,15 +31,31 @@ class Scores:
     confusion: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each true label, how often each label was predicted."""
     examples: dict[str, Any] = field(default_factory=dict)
-    """For a metric, what each example adds to it (examples, statistics): a total and a count, or sacreBLEU's counts."""
+    """For a metric, what each example adds to it (examples, statistics): a total and a count, or sacreBLEU's counts.
+
+    With them, a verdict covers the choice of examples.
+    """
     cut_outputs: int = 0
     """How many of the outputs were ended by the limit on their length."""
 
 
 def score_means(values: Mapping[str, Sequence[float]]) -> Scores:
     """Metrics that are the mean of one value for each example."""
-    means = {name: fmean(column) for name, column in values.items()}
-    return Scores(means, examples={name: [(value, 1) for value in column] for name, column in values.items()})
+    return score_ratios({name: [(value, 1) for value in column] for name, column in values.items()})
+
+
+def score_ratios(counts: Mapping[str, Sequence[tuple[float, float]]]) -> Scores:
+    """Metrics that are one sum over another, from each example's part in both. With nothing to count, one is 0."""
+    sums = {name: np.reshape(column, (-1, 2)).sum(axis=0).tolist() for name, column in counts.items()}
+    return Scores({name: total / (count or 1) for name, (total, count) in sums.items()}, examples=dict(counts))
+
+
+def _as_means(linearised: Mapping[str, tuple[float, NDArray[Any]]]) -> Scores:
+    """From a score and each example's influence on it. To first order, any smooth metric is the mean of their sums."""
+    return Scores(
+        {name: float(score) for name, (score, _) in linearised.items()},
+        examples={name: [(value, 1) for value in score + influence] for name, (score, influence) in linearised.items()},
+    )
 
 
 def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
@@ -59,42 +79,77 @@ def score_overlap(outputs: Sequence[str], references: Sequence[str]) -> Scores:
 def score_labels(outcomes: Sequence[Sequence[str]]) -> Scores:
     """Macro F1 over the labels that occur or are predicted, from pairs of a true and a predicted label."""
     counts = Counter((true, predicted) for true, predicted in outcomes)
-    mentions = Counter(label for outcome in outcomes for label in outcome)
     confusion: dict[str, dict[str, int]] = {}
     for (true, predicted), count in sorted(counts.items()):
         confusion.setdefault(true, {})[predicted] = count
-    return Scores({"f1": fmean(2 * counts[label, label] / mentions[label] for label in mentions)}, confusion=confusion)
+    scores = _as_means({"f1": _macro_f1([({true}, {predicted}) for true, predicted in outcomes])})
+    return replace(scores, confusion=confusion)
 
 
-def score_label_sets(outcomes: Sequence[Sequence[Sequence[str]]]) -> dict[str, float]:
+def score_label_sets(outcomes: Sequence[Sequence[Collection[str]]]) -> Scores:
     """From each example's true and predicted labels. The macro F1 is over those that occur or are predicted."""
-    right = Counter(label for true, predicted in outcomes for label in set(true) & set(predicted))
-    mentions = Counter(label for outcome in outcomes for side in outcome for label in set(side))
-    return {
-        "micro_f1": 2 * right.total() / max(1, mentions.total()),
-        "macro_f1": fmean([2 * right[label] / mentions[label] for label in mentions] or [0]),
-    }
+    sets = [(set(true), set(predicted)) for true, predicted in outcomes]
+    micro = score_ratios({"micro_f1": [(2 * len(true & found), len(true) + len(found)) for true, found in sets]})
+    macro = _as_means({"macro_f1": _macro_f1(sets)})
+    return Scores(micro.metrics | macro.metrics, examples=micro.examples | macro.examples)
 
 
-def score_correlation(outcomes: Sequence[Sequence[float]]) -> dict[str, float]:
+def _macro_f1(outcomes: Sequence[tuple[set[str], set[str]]]) -> tuple[float, NDArray[Any]]:
+    """The score, and each example's influence on it."""
+    right = Counter(label for true, found in outcomes for label in true & found)
+    mentions = Counter(label for true, found in outcomes for label in [*true, *found])
+    f1 = {label: 2 * right[label] / mentions[label] for label in mentions}
+    pulls = [
+        math.fsum(((label in true & found) - f1[label]) / mentions[label] for label in [*true, *found])
+        for true, found in outcomes
+    ]
+    return fmean(f1.values() or [0]), np.array(pulls) * len(outcomes) / max(1, len(f1))
+
+
+def score_correlation(outcomes: Sequence[Sequence[float]]) -> Scores:
     """From pairs of a true and a predicted score. Where either side never varies, there is no correlation."""
-    from scipy.stats import pearsonr, spearmanr  # Here, since it is slow to import.
-
-    true, predicted = zip(*outcomes, strict=True)
-    varied = len(set(true)) > 1 and len(set(predicted)) > 1
-    measures = {"pearson": pearsonr, "spearman": spearmanr}
-    return {name: float(measure(true, predicted).statistic) if varied else 0.0 for name, measure in measures.items()}
+    sides = np.array(outcomes, float).T  # (2, examples)
+    if not np.ptp(sides, axis=1).all():
+        return _as_means(dict.fromkeys(["pearson", "spearman"], (0.0, np.zeros(len(outcomes)))))
+    return _as_means({"pearson": _pearson(sides), "spearman": _spearman(sides)})
 
 
-def score_entities(sentences: Sequence[Sequence[Sequence[Any]]]) -> dict[str, float]:
+def _pearson(sides: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+    x, y = _standardised(sides)
+    r = np.mean(x * y)
+    return r, x * y - r * (x**2 + y**2) / 2
+
+
+def _spearman(sides: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+    """Pearson's, of the ranks. An example also raises the ranks of all those above it, which adds to its influence."""
+    ranks = np.array([_sum_below(side, np.ones_like(side)) for side in sides])
+    r, influence = _pearson(ranks)
+    standard = _standardised(ranks)
+    slopes = (standard[::-1] - r * standard) / ranks.std(axis=1, keepdims=True)  # Of the score, in each rank.
+    return r, influence + sum(_sum_below(-side, slope) for side, slope in zip(sides, slopes, strict=True))
+
+
+def _standardised(sides: NDArray[Any]) -> NDArray[Any]:
+    return (sides - sides.mean(axis=1, keepdims=True)) / sides.std(axis=1, keepdims=True)
+
+
+def _sum_below(values: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
+    """For each value, the weights of all the lower ones, and half of those that tie with it."""
+    _, places = np.unique(values, return_inverse=True)
+    tied = np.bincount(places, weights)
+    return (tied.cumsum() - tied / 2)[places]
+
+
+def score_entities(sentences: Sequence[Sequence[Sequence[Any]]]) -> Scores:
     """From each sentence's true and predicted entities. One counts if its label and both of its ends are right."""
-    n_right = sum(len(set(map(tuple, true)) & set(map(tuple, predicted))) for true, predicted in sentences)
-    n_true, n_predicted = (sum(len(sentence[side]) for sentence in sentences) for side in (0, 1))
-    return {
-        "f1": 2 * n_right / max(1, n_true + n_predicted),
-        "precision": n_right / max(1, n_predicted),
-        "recall": n_right / max(1, n_true),
-    }
+    counts = [(len({*map(tuple, true)} & {*map(tuple, found)}), len(true), len(found)) for true, found in sentences]
+    return score_ratios(
+        {
+            "f1": [(2 * n_right, n_true + n_found) for n_right, n_true, n_found in counts],
+            "precision": [(n_right, n_found) for n_right, _, n_found in counts],
+            "recall": [(n_right, n_true) for n_right, n_true, _ in counts],
+        }
+    )
 
 
 def score_answers(outcomes: Sequence[Sequence[Any]]) -> dict[str, float]:

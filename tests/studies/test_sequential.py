@@ -12,7 +12,7 @@ from tercet.runs.folder import RunFolder
 from tercet.studies.plan import StudyPlan
 from tercet.studies.report import build_report
 from tercet.studies.standing import standing
-from tercet.studies.statistics import Estimate, estimate, level_of_a_look, seeds_to_decide
+from tercet.studies.statistics import Comparison, Estimate, estimate, level_of_a_look, seeds_to_decide
 
 STUDIES = 3000
 
@@ -159,10 +159,10 @@ def test_only_a_comparison_that_another_seed_can_settle_goes_on(planned):
 @pytest.mark.parametrize("effect", [0, 0.25, 0.5])
 def test_the_range_of_a_forecast_from_three_seeds_holds_what_the_true_figures_would_need(effect):
     margin, level = 0.5, level_of_a_look(1, 100)
-    truth = seeds_to_decide(Estimate(effect, 3, 1 / np.sqrt(3)), margin, level).likely
+    truth = seeds_to_decide(Comparison(Estimate(effect, 3, 1 / np.sqrt(3))), margin, level).likely
     samples = np.random.default_rng(0).normal(effect, 1, (400, 3)).tolist()
 
-    forecasts = [seeds_to_decide(estimate(sample), margin, level) for sample in samples]
+    forecasts = [seeds_to_decide(Comparison(estimate(sample)), margin, level) for sample in samples]
 
     assert np.mean([found.fewest <= truth <= found.most for found in forecasts]) >= 0.9
     assert np.mean([truth / 2 <= found.likely <= 2 * truth for found in forecasts]) < 0.5

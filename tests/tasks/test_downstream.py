@@ -65,7 +65,7 @@ def test_entity_f1_equals_seqevals(sentences):
     true, predicted = ([[pair[side] for pair in sentence] for sentence in sentences] for side in (0, 1))
     ours = score_entities([(entities_of(one), entities_of(other)) for one, other in zip(true, predicted, strict=True)])
 
-    assert ours["f1"] == pytest.approx(seqeval_f1(true, predicted, zero_division=0))
+    assert ours.metrics["f1"] == pytest.approx(seqeval_f1(true, predicted, zero_division=0))
 
 
 @given(st.lists(st.tuples(phrases, st.lists(phrases, min_size=1, max_size=3)), min_size=1, max_size=5))

@@ -186,13 +186,15 @@ def test_micro_and_macro_f1_equal_scikit_learns(outcomes):
     outcomes = [*outcomes, ({"a"}, {"b"})]
     true, predicted = ([[label in pair[side] for label in "ab"] for pair in outcomes] for side in (0, 1))
 
-    assert score_label_sets(outcomes) == pytest.approx(
+    assert score_label_sets(outcomes).metrics == pytest.approx(
         {f"{mean}_f1": f1_score(true, predicted, average=mean) for mean in ("micro", "macro")}
     )
 
 
 def test_spearman_counts_ranks_and_pearson_values():
-    assert score_correlation([(1, 1), (2, 2), (3, 9)]) == pytest.approx({"pearson": 8 / 76**0.5, "spearman": 1})
+    found = score_correlation([(1, 1), (2, 2), (3, 9)]).metrics
+
+    assert found == pytest.approx({"pearson": 8 / 76**0.5, "spearman": 1})
 
 
 def test_one_and_one_point_zero_are_one_label(plan_of, files):

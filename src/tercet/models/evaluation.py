@@ -43,14 +43,15 @@ class Evaluation:
     def means(self, model: Transformer) -> Scores:
         """The loss, and whatever else needs no decoding."""
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))  # A total, and a count.
-        each: dict[str, Array] = defaultdict(lambda: np.zeros((len(self.examples), 2)))  # The same, by example.
+        n_owners = self.task.n_owners(self.examples, self.split)
+        each: dict[str, Array] = defaultdict(lambda: np.zeros((n_owners, 2)))  # The same, by example.
         batches = held_out_batches(self.examples, BATCH_TOKENS, self.most_examples)
         for indices in islice(batches, self.rank, None, self.n_ranks):
             batch = self._batch(indices)
             for name, measured in self.task.measure(model, moved(batch, model.device)).items():
                 values = measured.cpu().double().flatten()
                 sums[name] += torch.tensor([values.sum(), len(values)], dtype=torch.float64)
-                if (owners := _owners(len(values), batch, indices)) is not None:
+                if (owners := self.task.owners(name, len(values), batch, indices, self.split)) is not None:
                     np.add.at(each[name], owners, np.stack([values.numpy(), np.ones(len(values))], axis=1))
         parts = gather([(dict(sums), dict(each))] if sums else []) if self.n_ranks > 1 else [(sums, each)]
         rank_sums, rank_examples = zip(*parts, strict=True)
@@ -61,6 +62,7 @@ class Evaluation:
             by_example = np.sum([part[name] for part in rank_examples if name in part], axis=0)
             if by_example.ndim and by_example[:, 1].sum() == count:
                 whole[name] = by_example
+        whole |= self.task.derive_examples(whole, self.split)
         return Scores(self._named(means | self.task.derive(means, self.split)), examples=self._named(whole))
 
     def scores(self, model: Transformer, other_lengths: tuple[int, ...] = (), means: Scores | None = None) -> Scores:
@@ -73,8 +75,9 @@ class Evaluation:
         metrics = means.metrics | self._named(outputs.metrics)
         examples = means.examples | self._named(outputs.examples)
         for length in other_lengths:
-            others = replace(self, task=replace(self.task, length=length)).means(model).metrics
-            metrics |= {f"{name}@{length}": value for name, value in others.items()}
+            others = replace(self, task=replace(self.task, length=length)).means(model)
+            metrics |= {f"{name}@{length}": value for name, value in others.metrics.items()}
+            examples |= {f"{name}@{length}": statistics for name, statistics in others.examples.items()}
         return replace(outputs, metrics=finite(metrics), examples=examples)
 
     def baselines(self, train: Split) -> dict[str, float]:
@@ -86,13 +89,6 @@ class Evaluation:
 
     def _named(self, metrics: dict[str, T]) -> dict[str, T]:
         return {f"{self.split.name}/{name}": value for name, value in metrics.items()}
-
-
-def _owners(n_values: int, batch: Batch, indices: Ids) -> Ids | None:
-    """The example that each value belongs to, if there is one value for each target or for each example."""
-    if n_values == len(batch["places"]):
-        return indices[(batch["places"] // batch["tokens"].size(1)).numpy()]
-    return indices if n_values == len(indices) else None
 
 
 def finite(metrics: dict[str, float]) -> dict[str, float]:

@@ -100,6 +100,10 @@ class RunFolder:
         """Holds the user's modules and, in `conf`, config files, as they were when the run began."""
         return self.path / SOURCE
 
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples.npz"
+
     def exists(self) -> bool:
         return (self.path / "result.json").is_file()
 
@@ -168,7 +172,7 @@ class RunFolder:
         """For each metric, the statistics of each held-out example that it is a function of (examples, statistics)."""
         import numpy as np  # Here and below, so that a wrong setting is reported without waiting for it.
 
-        with atomic(self.path / "examples.npz") as draft, draft.open("wb") as file:
+        with atomic(self.examples) as draft, draft.open("wb") as file:
             np.savez_compressed(file, format=EXAMPLES_FORMAT, **statistics)
 
     def read_examples(self, metric: str) -> Any:
@@ -177,7 +181,7 @@ class RunFolder:
 
         with (
             suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error),
-            np.load(self.path / "examples.npz") as stored,
+            np.load(self.examples) as stored,
         ):
             return stored[metric] if stored["format"] <= EXAMPLES_FORMAT else None
         return None

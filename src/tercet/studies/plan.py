@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Self
 
 from tercet.files import write_json
+from tercet.migrations.plans import upgrade_plan
 from tercet.runs.folder import read_stored
 
-FORMAT = 1
+FORMAT = 2
 FILE = "study.json"
 FIRST_LOOK = 3
 """A sequential study gives no verdict on fewer seeds."""
@@ -30,6 +31,8 @@ class StudyPlan:
     seeds: list[int] = field(default_factory=list)
     """In the order in which a sequential study takes them."""
     comparisons: int = 0
+    counts_examples: bool = True
+    """Whether its verdicts cover the choice of test examples, as well as of seeds."""
     changes: list[str] = field(default_factory=list)
     """What was changed in the above after runs had finished."""
     match: str | None = None
@@ -42,7 +45,7 @@ class StudyPlan:
     @classmethod
     def read(cls, directory: Path) -> Self:
         """A folder without the file has the plan of one look at the usual metric."""
-        return read_stored(cls, directory / FILE, FORMAT) if (directory / FILE).exists() else cls()
+        return read_stored(cls, directory / FILE, FORMAT, upgrade_plan) if (directory / FILE).exists() else cls()
 
     def write(self, directory: Path) -> None:
-        write_json(directory / FILE, asdict(self))
+        write_json(directory / FILE, asdict(self) | {"format": FORMAT})

@@ -23,7 +23,7 @@ from tercet.studies.probes import DIFFICULTIES, SOLVED, counts_solved
 from tercet.studies.scores import alike, badness, leading, length_of, lower_is_better, stem_of
 from tercet.studies.statistics import paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
-from tercet.studies.verdicts import Findings, Table
+from tercet.studies.verdicts import Findings, Row, Table
 
 INK = "#1c2430"
 MUTED = "#667085"
@@ -166,6 +166,8 @@ def _differences(report: Findings) -> Plot | None:
     panels[0].set_yticks(range(len(shown)), [_label(variant.name) for variant in shown], color=INK)
     panels[0].set_ylim(len(shown) - 0.4, -0.6)
     caption = f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds."
+    if any(row.on_test_set for table in report.tables for row in table.rows):
+        caption += " A whole bar covers seeds and test examples, and its thick part holds on this test set."
     if report.tables[0].margin:
         caption += " The blue band is the margin."
     title = f"Differences from {baselines[0].name if len(baselines) == 1 else 'the baseline of each group'}"
@@ -177,8 +179,7 @@ def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> Non
     for row in [row for row in table.rows if row.variant in shown]:
         y = shown.index(row.variant)
         colour = VERDICT_COLOURS[row.verdict]
-        if row.mismatch or table.failures(row):
-            remark = "incomparable" if row.mismatch else f"{row.verdict}: some seeds failed"
+        if remark := _remark(row, table):
             axes.text(0.01, y - 0.25, remark, color=colour, va="center", transform=axes.get_yaxis_transform())
         if (difference := row.difference) is None:
             continue
@@ -186,6 +187,8 @@ def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> Non
         axes.plot(seeds, [y + 0.24] * len(seeds), "o", color=colour, markersize=3.5, alpha=0.45, markeredgewidth=0)
         if difference.interval:
             axes.plot(difference.interval, [y, y], color=colour, linewidth=2.2, solid_capstyle="round")
+        if row.on_test_set and (narrow := row.on_test_set.difference) and narrow.interval:
+            axes.plot(narrow.interval, [y, y], color=colour, linewidth=4.6, solid_capstyle="butt")
         axes.plot(difference.mean, y, "o", color=colour, markersize=8, markeredgecolor="white")
     if table.margin and not axes.patches:
         axes.axvspan(-table.margin, table.margin, color=VERDICT_COLOURS["equivalent"], alpha=0.08, linewidth=0)
@@ -193,6 +196,14 @@ def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> Non
     axes.grid(False, axis="y")
     axes.spines["left"].set_visible(False)
     axes.set_xlabel(f"Δ {_label(table.metric)}\n{direction(table.metric)}")
+
+
+def _remark(row: Row, table: Table) -> str:
+    if row.mismatch:
+        return "incomparable"
+    if table.failures(row):
+        return f"{row.verdict}: some seeds failed"
+    return "undecided: the test set is the limit" if row.limited else ""
 
 
 def _lengths(report: Findings) -> Plot | None:

@@ -11,6 +11,7 @@ from typing import Any
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.studies.curves import learning_curves, logged_curves, read_logs
+from tercet.studies.formats import resolution
 from tercet.studies.formats.files import as_html, as_records, write_report
 from tercet.studies.formats.text import as_text
 from tercet.studies.ladder import read_ladder
@@ -125,6 +126,9 @@ def build_report(
     if n_late := sum(len(variant.runs) for variant in variants) - sum(len(variant.runs) for variant in shown):
         notes.append(f"{n_late:,} finished runs are not counted, since the plan stops a variant at its first verdict.")
 
+    tables = _tables(groups, metrics, margin, rule)
+    notes += resolution.notes(tables, rule)
+
     featured = leading(shown, metric, MOST_FEATURED)
     logs, faults = read_logs(featured)
     warnings = [departure_warning(plan, departed)] if departed else []
@@ -133,7 +137,7 @@ def build_report(
         study=", ".join(dict.fromkeys(directory.resolve().name for directory in directories)),
         directory=directories[0],
         runs=runs,
-        tables=_tables(groups, metrics, margin, rule),
+        tables=tables,
         plan=plan,
         rule=rule,
         featured=featured,
@@ -167,7 +171,8 @@ def _read_plan(directories: Sequence[Path]) -> StudyPlan:
     if len(plans) == 1:
         return plans[0]
     strictest = max(plans, key=lambda plan: len(plan.seeds) if plan.margin else 0)
-    return replace(strictest, command=[], changes=[change for plan in plans for change in plan.changes])
+    changes = [change for plan in plans for change in plan.changes]
+    return replace(strictest, command=[], changes=changes, counts_examples=any(plan.counts_examples for plan in plans))
 
 
 def _planned_metric(runs: Sequence[StudyRun], groups: Groups, plan: StudyPlan) -> str | None:

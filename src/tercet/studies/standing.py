@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tercet.studies.formats import resolution
 from tercet.studies.formats.text import difference_cell, duration, number_format, one_line
 from tercet.studies.plan import StudyPlan
 from tercet.studies.scores import choose_metric
 from tercet.studies.statistics import seeds_to_decide
 from tercet.studies.variants import find_variants, read_runs
-from tercet.studies.verdicts import Row, Table, choose_rule, group_variants, pairs_in, tabulate
+from tercet.studies.verdicts import Row, Table, choose_rule, group_variants, pairs_in, tabulate, with_further_evidence
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,13 @@ def standing(directory: Path, plan: StudyPlan, n_seeds: int, seconds_per_run: fl
     lines = []
     going: set[Path] = set()
     for group in filter(None, groups.values()):
-        table = tabulate(group, metric, plan.margin, rule)
+        table = with_further_evidence(tabulate(rule.as_decided(group, plan.margin), metric, plan.margin, rule), rule)
         baseline, *rows = table.rows
-        stalled = [row for row in rows if row.verdict == "undecided" and not _is_complete(row, table, taken)]
+        unsettled = [row for row in rows if row.comparison and not row.comparison.settled]
+        stalled = [row for row in unsettled if not _is_complete(row, table, taken)]
         lines.append(f"\nAfter {n_seeds} seeds, {metric} against {baseline.variant.name}:")
         lines += [_describe(row, table, row in stalled) for row in rows]
-        open_rows = [row for row in rows if row.verdict == "undecided" and row not in stalled]
+        open_rows = [row for row in unsettled if row not in stalled]
         if open_rows and later:
             going |= {run.folder.path.resolve() for row in [baseline, *open_rows] for run in row.variant.runs}
             seconds = seconds_per_run or baseline.variant.mean("train_seconds") or 0
@@ -49,17 +51,20 @@ def _is_complete(row: Row, table: Table, seeds: list[int]) -> bool:
 
 
 def _describe(row: Row, table: Table, stalled: bool) -> str:
-    detail = f"since {row.mismatch.cause}" if row.mismatch else difference_cell(row.difference, number_format(table))
+    spec = number_format(table)
+    detail = f"since {row.mismatch.cause}" if row.mismatch else difference_cell(row.difference, spec)
+    if row.limited:
+        detail += f". {resolution.advice(row, table, spec)}"
     verdict = f"{row.verdict}, and a run is missing" if stalled else row.verdict
     return one_line(f"  {row.variant.name}: {verdict}, {detail}")
 
 
 def _forecast(rows: list[Row], plan: StudyPlan, level: float, seeds_left: int, seconds_per_run: float) -> str:
-    differences = [row.difference for row in rows if row.difference]
-    more = [
-        [min(total - difference.seeds, seeds_left) for total in seeds_to_decide(difference, plan.margin or 0, level)]
-        for difference in differences
-    ]
+    more = []
+    for row in rows:
+        if row.comparison and row.difference:
+            totals = seeds_to_decide(row.comparison, plan.margin or 0, level)
+            more.append([min(total - row.difference.seeds, seeds_left) for total in totals])
     # The baseline goes on as long as any other.
     likely, fewest, most = (sum(seeds) + max(seeds) for seeds in zip(*more, strict=True))
     return f"About {likely:,} more runs are likely ({fewest:,} to {most:,}), in {duration(likely * seconds_per_run)}."

@@ -1,21 +1,27 @@
-"""Intervals over seeds, and the verdicts that follow from them: at one look, or at a look after every seed."""
+"""Intervals over seeds and test examples, and the verdicts that follow: at one look, or at a look after every seed."""
 
 import math
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import takewhile
+from functools import lru_cache
+from itertools import count, takewhile
 from statistics import fmean
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
 from scipy.special import chdtri, stdtr, stdtrit
 
 from tercet.errors import InputError
 from tercet.studies.plan import FIRST_LOOK
 
 K = TypeVar("K", bound=Hashable)
+Array = NDArray[Any]
 
 ALPHA = 0.05
+MOST_SEEDS = 1000
+"""That `decide.max_seeds` allows."""
 
 Scores = Mapping[int, float]
 """A score for each seed."""
@@ -27,7 +33,8 @@ Verdict = Literal["better", "worse", "equivalent", "undecided", "incomparable"]
 _POOLED_SHARE = 0.6
 _MOST_GAIN = 2.4
 
-_FORECAST_LEVEL = 0.1  # A forecast of seeds spans the 90% intervals of the mean and of the variance.
+_FORECAST_LEVEL = 0.1  # What more seeds will do is foretold from the 90% intervals of the mean and of the variance.
+_LEAST_LEVEL = 1e-100  # The search for a p-value ends here.
 
 
 @dataclass(frozen=True)
@@ -40,12 +47,86 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Resolution:
+    """How finely a test set tells a difference, however many seeds there are."""
+
+    examples: int
+    reach: float
+    """Half the width of the interval that endless seeds would leave."""
+
+    def hides(self, least: float, most: float, margin: float | None) -> bool:
+        """Whether no difference between these sizes can get a verdict: all are too near both zero and the margin."""
+        return most <= self.reach and least + self.reach >= (margin or 0)
+
+
+@dataclass(frozen=True)
 class Comparison:
     difference: Estimate | None
     """The variant minus the baseline, on the seeds that both have. None if there are none."""
     p_value: float | None = None
     """Corrected as the interval is, so that it is below ALPHA just when the interval leaves out zero."""
     verdict: Verdict = "undecided"
+    on_test_set: "Comparison | None" = None
+    """The same over seeds alone. It and `resolution` are None unless this one counts the choice of examples."""
+    resolution: Resolution | None = None
+    limited: bool = False
+    """It is undecided, and more seeds will not help, since the test set is too small."""
+
+    @property
+    def settled(self) -> bool:
+        return self.verdict != "undecided" or self.limited
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a contrast is asked, and how often the answer may be wrong."""
+
+    lower_is_better: bool
+    margin: float | None = None
+    level: float = ALPHA
+    """Over all looks. With several comparisons it is ALPHA divided among them, which is Bonferroni's correction.
+
+    Holm's finds a little more, but has no intervals that agree with its verdicts.
+    """
+    looks: float = 1
+    """Their effective number."""
+
+
+class Noise(NamedTuple):
+    variance: float
+    freedom: float
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A weighted sum of variants' scores, such as a variant minus its baseline."""
+
+    values: Sequence[float]
+    """One for each seed."""
+    shares: Array | None = None
+    """How far each example moves each value (seeds, examples). A seed's shares add up to zero."""
+
+    def first(self, n_seeds: int) -> Self:
+        return replace(
+            self, values=self.values[:n_seeds], shares=None if self.shares is None else self.shares[:n_seeds]
+        )
+
+    def over_seeds(self) -> Noise:
+        """Of one value. It holds the interaction of seed and example, which averages out over seeds like the rest."""
+        return Noise(_variance(self.values), len(self.values) - 1)
+
+    def over_examples(self) -> Noise | None:
+        """What the choice of examples adds to all values alike: the covariance of two different seeds' shares.
+
+        A seed's own variance would count the interaction again. In a two-way analysis of variance, this is the mean
+        square of the examples less that of the residuals, over the number of cells.
+        """
+        if self.shares is None or len(self.shares) < 2:
+            return None
+        n_seeds, n_examples = self.shares.shape
+        products = np.square(self.shares.sum(axis=0)).sum() - np.square(self.shares).sum()
+        covariance = float(products) / (n_seeds * (n_seeds - 1)) * n_examples / (n_examples - 1)
+        return Noise(max(0.0, covariance), n_examples - 1)
 
 
 def estimate(values: Sequence[float], alpha: float = ALPHA) -> Estimate | None:
@@ -65,16 +146,68 @@ def unbroken(seeds: Iterable[int], scored: Container[int]) -> list[int]:
 def compare(
     variant: Scores, baseline: Scores, *, lower_is_better: bool, comparisons: int = 1, margin: float | None = None
 ) -> Comparison:
-    """A paired t-test, as one of several `comparisons` whose intervals must all hold together.
+    """A paired t-test, as one of several `comparisons` whose intervals must all hold together."""
+    return judge(
+        Contrast(paired_differences(variant, baseline)), Question(lower_is_better, margin, ALPHA / comparisons)
+    )
 
-    The correction is Bonferroni's. Holm's finds a little more, but has no intervals that agree with its verdicts.
+
+def judge(contrast: Contrast, question: Question, noise: Noise | None = None) -> Comparison:
+    """One look. `noise` takes the place of the contrast's own variance over seeds, as a pooled one does."""
+    if not contrast.values:
+        return Comparison(None)
+    variance, freedom = noise or contrast.over_seeds()
+    level = question.level / question.looks
+    difference = _estimate(contrast.values, variance, freedom, level)
+    if difference.interval is None or difference.standard_error is None:
+        return Comparison(difference)
+    p_value = min(1.0, 2 * float(stdtr(freedom, -abs(difference.mean) / difference.standard_error)) * ALPHA / level)
+    on_test_set = Comparison(difference, p_value, _verdict(difference.interval, question))
+    if (examples := contrast.over_examples()) is None:
+        return on_test_set
+    seeds = Noise(variance / difference.seeds, freedom)
+    return replace(_over_both(difference, seeds, examples, question), on_test_set=on_test_set)
+
+
+def _over_both(difference: Estimate, seeds: Noise, examples: Noise, question: Question) -> Comparison:
+    """From the two parts of the mean's variance. Each keeps its own quantile, as in Banerjee (1960).
+
+    Satterthwaite's degrees of freedom would trust a few seeds most when they agree by chance. Only the seeds' part is
+    corrected for looks, since every look sees the same examples.
     """
-    values = paired_differences(variant, baseline)
-    return _judge(values, _variance(values), len(values) - 1, ALPHA / comparisons, margin, lower_is_better)
+
+    def reach(level: float) -> float:
+        return math.hypot(_reach(seeds, level / question.looks), _reach(examples, level))
+
+    mean = difference.mean
+    size = abs(mean)
+    interval = (mean - reach(question.level), mean + reach(question.level))
+    verdict = _verdict(interval, question)
+    resolution = Resolution(int(examples.freedom) + 1, _reach(examples, question.level))
+    drift = _reach(seeds, _FORECAST_LEVEL)  # How far more seeds may yet move the mean.
+    return Comparison(
+        Estimate(mean, difference.seeds, math.sqrt(seeds.variance + examples.variance), interval),
+        _least_level(lambda alpha: size - reach(alpha * question.level / ALPHA)),
+        verdict,
+        resolution=resolution,
+        limited=verdict == "undecided" and resolution.hides(max(0.0, size - drift), size + drift, question.margin),
+    )
+
+
+def _least_level(clearance: Callable[[float], float]) -> float:
+    """The p-value: the level from which an interval clears zero."""
+    if clearance(1.0) <= 0:
+        return 1.0
+    if clearance(_LEAST_LEVEL) >= 0:
+        return _LEAST_LEVEL
+    return math.exp(brentq(lambda log: clearance(math.exp(log)), math.log(_LEAST_LEVEL), 0))
 
 
 def with_failures(comparison: Comparison, variant_failed: bool, baseline_failed: bool) -> Comparison:
     """A failed seed could have had any bad score, so the others cannot show that its side is as good or better."""
+    if comparison.on_test_set and (variant_failed or baseline_failed):
+        on_test_set = with_failures(comparison.on_test_set, variant_failed, baseline_failed)
+        comparison = replace(comparison, on_test_set=on_test_set)
     favours_variant = comparison.verdict in ("better", "equivalent")
     favours_baseline = comparison.verdict in ("worse", "equivalent")
     if (variant_failed and favours_variant) or (baseline_failed and favours_baseline):
@@ -82,42 +215,40 @@ def with_failures(comparison: Comparison, variant_failed: bool, baseline_failed:
     return comparison
 
 
-def level_of_a_look(comparisons: int, max_seeds: int) -> float:
-    """As in Pocock's design, every look has the same level. Looks are correlated, so they count as fewer.
+def effective_looks(max_seeds: int) -> float:
+    """Looks are correlated, so they count as fewer. Fitted to simulations of one comparison, with caps to 1,000."""
+    return 1 + 3.1 * math.log(max_seeds / FIRST_LOOK) ** 1.1
 
-    Their effective number was fitted to simulations of one comparison, with caps from 3 to 1,000.
-    """
-    return ALPHA / comparisons / (1 + 3.1 * math.log(max_seeds / FIRST_LOOK) ** 1.1)
+
+def level_of_a_look(comparisons: int, max_seeds: int) -> float:
+    """As in Pocock's design, every look has the same level."""
+    return ALPHA / comparisons / effective_looks(max_seeds)
 
 
 def compare_sequentially(
-    differences: Mapping[K, Sequence[float]],
-    level: float,
-    *,
-    lower_is_better: bool,
-    margin: float | None = None,
-    fewest: Mapping[K, int] | None = None,
+    contrasts: Mapping[K, Contrast], question: Question, fewest: Mapping[K, int] | None = None
 ) -> dict[K, Comparison]:
-    """Look at each variant's paired differences after every seed, and keep its first verdict on its `fewest` or more.
+    """Look at each contrast after every seed, until it is settled on its `fewest` seeds or more.
 
-    A look takes the larger of the variant's own variance and the pooled one.
+    A look takes the larger of the contrast's own variance over seeds and the pooled one.
     """
     fewest = fewest or {}
     found = {
-        key: Comparison(Estimate(fmean(values), len(values)) if values else None) for key, values in differences.items()
+        key: Comparison(Estimate(fmean(contrast.values), len(contrast.values)) if contrast.values else None)
+        for key, contrast in contrasts.items()
     }
-    seen: dict[K, tuple[int, float]] = {}  # Each variant's degrees of freedom and variance, at its latest look.
-    for n in range(FIRST_LOOK, max(map(len, differences.values()), default=0) + 1):
-        going = (key for key in differences if found[key].verdict == "undecided" or n <= fewest.get(key, 0))
-        looked_at = {key: differences[key][:n] for key in going if len(differences[key]) >= n}
+    seen: dict[K, Noise] = {}  # At each one's latest look.
+    for n in count(FIRST_LOOK):
+        going = (key for key in contrasts if not found[key].settled or n <= fewest.get(key, 0))
+        looked_at = {key: contrasts[key].first(n) for key in going if len(contrasts[key].values) >= n}
         if not looked_at:
             break
-        seen |= {key: (n - 1, _variance(values)) for key, values in looked_at.items()}
-        total = sum(freedom for freedom, _ in seen.values())
-        pooled = sum(freedom * variance for freedom, variance in seen.values()) / total
+        seen |= {key: contrast.over_seeds() for key, contrast in looked_at.items()}
+        total = sum(noise.freedom for noise in seen.values())
+        pooled = sum(noise.freedom * noise.variance for noise in seen.values()) / total
         freedom = min(max(n - 1, _POOLED_SHARE * total), _MOST_GAIN * (n - 1))
-        for key, values in looked_at.items():
-            found[key] = _judge(values, max(seen[key][1], pooled), freedom, level, margin, lower_is_better)
+        for key, contrast in looked_at.items():
+            found[key] = judge(contrast, question, Noise(max(seen[key].variance, pooled), freedom))
     return found
 
 
@@ -127,8 +258,11 @@ class Forecast(NamedTuple):
     most: int
 
 
-def seeds_to_decide(difference: Estimate, margin: float, level: float) -> Forecast:
+def seeds_to_decide(comparison: Comparison, margin: float, level: float) -> Forecast:
     """How many seeds a verdict takes in all. A few seeds say little of the mean and the variance, hence the range."""
+    difference = (comparison.on_test_set or comparison).difference
+    assert difference
+    least_reach = comparison.resolution.reach if comparison.resolution else 0.0
     error = difference.standard_error or 0.0
     freedom = difference.seeds - 1
     deviation = error * math.sqrt(difference.seeds)
@@ -140,14 +274,44 @@ def seeds_to_decide(difference: Estimate, margin: float, level: float) -> Foreca
     hardest = min(max(smallest, margin / 2), largest)  # Half the margin is furthest from any verdict.
 
     def seeds(size: float, deviation: float) -> int:
-        room = max(size, margin - size)
-        n = max(FIRST_LOOK, difference.seeds + 1, math.floor((_critical_t(level, math.inf) * deviation / room) ** 2))
-        while _critical_t(level, n - 1) * deviation / math.sqrt(n) >= room:
-            n += 1
-        return n
+        room = max(size, margin - size) ** 2 - least_reach**2  # For the square of the seeds' reach.
+        more = range(max(FIRST_LOOK, difference.seeds + 1), MOST_SEEDS)
+        return next((n for n in more if (_critical_t(level, n - 1) * deviation) ** 2 / n < room), MOST_SEEDS)
 
     fewest = min(seeds(smallest, least_deviation), seeds(largest, least_deviation))
     return Forecast(seeds(size, deviation), fewest, seeds(hardest, most_deviation))
+
+
+class Shortfall(NamedTuple):
+    """A test set that is too small, and two ways to a verdict, should the difference stay as it is."""
+
+    resolution: Resolution
+    examples: int | None
+    """With so many, the examples take half of the variance that a verdict allows. None if no number would do."""
+    margin: float
+    """The least that holds the interval."""
+
+
+def shortfall(comparison: Comparison | None, margin: float | None) -> Shortfall | None:
+    """None unless the comparison is undecided, and endless seeds with the same mean would leave it so."""
+    if comparison is None or comparison.verdict != "undecided":
+        return None
+    difference = comparison.difference
+    resolution = comparison.resolution
+    if not (difference and difference.interval and resolution and resolution.reach):
+        return None
+    size = abs(difference.mean)
+    if not resolution.hides(size, size, margin):
+        return None
+    room = max(size, (margin or 0) - size)
+    examples = math.ceil(_rounded_up(2 * resolution.examples * (resolution.reach / room) ** 2)) if room else None
+    return Shortfall(resolution, examples, _rounded_up(max(map(abs, difference.interval))))
+
+
+def _rounded_up(value: float) -> float:
+    """To the next number of two significant digits."""
+    decimals = 1 - math.floor(math.log10(value))
+    return round((math.floor(value * 10**decimals) + 1) / 10**decimals, decimals)
 
 
 def compare_scores(
@@ -176,12 +340,12 @@ def compare_scores(
             for name, variant in by_seed.items()
         }
     else:
-        differences = {
-            name: [variant[seed] - base[seed] for seed in unbroken(range(max_seeds), variant.keys() & base.keys())]
+        contrasts = {
+            name: Contrast([variant[seed] - base[seed] for seed in unbroken(range(max_seeds), variant.keys() & base)])
             for name, variant in by_seed.items()
         }
-        level = level_of_a_look(len(by_seed), max_seeds)
-        found = compare_sequentially(differences, level, lower_is_better=lower_is_better, margin=margin)
+        question = Question(lower_is_better, margin, ALPHA / len(by_seed), effective_looks(max_seeds))
+        found = compare_sequentially(contrasts, question)
     return [
         {
             "variant": name,
@@ -204,29 +368,27 @@ def estimate_fields(found: Estimate | None, names: tuple[str, ...]) -> dict[str,
     return dict(zip(names, values, strict=True))
 
 
-def _judge(
-    values: Sequence[float], variance: float, freedom: float, level: float, margin: float | None, lower_is_better: bool
-) -> Comparison:
-    difference = _estimate(values, variance, freedom, level) if values else None
-    if difference is None or difference.interval is None or difference.standard_error is None:
-        return Comparison(difference)
-    p_value = min(1.0, 2 * float(stdtr(freedom, -abs(difference.mean) / difference.standard_error)) * ALPHA / level)
-    low, high = difference.interval
-    if margin is not None and -margin < low and high < margin:
-        return Comparison(difference, p_value, "equivalent")
+def _verdict(interval: tuple[float, float], question: Question) -> Verdict:
+    low, high = interval
+    if question.margin is not None and -question.margin < low and high < question.margin:
+        return "equivalent"
     if low <= 0 <= high:
-        return Comparison(difference, p_value)
-    return Comparison(difference, p_value, "better" if (high < 0) == lower_is_better else "worse")
+        return "undecided"
+    return "better" if (high < 0) == question.lower_is_better else "worse"
 
 
 def _estimate(values: Sequence[float], variance: float, freedom: float, level: float) -> Estimate:
     mean = fmean(values)
-    count = len(values)
+    n_seeds = len(values)
     if not variance:
-        return Estimate(mean, count)
-    standard_error = math.sqrt(variance / count)
-    reach = _critical_t(level, freedom) * standard_error
-    return Estimate(mean, count, standard_error, (mean - reach, mean + reach))
+        return Estimate(mean, n_seeds)
+    reach = _reach(Noise(variance / n_seeds, freedom), level)
+    return Estimate(mean, n_seeds, math.sqrt(variance / n_seeds), (mean - reach, mean + reach))
+
+
+def _reach(noise: Noise, level: float) -> float:
+    """Half the width of a t interval."""
+    return _critical_t(level, noise.freedom) * math.sqrt(noise.variance)
 
 
 def _variance(values: Sequence[float]) -> float:
@@ -237,6 +399,6 @@ def _variance(values: Sequence[float]) -> float:
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _critical_t(level: float, freedom: float) -> float:
     return -float(stdtrit(freedom, level / 2))

@@ -1,12 +1,12 @@
 """Comparing each variant with its baseline: which seeds count, and which verdict they allow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
 from tercet.errors import InputError
-from tercet.studies.bootstrap import interval_over_examples
+from tercet.studies.contrasts import Weights, contrast
 from tercet.studies.curves import Curve
 from tercet.studies.ladder import Ladder
 from tercet.studies.notes import other_differences
@@ -17,10 +17,12 @@ from tercet.studies.statistics import (
     ALPHA,
     Comparison,
     Estimate,
-    compare,
+    K,
+    Question,
     compare_sequentially,
+    effective_looks,
     estimate,
-    level_of_a_look,
+    judge,
     paired_differences,
     unbroken,
     with_failures,
@@ -44,7 +46,7 @@ class Row:
     on_loss: Comparison | None = None
     """The same comparison of the losses, where they compare. It is often decided when BLEU is not."""
     with_examples: tuple[float, float] | None = None
-    """The difference's interval, widened to cover the choice of test examples too."""
+    """The difference's interval over seeds and examples, even where the plan's verdicts count seeds alone."""
     solved: int | None = None
     """How many of its seeds solved their probe, if the score is a probe's accuracy."""
 
@@ -55,6 +57,15 @@ class Row:
     @property
     def difference(self) -> Estimate | None:
         return self.comparison.difference if self.comparison else None
+
+    @property
+    def on_test_set(self) -> Comparison | None:
+        """The comparison over seeds alone, if the verdict counts examples too."""
+        return self.comparison.on_test_set if self.comparison else None
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.comparison and self.comparison.limited)
 
 
 @dataclass(frozen=True)
@@ -79,79 +90,83 @@ class Rule:
     seeds: Sequence[int] = ()
     stops_on: str | None = None
     """The metric on which a variant keeps its first verdict, since that is what ended its seeds."""
+    counts_examples: bool = True
+
+    @property
+    def looks(self) -> float:
+        return effective_looks(len(self.seeds)) if self.seeds else 1
 
     @property
     def level(self) -> float:
-        return level_of_a_look(self.comparisons, len(self.seeds)) if self.seeds else ALPHA / self.comparisons
+        """Of one look."""
+        return ALPHA / self.comparisons / self.looks
+
+    def question(self, metric: str, margin: float | None) -> Question:
+        return Question(lower_is_better(metric), margin, ALPHA / self.comparisons, self.looks)
 
     def compare(self, variants: Sequence[Variant], metric: str, margin: float | None) -> dict[Variant, Comparison]:
         """Compare the others with the first."""
         baseline, *others = variants
-        comparable = [variant for variant in others if not incomparable(variant, baseline, metric)]
         found = dict.fromkeys(others, Comparison(None, verdict="incomparable"))
-        for variant, comparison in self._test(comparable, baseline, metric, margin).items():
-            found[variant] = with_failures(comparison, bool(variant.failures(metric)), bool(baseline.failures(metric)))
+        pairs = {other: {other: 1, baseline: -1} for other in others if not incomparable(other, baseline, metric)}
+        if not counts_solved([baseline], metric):
+            return found | self.judge(pairs, metric, margin)
+        for variant, weights in pairs.items():
+            found[variant] = _with_failures(self._test_solved(variant, baseline, metric, margin), weights, metric)
         return found
 
-    def _test(
-        self, variants: Sequence[Variant], baseline: Variant, metric: str, margin: float | None
-    ) -> dict[Variant, Comparison]:
-        if counts_solved([baseline], metric):
-            return {variant: self._test_solved(variant, baseline, metric, margin) for variant in variants}
-        base = baseline.scores(metric)
-        lower = lower_is_better(metric)
-        if not self.seeds:
-            return {
-                variant: compare(
-                    variant.scores(metric), base, lower_is_better=lower, comparisons=self.comparisons, margin=margin
-                )
-                for variant in variants
-            }
-        differences = {}
-        fewest = {}
-        for variant in variants:
-            scores = variant.scores(metric)
-            seeds = self._seeds_in_order(variant, baseline, metric)
-            differences[variant] = [scores[seed] - base[seed] for seed in seeds]
-            fewest[variant] = self._n_fixed(variant, seeds, metric)
-        return compare_sequentially(differences, self.level, lower_is_better=lower, margin=margin, fewest=fewest)
+    def judge(self, weights: Mapping[K, Weights], metric: str, margin: float | None) -> dict[K, Comparison]:
+        """Judge any contrasts of variants, each on the seeds that all of its variants have."""
+        question = self.question(metric, margin)
+        seeds = {key: self._seeds_in_order(weights[key], metric) for key in weights}
+        contrasts = {key: contrast(weights[key], seeds[key], metric, self.counts_examples) for key in weights}
+        if self.seeds:
+            fewest = {key: self._n_fixed(weights[key], seeds[key], metric) for key in weights}
+            found = compare_sequentially(contrasts, question, fewest)
+        else:
+            found = {key: judge(contrasts[key], question) for key in weights}
+        return {key: _with_failures(found[key], weights[key], metric) for key in weights}
 
     def _test_solved(self, variant: Variant, baseline: Variant, metric: str, margin: float | None) -> Comparison:
-        seeds = self._seeds_in_order(variant, baseline, metric)
+        weights = {variant: 1, baseline: -1}
+        seeds = self._seeds_in_order(weights, metric)
         scores = variant.scores(metric)
         base = baseline.scores(metric)
         pairs = [(scores[seed], base[seed]) for seed in seeds]
-        for n_seeds in range(max(FIRST_LOOK, self._n_fixed(variant, seeds, metric)), len(pairs)):
+        for n_seeds in range(max(FIRST_LOOK, self._n_fixed(weights, seeds, metric)), len(pairs)):
             if (early := compare_solved(pairs[:n_seeds], self.level, margin)).verdict != "undecided":
                 return early
         return compare_solved(pairs, self.level, margin)
 
-    def _n_fixed(self, variant: Variant, seeds: list[int], metric: str) -> int:
+    def _n_fixed(self, weights: Weights, seeds: list[int], metric: str) -> int:
         """How many of the seeds count, however early a verdict comes."""
-        fixed = [n for n, seed in enumerate(seeds, 1) if self._always_counts(variant.counted[seed], metric)]
-        return max(fixed, default=0)
+        return max((n for n, seed in enumerate(seeds, 1) if self._is_fixed(weights, seed, metric)), default=0)
 
-    def _seeds_in_order(self, variant: Variant, baseline: Variant, metric: str) -> list[int]:
-        """The plan's, up to the first that either lacks, and then the others that count."""
-        shared = variant.scores(metric).keys() & baseline.scores(metric).keys()
+    def _seeds_in_order(self, weights: Weights, metric: str) -> list[int]:
+        """The plan's, up to the first that a variant lacks, and then the others that count."""
+        shared = set.intersection(*(set(variant.scores(metric)) for variant in weights))
         planned = unbroken(self.seeds, shared)
-        others = sorted(shared - set(planned))
-        return planned + [seed for seed in others if self._always_counts(variant.counted[seed], metric)]
+        return planned + [seed for seed in sorted(shared - set(planned)) if self._is_fixed(weights, seed, metric)]
+
+    def _is_fixed(self, weights: Weights, seed: int, metric: str) -> bool:
+        runs = [variant.counted[seed] for variant, weight in weights.items() if weight > 0]
+        return any(self._always_counts(run, metric) for run in runs)
 
     def _always_counts(self, run: StudyRun, metric: str) -> bool:
         """Only a run that the plan asked for can come too late. One of a fixed grid was wanted for its own sake."""
         return metric != self.stops_on or run.seed not in self.seeds or not run.config.get("decide.margin")
 
     def as_decided(self, variants: list[Variant], margin: float | None) -> list[Variant]:
-        """Without the finished runs whose seeds come after a variant's verdict."""
+        """Without the finished runs whose seeds come after a variant was settled."""
         if not (metric := self.stops_on) or len(variants) < 2:
             return variants
         baseline = variants[0]
         used: dict[Variant, set[int]] = {}
         for variant, comparison in self.compare(variants, metric, margin).items():
             used[variant] = set(self.seeds)
-            if comparison.difference and comparison.verdict != "undecided":
-                used[variant] = set(self._seeds_in_order(variant, baseline, metric)[: comparison.difference.seeds])
+            if comparison.difference and comparison.settled:
+                in_order = self._seeds_in_order({variant: 1, baseline: -1}, metric)
+                used[variant] = set(in_order[: comparison.difference.seeds])
         used[baseline] = set().union(*used.values())
 
         def is_kept(run: StudyRun, variant: Variant) -> bool:
@@ -159,6 +174,11 @@ class Rule:
             return not is_score or run.seed in used[variant] or self._always_counts(run, metric)
 
         return [replace(variant, runs=[run for run in variant.runs if is_kept(run, variant)]) for variant in variants]
+
+
+def _with_failures(comparison: Comparison, weights: Weights, metric: str) -> Comparison:
+    failed = [weight for variant, weight in weights.items() if variant.failures(metric)]
+    return with_failures(comparison, any(weight > 0 for weight in failed), any(weight < 0 for weight in failed))
 
 
 @dataclass(frozen=True, repr=False)
@@ -234,14 +254,15 @@ def choose_rule(groups: Groups, metrics: Sequence[str], plan: StudyPlan, as_plan
     """`as_planned` says that the question is the one for which a sequential study added its seeds."""
     pairs = pairs_in(groups)
     if plan.margin:  # Other lengths are no part of the plan, and must not change its verdicts.
-        return Rule(max(1, plan.comparisons, len(pairs)), plan.seeds, metrics[0] if as_planned else None)
+        stops_on = metrics[0] if as_planned else None
+        return Rule(max(1, plan.comparisons, len(pairs)), plan.seeds, stops_on, plan.counts_examples)
     n_tests = sum(
         len(paired_differences(variant.scores(metric), baseline.scores(metric))) > 1
         and not incomparable(variant, baseline, metric)
         for metric in metrics
         for variant, baseline in pairs
     )
-    return Rule(max(1, n_tests))
+    return Rule(max(1, n_tests), counts_examples=plan.counts_examples)
 
 
 def tabulate(variants: Sequence[Variant], metric: str, margin: float | None, rule: Rule, group: str = "") -> Table:
@@ -254,7 +275,8 @@ def tabulate(variants: Sequence[Variant], metric: str, margin: float | None, rul
         mismatch = incomparable(variant, baseline, metric)
         also_differs = [] if mismatch else other_differences(variant, baseline)
         row = _scored(variant, metric)
-        rows.append(replace(row, comparison=comparisons[variant], mismatch=mismatch, also_differs=also_differs))
+        row = replace(row, comparison=comparisons[variant], with_examples=_over_examples(comparisons[variant]))
+        rows.append(replace(row, mismatch=mismatch, also_differs=also_differs))
     return Table(metric, margin, rows, group)
 
 
@@ -266,7 +288,7 @@ def _scored(variant: Variant, metric: str) -> Row:
 
 
 def with_further_evidence(table: Table, rule: Rule) -> Table:
-    """Add the comparison on loss, and the interval that covers the choice of test examples."""
+    """Add the comparison on loss and, if the plan's verdicts leave out the examples, the interval with them."""
     variants = [row.variant for row in table.rows]
     if not variants or counts_solved(variants, table.metric):  # Both would take the seeds' scores for normal.
         return table
@@ -274,20 +296,12 @@ def with_further_evidence(table: Table, rule: Rule) -> Table:
     if split_of(table.metric) and quantity(table.metric) not in ("loss", "perplexity"):
         found = rule.compare(variants, f"{split_of(table.metric)}/loss", None)
         on_loss = {variant: comparison for variant, comparison in found.items() if comparison.difference}
-    rows = [
-        replace(row, on_loss=on_loss.get(row.variant), with_examples=_over_examples(row, table, rule))
-        for row in table.rows
-    ]
+    rows = [replace(row, on_loss=on_loss.get(row.variant)) for row in table.rows]
+    if not rule.counts_examples:
+        wider = replace(rule, stops_on=None, counts_examples=True).compare(variants, table.metric, table.margin)
+        rows[1:] = [replace(row, with_examples=_over_examples(wider[row.variant])) for row in rows[1:]]
     return replace(table, rows=rows)
 
 
-def _over_examples(row: Row, table: Table, rule: Rule) -> tuple[float, float] | None:
-    if row.difference is None:
-        return None
-    metric = table.metric
-    sides = (row.variant, table.rows[0].variant)
-    seeds = sorted(sides[0].scores(metric).keys() & sides[1].scores(metric).keys())
-    pairs = [[side.counted[seed].folder.read_examples(metric) for side in sides] for seed in seeds]
-    if any(statistics is None for pair in pairs for statistics in pair):
-        return None
-    return interval_over_examples(quantity(metric), pairs, row.difference, rule.level)
+def _over_examples(comparison: Comparison) -> tuple[float, float] | None:
+    return comparison.difference.interval if comparison.difference and comparison.resolution else None

@@ -14,6 +14,7 @@ from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Batch, Example, Examples, collate
 from tercet.data.layouts import Layout, Record
 from tercet.data.media.images import Picture
+from tercet.data.store import Array, Ids
 from tercet.data.template import Template
 from tercet.errors import InputError
 from tercet.metrics import Scores
@@ -100,6 +101,20 @@ class Task(ABC):
 
     def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
         """Metrics that follow from the means."""
+        return {}
+
+    def n_owners(self, examples: Examples[Example], split: Split) -> int:
+        """Into how many parts a split's scores are broken down, so that a verdict can cover the choice of those."""
+        return len(examples)
+
+    def owners(self, metric: str, n_values: int, batch: Batch, indices: Ids, split: Split) -> Ids | None:
+        """The part that each measured value belongs to: its example, if there is a value for each target or example."""
+        if n_values == len(batch["places"]):
+            return indices[(batch["places"] // batch["tokens"].size(1)).numpy()]
+        return indices if n_values == len(indices) else None
+
+    def derive_examples(self, examples: Mapping[str, Array], split: Split) -> dict[str, Array]:
+        """Each part's statistics (parts, 2) for derived metrics that are not a function of the loss alone."""
         return {}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:

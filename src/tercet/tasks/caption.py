@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from tercet.bounds import Count
 from tercet.data.dataset import Dataset
 from tercet.data.media.images import ImageSize, Patches, Picture, image_settings
-from tercet.metrics import score_overlap
+from tercet.metrics import score_means, score_overlap
 from tercet.tasks.base import Scores, Settings
 from tercet.tasks.seq2seq import MediaToText
 
@@ -29,7 +28,9 @@ class Captioning(MediaToText):
 
     def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores:
         scores = score_overlap(outputs, references)
-        scores.metrics["exact_match"] = fmean(map(str.__eq__, outputs, references))
+        exact = score_means({"exact_match": list(map(str.__eq__, outputs, references))})
+        scores.metrics |= exact.metrics
+        scores.examples |= exact.examples
         return scores
 
     def picture(self, text: str) -> Picture:

@@ -115,7 +115,7 @@ class MultiLabel(SingleLabel):
         return [self.labels[number] for number in np.flatnonzero(target)]
 
     def score(self, outcomes: Sequence[Any]) -> Scores:
-        return Scores(score_label_sets(outcomes))
+        return score_label_sets(outcomes)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Regression(SingleLabel):
         return self.mean + self.scale * float(target)
 
     def score(self, outcomes: Sequence[Any]) -> Scores:
-        return Scores(score_correlation(outcomes))
+        return score_correlation(outcomes)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Language modelling: predict running text."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +10,14 @@ from torch import Tensor
 
 from tercet.data.dataset import Split
 from tercet.data.examples import Batch, Epoch, Example, Examples, joined
-from tercet.data.store import Ids
+from tercet.data.store import Array, Ids
 from tercet.decoding.refinement import diffuse
 from tercet.decoding.sampling import Sampling, sample
 from tercet.distributed import gather
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Sample, Scores, in_batches, perplexity
 from tercet.tasks.objectives import Continuation, ObjectiveExamples, TokenTask, to_example
+from tercet.text.tokenizer import composed
 
 _N_SAMPLES = 4
 _PROMPT_CHARACTERS = 40
@@ -64,6 +65,24 @@ class LanguageModelling(TokenTask):
             bits = means["loss"] * len(split.store.tokens) / math.log(2)
             derived["bits_per_byte"] = bits / split.store.n_bytes
         return {_NAMES[self.arch].format(name): value for name, value in derived.items()}
+
+    def n_owners(self, examples: Examples[Example], split: Split) -> int:
+        """The passages, since they are the same for every tokenizer and length, as windows are not."""
+        return len(split.store)
+
+    def owners(self, metric: str, n_values: int, batch: Batch, indices: Ids, split: Split) -> Ids | None:
+        places = (indices[:, None] * self.length + np.arange(self.length)).flatten()
+        places = places[places < len(split.store.tokens)]
+        if n_values != len(places):
+            return None
+        return np.searchsorted(split.store.text_starts, places, side="right") - 1
+
+    def derive_examples(self, examples: Mapping[str, Array], split: Split) -> dict[str, Array]:
+        if "loss" not in examples or not self.tokenizer.lossless:
+            return {}
+        bits = examples["loss"][:, 0] / math.log(2)
+        n_bytes = [len(composed(passage).encode()) for (passage,) in split.records()]
+        return {_NAMES[self.arch].format("bits_per_byte"): np.stack([bits, n_bytes], axis=1)}
 
     def score_outputs(self, model: Transformer, split: Split, part: slice) -> Scores:
         """The one test that all architectures sit alike: the same tokens, each after the same text."""

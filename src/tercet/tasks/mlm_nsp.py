@@ -103,6 +103,11 @@ class MaskedModelling(TokenTask):
             values = {"infill_accuracy": scored.correct}
         return {"loss": scored.nats} | values | label_measures("nsp", logits, batch)
 
+    def owners(self, metric: str, n_values: int, batch: Batch, indices: Ids, split: Split) -> Ids | None:
+        if metric == "mask_loss":
+            batch = batch | {"places": batch["places"][_shown(batch) == self.tokenizer.mask]}
+        return super().owners(metric, n_values, batch, indices, split)
+
     def derive(self, means: dict[str, float], split: Split) -> dict[str, float]:
         return {}  # A loss at some holes makes no perplexity.
 

@@ -91,9 +91,7 @@ class Entities(Downstream):
         sentences = list(map(Tagged.of, split.records()[part]))
         found = self.find(model, [sentence.text for sentence in sentences], list(map(_given_units, sentences)))
         predicted = ([entity for entity, _ in entities] for entities in found)
-        outcomes = gather(zip((sentence.entities for sentence in sentences), predicted, strict=True))
-        counts = [(2 * len({*true} & {*found}), len(true) + len(found)) for true, found in outcomes]
-        return Scores(score_entities(outcomes), examples={"f1": counts})
+        return score_entities(gather(zip((sentence.entities for sentence in sentences), predicted, strict=True)))
 
     def baselines(self, train: Split, split: Split, batches: Iterable[Batch]) -> dict[str, float]:
         """No entity anywhere."""
@@ -104,7 +102,7 @@ class Entities(Downstream):
         )
         targets = (target for batch in batches for target in batch["targets"].tolist())
         prior = prior_metrics(map(self.labels.index, trained_on), targets, len(self.labels))
-        return prior | score_entities([(Tagged.of(record).entities, []) for record in split.records()])
+        return prior | score_entities([(Tagged.of(record).entities, []) for record in split.records()]).metrics
 
     def samples(self, model: Transformer, split: Split) -> list[Sample]:
         def spelt(text: str, entities: Iterable[Entity]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tercet.bounds import Count, Positive
 from tercet.data.media.audio import Frames
+from tercet.metrics import score_ratios
 from tercet.tasks.base import Scores
 from tercet.tasks.seq2seq import MediaToText
 
@@ -24,12 +25,16 @@ class Transcription(MediaToText):
         return Frames(self.n_mels, self.subsampling, self.max_seconds)
 
     def compare(self, outputs: Sequence[str], references: Sequence[str]) -> Scores:
-        from torchmetrics.functional.text import char_error_rate, word_error_rate  # Here, since it is slow to import.
+        from torchmetrics.text import CharErrorRate, WordErrorRate  # Here, since it is slow to import.
 
-        heard = list(map(_spoken, outputs))
-        said = list(map(_spoken, references))
-        rates = {"word_error_rate": word_error_rate, "character_error_rate": char_error_rate}
-        return Scores({name: rate(heard, said).item() for name, rate in rates.items()})
+        def count(rate: CharErrorRate | WordErrorRate, output: str, reference: str) -> tuple[float, float]:
+            rate.reset()
+            rate.update(_spoken(output), _spoken(reference))
+            return rate.errors.item(), rate.total.item()
+
+        pairs = list(zip(outputs, references, strict=True))
+        rates = {"word_error_rate": WordErrorRate(), "character_error_rate": CharErrorRate()}
+        return score_ratios({name: [count(rate, *pair) for pair in pairs] for name, rate in rates.items()})
 
 
 def _spoken(text: str) -> str:

@@ -22,7 +22,7 @@ from tercet.studies.variants import SOURCE, Variant
 from tercet.studies.verdicts import Findings
 
 TABLE = "report/comparison"
-_WORDS = ("metric", "verdict", "loss_verdict", "reason")  # The columns whose text is Tercet's own.
+_WORDS = ("metric", "verdict", "verdict_on_test_set", "loss_verdict", "reason")  # Columns whose text is Tercet's own.
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import write_json, write_text
-from tercet.studies.formats import scaling
+from tercet.studies.formats import resolution, scaling
 from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections
 from tercet.studies.notes import is_training_score, mean_cut_outputs
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot
 from tercet.studies.scores import lower_is_better, split_of
 from tercet.studies.statistics import ALPHA, difference_fields, estimate_fields
 from tercet.studies.variants import factors
-from tercet.studies.verdicts import Findings, Row
+from tercet.studies.verdicts import Findings, Row, Table
 
 FORMAT = 1
 MOST_SAMPLES = 6
@@ -51,7 +51,7 @@ def as_records(report: Findings) -> list[dict[str, Any]]:
         {
             "variant": row.variant.name,
             **{key: row.variant.choices.get(key) for key in keys},
-            **_numbers(row, table.metric),
+            **_numbers(row, table),
         }
         for table in report.tables
         for row in table.rows
@@ -97,17 +97,16 @@ def as_json(report: Findings) -> dict[str, Any]:
     }
 
 
-def _numbers(row: Row, metric: str) -> dict[str, Any]:
+def _numbers(row: Row, table: Table) -> dict[str, Any]:
+    metric = table.metric
     on_loss = difference_fields(row.on_loss)
-    low, high = row.with_examples or (None, None)
     return {
         "metric": metric,
         **estimate_fields(row.score, ("seeds", "mean", "low", "high")),
         **difference_fields(row.comparison),
         "verdict": row.verdict,
         **{key: row.variant.mean(key) for key in ("parameters", "train_tokens", "tokens_per_second", "train_seconds")},
-        "difference_low_with_examples": low,
-        "difference_high_with_examples": high,
+        **resolution.fields(row, table.margin),
         **{f"loss_{key}": on_loss[key] for key in ("difference", "difference_low", "difference_high")},
         "loss_verdict": row.on_loss and row.on_loss.verdict,
         "failed_seeds": len(row.variant.failures(metric)),

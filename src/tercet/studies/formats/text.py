@@ -11,18 +11,25 @@ from statistics import fmean, median
 from rich.cells import cell_len
 
 from tercet.console import train_command
-from tercet.studies.formats import scaling
+from tercet.studies.formats import resolution, scaling
 from tercet.studies.notes import is_training_score, listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.probes import SOLVED, counts_solved, fewest_seeds, n_solved
 from tercet.studies.scores import choose_metric, lower_is_better, quantity, split_of
-from tercet.studies.statistics import ALPHA, Comparison, Estimate, level_of_a_look, seeds_to_decide
+from tercet.studies.statistics import (
+    ALPHA,
+    MOST_SEEDS,
+    Comparison,
+    Estimate,
+    level_of_a_look,
+    seeds_to_decide,
+    shortfall,
+)
 from tercet.studies.variants import SOURCE, StudyRun, choose_baseline, finished_runs, matches, natural_order
 from tercet.studies.verdicts import Findings, Row, Table
 
 CONFIDENCE = f"{1 - ALPHA:.0%}"
 NOTHING = "–"
-_MOST_SEEDS = 1000  # That decide.max_seeds allows.
 _USUAL_MARGINS = {"bleu": 0.5, "chrf": 0.5, "loss": 0.02}  # To suggest. For other metrics, a hundredth of the score.
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -78,8 +85,11 @@ def method(report: Findings) -> str:
             f"Fisher's exact test on how many did, at a level of {report.rule.level:.2g}, so that all hold together "
             f"with {CONFIDENCE} confidence."
         )
+    covered = "seeds alone"
+    if any(row.on_test_set for table in report.tables for row in table.rows):
+        covered = f'seeds and test examples ("{resolution.HEADING}" covers seeds alone)'
     plain = (
-        f"Scores are means over seeds with {CONFIDENCE} t intervals. "
+        f"Scores are means over seeds with {CONFIDENCE} t intervals. Verdicts cover the choice of {covered}. "
         "Differences are the variant minus the baseline, paired by seed"
     )
     n = report.rule.comparisons
@@ -130,6 +140,8 @@ def _section(report: Findings, table: Table) -> Section:
     else:
         columns[f"Difference [{CONFIDENCE}]"] = differences
     columns["Verdict"] = [row.verdict for row in rows]
+    if any(row.on_test_set for row in rows):
+        columns[resolution.HEADING] = [(row.on_test_set or row).verdict if row.difference else NOTHING for row in rows]
     if any(row.on_loss for row in rows):
         columns["On loss"] = [_loss_cell(row.on_loss) for row in rows]
     if any(row.also_differs for row in rows):
@@ -146,7 +158,7 @@ def _section(report: Findings, table: Table) -> Section:
     title = f"{table.metric} ({direction(table.metric)})"
     if table.group:
         title += f", at {table.group}"
-    words = ("Variant", "Verdict", "On loss", "Also differs in")
+    words = ("Variant", "Verdict", resolution.HEADING, "On loss", "Also differs in")
     findings = [_finding(report, table, row, spec) for row in rows[1:]]
     return Section(
         title,
@@ -199,14 +211,22 @@ def _finding(report: Findings, table: Table, row: Row, spec: str) -> str:
         sentences.append(f"The difference is over the {row.difference.seeds} seeds that both have.")
     if row.also_differs:
         sentences.append(f"The two also differ in {listed(row.also_differs)}.")
-    if row.with_examples and not failures:
-        low, high = row.with_examples
-        sentences.append(
-            f"Counting the choice of test examples too, the difference lies between {low:+{spec}} and {high:+{spec}}."
-        )
+    if not failures:
+        sentences.append(_other_interval(row, spec))
     if row.verdict == "undecided" and table.metric == report.metric and split_of(table.metric):
-        sentences.append(_cure_for(failures[0]) if failures else _next_step(report, table, row))
+        sentences.append(_cure_for(failures[0]) if failures else _next_step(report, table, row, spec))
     return " ".join(filter(None, sentences))
+
+
+def _other_interval(row: Row, spec: str) -> str:
+    """That over seeds alone if it says something else, or that with the examples if the verdict leaves them out."""
+    narrow = row.on_test_set
+    if narrow and narrow.verdict != row.verdict:
+        return f"{resolution.HEADING} alone it is {narrow.verdict}: {difference_cell(narrow.difference, spec)}."
+    if narrow or not row.with_examples:
+        return ""
+    low, high = row.with_examples
+    return f"Counting the choice of test examples too, the difference lies between {low:+{spec}} and {high:+{spec}}."
 
 
 def _seeds_differ(row: Row, table: Table) -> bool:
@@ -244,7 +264,8 @@ def _verdict_sentence(report: Findings, table: Table, row: Row, spec: str) -> st
                 f"{name} is equivalent to {baseline} within {table.margin:g}: "
                 f"the difference lies between {low:+{spec}} and {high:+{spec}}."
             )
-    return f"{undecided}: the seeds rule out that it is over {most:{spec}} better or over {-least:{spec}} worse."
+    evidence = "seeds and examples" if row.on_test_set else "seeds"
+    return f"{undecided}: the {evidence} rule out that it is over {most:{spec}} better or over {-least:{spec}} worse."
 
 
 def _solved_sentence(table: Table, row: Row) -> str:
@@ -265,7 +286,7 @@ def _cure_for(failure: StudyRun) -> str:
     return "Mend the cause, and repeat the sweep."
 
 
-def _next_step(report: Findings, table: Table, row: Row) -> str:
+def _next_step(report: Findings, table: Table, row: Row, spec: str) -> str:
     """The command that would settle an open comparison, and what that is likely to cost."""
     plan = report.plan
     baseline = table.rows[0]
@@ -273,18 +294,20 @@ def _next_step(report: Findings, table: Table, row: Row) -> str:
         return ""
     if row.solved is not None:
         return _seeds_for_a_verdict(report, row)
-    if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
-        return "To narrow it, pretrain more seeds and repeat this sweep."
     hundredth = float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
     margin = table.margin or _USUAL_MARGINS.get(quantity(table.metric)) or hundredth
+    if shortfall(row.comparison, margin):
+        return resolution.advice(row, table, spec)
+    if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
+        return "To narrow it, pretrain more seeds and repeat this sweep."
 
     cap = plan.max_seeds
     cost = ""
-    if (difference := row.difference) and difference.interval:
-        needed = seeds_to_decide(difference, margin, level_of_a_look(report.rule.comparisons, cap)).likely
+    if row.comparison and (difference := row.difference) and difference.interval:
+        needed = seeds_to_decide(row.comparison, margin, level_of_a_look(report.rule.comparisons, cap)).likely
         if needed > cap:
-            cap = min(2 * needed, _MOST_SEEDS)
-        forecast = seeds_to_decide(difference, margin, level_of_a_look(report.rule.comparisons, cap))
+            cap = min(2 * needed, MOST_SEEDS)
+        forecast = seeds_to_decide(row.comparison, margin, level_of_a_look(report.rule.comparisons, cap))
         likely, fewest, most = (2 * (seeds - difference.seeds) for seeds in forecast)
         seconds = likely * fmean(side.variant.mean("train_seconds") or 0 for side in (row, baseline))
         cost = (
