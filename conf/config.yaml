@@ -47,9 +47,11 @@ decide:
   metric: null
   baseline: null
   max_seeds: 12
+  budgets: []
 
 tune:
-  lr: false
+  lr: auto
+  weight_decay: false
 
 finetune:
   freeze: []

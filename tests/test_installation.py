@@ -32,7 +32,7 @@ def test_an_installed_copy_trains_outside_the_checkout(tmp_path, corpus, source)
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package)
     (tmp_path / site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
 
-    study = ["sweep=norm", "seed=1", *SMALL, *corpus["translation"], "trainer.max_steps=2"]
+    study = ["sweep=norm", "seed=1", "tune.lr=false", *SMALL, *corpus["translation"], "trainer.max_steps=2"]
     run(tmp_path / "env/bin/tercet", "train", *study, cwd=tmp_path)
 
     assert run(python, "-c", "import tercet; print(tercet.__file__)", cwd=tmp_path).startswith(site)
@@ -46,7 +46,15 @@ def test_the_lowest_declared_versions_train_report_and_import(tmp_path, corpus):
     run(*uv, "venv", "--python", sys.executable, tmp_path / "env")
     run(*uv, "pip", "install", "--python", python, "--resolution=lowest-direct", "-r", ROOT / "pyproject.toml")
     run(*uv, "pip", "install", "--python", python, "--no-deps", ROOT)
-    study = ["sweep=norm", "seed=1,2", *SMALL, *corpus["translation"], "trainer.max_steps=2", "logger=wandb"]
+    study = [
+        "sweep=norm",
+        "seed=1,2",
+        "tune.lr=false",
+        *SMALL,
+        *corpus["translation"],
+        "trainer.max_steps=2",
+        "logger=wandb",
+    ]
     tercet = tmp_path / "env/bin/tercet"
 
     run(tercet, "train", *study, cwd=tmp_path)

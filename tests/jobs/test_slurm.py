@@ -68,7 +68,7 @@ def test_srun_may_show_each_rank_one_gpu(tmp_path, corpus, slurm):
 @pytest.mark.slow
 def test_a_sequential_study_adds_its_seeds_as_further_arrays(tmp_path, corpus, slurm):
     """The variants train on the same number of tokens, which leaves no variance, and so no verdict before the cap."""
-    study = ["pe=rope,alibi", "decide.margin=1", "decide.max_seeds=4", "decide.metric=train_tokens"]
+    study = ["pe=rope,alibi", "decide.margin=1", "tune.lr=false", "decide.max_seeds=4", "decide.metric=train_tokens"]
 
     train(
         tmp_path / "out", *corpus["lm"], "trainer.max_steps=2", *LAUNCHER, *study, env=slurm, cwd=tmp_path

@@ -13,13 +13,10 @@ from torch.utils.flop_counter import FlopCounterMode
 import tercet
 from harness import SMALL, Command, result, runs, train, wait_until
 from tercet.data.batching import micro_batch
-from tercet.errors import DivergedError
 from tercet.jobs import command
 from tercet.jobs.preflight import match_variants
-from tercet.jobs.progress import Outcome
 from tercet.jobs.study import Study
 from tercet.jobs.sweep import Sweep
-from tercet.jobs.tuning import Tuning
 from tercet.studies.plan import StudyPlan
 
 
@@ -54,7 +51,7 @@ def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_o
     trained = Counter(run.config["optim"]["lr"] for run in tercet.list_runs(tmp_path / "calm"))
     assert [row["seeds"] for row in found] == list(trained.values()) == [5, 5, 3]  # Only the open ones go on.
     assert found[2]["verdict"] == "better"
-    assert found[2]["difference_low_with_examples"] < found[2]["difference_low"]
+    assert found[2]["difference_low"] < found[2]["difference_low_on_test_set"]
     assert "After 4 seeds" in printed
     assert "more runs are likely" in printed
 
@@ -89,49 +86,11 @@ def test_a_seed_that_diverges_is_reported_and_never_replaced(tmp_path, corpus):
     )
     settings = [*corpus["lm"], "trainer.max_steps=1", "callbacks.x._target_=unlucky.Diverge", "decide.margin=0.5"]
 
-    study = train("out", *settings, "-m", "pe=none,rope", cwd=tmp_path).wait()
+    study = train("out", *settings, "tune.lr=false", "-m", "pe=none,rope", cwd=tmp_path).wait()
 
     assert (study.code, len(runs(tmp_path))) == (1, 6)
     assert "Seed 2 failed in" in study.stdout
     assert table(tmp_path / "out/pe")[1]["verdict"] == "undecided"
-
-
-def test_each_variant_finds_its_own_rate_with_a_seed_that_the_verdict_does_not_use(tmp_path, corpus):
-    settings = [*corpus["lm"], "trainer.max_steps=6", "optim.lr=0.03", "tune.lr=true", "-m", "optim.warmup=1,6"]
-    train(tmp_path, *settings).succeeded()
-    plan, counted = stored(tmp_path / "optim.warmup", "study.json"), tercet.list_runs(tmp_path / "optim.warmup")
-
-    for tried, run in zip(plan["rates"].values(), counted, strict=True):
-        best = min(tried, key=lambda pair: pair[1])
-        assert best not in (tried[0], tried[-1])
-        assert (run.config["optim"]["lr"], run.config["seed"]) == (best[0], 1)
-    assert max(map(len, plan["rates"].values())) > 3  # The search had to widen.
-    assert plan["rate_metric"] == "val/loss"
-    assert {run.config["seed"] for run in tercet.list_runs(tmp_path / "optim.warmup/.tuning")} == {1_000_003}
-    assert [row["variant"] for row in table(tmp_path / "optim.warmup")] == ["optim.warmup=1", "optim.warmup=6"]
-    assert "Against the learning rate" in (tmp_path / "optim.warmup/report.html").read_text()
-
-
-@pytest.mark.parametrize(
-    ("error", "message", "n_trials"),
-    [
-        (DivergedError("Any words."), "diverged at every rate", 8),
-        (tercet.InputError("Training diverged"), "No rate", 3),
-    ],
-)
-def test_only_a_trial_that_diverges_is_taken_for_a_bad_rate(tmp_path, error, message, n_trials):
-    rounds = Tuning({"": jobs_of("seed=1")[0]}, tmp_path, None).rounds()
-    rates = []
-
-    def fail_all():
-        jobs = next(rounds)
-        while True:
-            rates.extend(job.config.optim.lr for job in jobs)
-            jobs = rounds.send([Outcome("failed", error=error)] * len(jobs))
-
-    with pytest.raises(tercet.InputError, match=message):
-        fail_all()
-    assert (len(rates), max(rates)) == (n_trials, 0.024)
 
 
 def test_a_further_seed_reaches_what_follows_from_it():
@@ -226,7 +185,7 @@ def test_more_seeds_of_one_variant_join_its_study_only_if_all_else_is_the_same(t
 
 def test_two_rows_that_come_to_the_same_settings_are_one_run_under_both_names(tmp_path, corpus):
     rows = "row=base,C_layers_two_thirds,C_d_ff_half"
-    train(tmp_path, "sweep=table3", rows, "seed=1", *corpus["lm"], "trainer.max_steps=1").succeeded()
+    train(tmp_path, "sweep=table3", rows, "seed=1", "tune.lr=false", *corpus["lm"], "trainer.max_steps=1").succeeded()
 
     assert len(runs(tmp_path)) == 2
     assert [row["variant"] for row in table(tmp_path / "table3")] == [

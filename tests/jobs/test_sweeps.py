@@ -89,9 +89,8 @@ def test_every_study_runs_and_reports_its_variants(tmp_path, corpus, study):
     task = {"length": "lm", "nsp": "mlm_nsp", "mask_rate": "mlm_nsp"}.get(study, "lm")
     fixed = [one for one in SMALL if not (study in ("heads", "table3") and one.startswith("model.n_heads"))]
     more = ["model.n_layers=3", "row=base,A_heads_32,B_d_k_half,C_layers_third,E_learned"] if study == "table3" else []
-    more += ["tune.lr=false"] if study == "block" else []
     budget = "tokens_per_parameter=0.01" if study == "scale" else "trainer.max_steps=2"
-    overrides = [*fixed, *corpus[task], *more, f"output_dir={tmp_path}", budget, "seed=4"]
+    overrides = [*fixed, *corpus[task], *more, f"output_dir={tmp_path}", budget, "seed=4", "tune.lr=false"]
 
     printed = Command("train", f"sweep={study}", *overrides).succeeded().stdout
 

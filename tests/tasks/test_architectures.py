@@ -112,7 +112,7 @@ def test_a_translation_does_not_depend_on_its_batch(trained, arch):
 
 
 def test_the_study_matches_parameters_and_budgets_and_compares_only_like_with_like(tmp_path, corpus):
-    train(tmp_path, *corpus["lm"], "sweep=arch", "seed=1", "trainer.max_steps=6").succeeded()
+    train(tmp_path, *corpus["lm"], "sweep=arch", "seed=1", "tune.lr=false", "trainer.max_steps=6").succeeded()
     found = [result(run) for run in runs(tmp_path)]
     report = json.loads((tmp_path / "arch/report.json").read_text())
 

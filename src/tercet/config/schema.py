@@ -221,11 +221,13 @@ class DecideConfig:
     metric: str | None = None
     baseline: str | None = None
     max_seeds: Annotated[int, Ge(3), Le(1000)] = 12
+    budgets: Annotated[tuple[Positive, ...], BeforeValidator(_listed)] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class TuneConfig:
-    lr: bool = False
+    lr: Literal["auto"] | bool = "auto"
+    weight_decay: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -271,7 +273,9 @@ class Config:
     study: Annotated[str, AfterValidator(_folder_name)] | None = None
     decide: DecideConfig = DecideConfig()
     tune: TuneConfig = TuneConfig()
-    match: Literal["parameters", "flops"] | None = None
+    match: Literal["parameters", "flops", "seconds"] | None = None
+    budget: Positive = 1.0
+    """Which of `decide.budgets` the study has scaled its steps to."""
     design: Literal["grid", "fraction"] = "grid"
     rung: Positive | None = None
     tokens_per_parameter: Positive = 20.0
@@ -282,3 +286,15 @@ class Config:
     output_dir: str = "outputs"
     existing: Literal["ask", "rerun", "reuse"] = "ask"
     dry_run: bool = False
+
+    @property
+    def asks_of_a_study(self) -> list[str]:
+        """Those of its settings that no single run can follow."""
+        asked = {
+            "decide.margin": self.decide.margin,
+            "decide.budgets": self.decide.budgets,
+            "tune.lr": self.tune.lr is True,
+            "tune.weight_decay": self.tune.weight_decay,
+            f"match={self.match}": self.match,
+        }
+        return [key for key, value in asked.items() if value]

@@ -173,8 +173,8 @@ class Command:
         return self.composer.typed(composed, {})
 
     def _one_run(self, config: Config) -> Config:
-        if config.decide.margin or config.tune.lr or config.match:
-            raise InputError("decide.margin, tune.lr and match are for a study. Add -m (in Python, call tercet.study).")
+        if asked := config.asks_of_a_study:
+            raise InputError(f"{asked[0]} is for a study. Add -m (in Python, call tercet.study).")
         if config.design != "grid":
             raise InputError(f"design={config.design} is for a study. Add -m (in Python, call tercet.study).")
         if config.rung:

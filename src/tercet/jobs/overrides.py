@@ -18,7 +18,7 @@ from tercet.errors import InputError
 _PATH_LISTS = {"data.train", "data.val", "data.test"}
 _NAME_LISTS = {"data.keep_labels", "data.label_names", "logger.tags"}
 _LISTS = {*_PATH_LISTS, *_NAME_LISTS, "data.eval_lengths", "data.weights", "optim.betas", "task.image_size"}
-_LISTS |= {"finetune.freeze", "finetune.lora_modules", "attention.layers", "ffn.layers"}
+_LISTS |= {"finetune.freeze", "finetune.lora_modules", "attention.layers", "ffn.layers", "decide.budgets"}
 _TEXTS = {*_PATH_LISTS, *_NAME_LISTS, "data.path", "data.source", "data.target", "data.pair", "data.sheet"}
 _TEXTS |= {"init", "output_dir", "study", "decide.baseline", "logger.project", "logger.entity"}
 # Any name there is a new one.

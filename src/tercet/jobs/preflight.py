@@ -102,6 +102,10 @@ def count_parameters(config: Config) -> int:
     return Plan.make(config).meta_model.count_parameters()
 
 
+def count_steps(variants: Mapping[str, Config]) -> dict[str, int]:
+    return {name: Plan.make(config).steps for name, config in variants.items()}
+
+
 def costs(variants: Mapping[str, Config]) -> dict[str, Cost]:
     found = {}
     for name, config in variants.items():

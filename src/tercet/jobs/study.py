@@ -23,15 +23,17 @@ from tercet.jobs.overrides import key_of, literal, spelt
 from tercet.jobs.progress import Outcome
 from tercet.jobs.slots import Sharing, share
 from tercet.jobs.sweep import Job, Sweep
-from tercet.jobs.tuning import TUNING_FOLDER, TUNING_SEED, Tuning
+from tercet.jobs.timing import TIMING_FOLDER, measure_paces
+from tercet.jobs.tuning import TUNING_FOLDER, TUNING_SEED, Tuning, describe_cost, settings_to_tune
 from tercet.jobs.workers import call
 from tercet.runs.environment import is_first_process, started_once
 from tercet.runs.folder import find_runs
 from tercet.runs.identity import study_path
 from tercet.studies.plan import FILE, FIRST_LOOK, StudyPlan
 from tercet.studies.probes import probe_of
+from tercet.studies.scores import choose_metric
 from tercet.studies.standing import standing
-from tercet.studies.variants import baseline_among, natural_order
+from tercet.studies.variants import BUDGET, DECAY, baseline_among, natural_order, read_runs
 
 Rounds = Generator[list[Job], list[Outcome], None]
 """It yields the jobs to run next, and is sent how they ended."""
@@ -61,11 +63,13 @@ class Study:
         self._n_trained = 0
 
         self._check()
+        self.tunes = settings_to_tune(sweep, self.plan)
+        self.budgets = sorted(set(self.config.decide.budgets or self.plan.budgets))
         if self.config.decide.margin:
             self.jobs = self._first_seeds()
         if any(job.config.rung for job in self.jobs):
             self._size_rungs()
-        if self.config.match:
+        if self.config.match in ("parameters", "flops"):  # Seconds have to be measured, in a round of their own.
             for variants in self._groups().values():
                 baseline = self._baseline(variants).variant
                 self._derive(
@@ -75,6 +79,10 @@ class Study:
             rising = {name: job.config for group in self._groups().values() for name, job in group.items()}
             costs = call("tercet.jobs.preflight.costs", rising)
             notice(ladder.describe_costs(costs, len(self._given_seeds()), self.config.tokens_per_parameter))
+        if self.budgets:
+            self.jobs = self._at_each_budget()
+        if self.tunes:
+            notice(describe_cost(self.tunes, len(self._variants())))
 
     def run(self, launcher: Launcher) -> StudyResult:
         import_module("tercet.studies.report")  # For the report, while the workers' server is starting.
@@ -91,7 +99,7 @@ class Study:
             while True:
                 outcomes = self._launch(launcher, jobs, sharing)
                 signal = max(outcome.signal for outcome in outcomes)
-                if jobs[0].config.study != TUNING_FOLDER:
+                if jobs[0].config.study not in (TIMING_FOLDER, TUNING_FOLDER):
                     self.ended += zip(jobs, outcomes, strict=True)
                 if signal or any(outcome.status == "unfinished" for outcome in outcomes):
                     break
@@ -100,20 +108,37 @@ class Study:
         return StudyResult(ended or [(self.config, Outcome("unfinished"))], signal)
 
     def _rounds(self) -> Rounds:
-        if self.config.tune.lr:
+        if self.config.match == "seconds":
+            yield from self._match_seconds()
+        if self.tunes:
             yield from self._tune()
         notice(f"{len(self.jobs)} jobs in {self.folder}")
         yield self.jobs
         if self.config.decide.margin:
             yield from self._add_seeds()
 
+    def _match_seconds(self) -> Rounds:
+        """The plan keeps the steps, since no second timing would give the same."""
+        groups = {self._baseline(variants).variant: variants for variants in self._groups().values()}
+        given = call("tercet.jobs.preflight.count_steps", {name: groups[name][name].config for name in groups})
+        steps = dict(self.plan.steps)
+        for baseline, variants in groups.items():
+            if steps.get(baseline) != given[baseline]:  # They were matched to another budget, if at all.
+                steps = {name: count for name, count in steps.items() if name not in variants}
+        if self._variants().keys() - steps.keys():
+            paces = yield from measure_paces(self._variants(), self.folder)
+            for baseline, variants in groups.items():
+                seconds = paces[baseline].seconds(given[baseline])
+                steps = {name: paces[name].steps(seconds) for name in variants} | steps
+            self._store(replace(self.plan, steps=steps))
+        others = [name for name in self._variants() if name not in groups]
+        self._derive({name: ladder.only_budget("trainer.max_steps", steps[name]) for name in others})
+
     def _tune(self) -> Rounds:
         variants = {name: self.sweep.with_seed(job, TUNING_SEED) for name, job in self._variants().items()}
-        tuning = Tuning(variants, self.folder, self.plan.metric)
-        yield from tuning.rounds()
-        tried = {name: tuning.tried(name) for name in variants}
-        self._store(replace(self.plan, rate_metric=tuning.metric, rates=self.plan.rates | tried))
-        self._derive({name: {"optim.lr": tuning.best_rate(name)} for name in variants})
+        self._store((yield from Tuning(variants, self.folder, self.plan).rounds(self.tunes)))
+        self._derive({name: self.plan.tuned[name] for name in variants})
+        self._change({name: {"tune.lr": True, "tune.weight_decay": DECAY in self.tunes} for name in variants})
 
     def _add_seeds(self) -> Rounds:
         """One round for each further seed. Those that a killed study had finished come out alike, and train nothing."""
@@ -168,10 +193,11 @@ class Study:
         return {name: first[name] for name in sorted(first, key=natural_order)}
 
     def _groups(self) -> dict[tuple[float, str], dict[str, Job]]:
-        """The variants that are compared with each other: those of each rung and each probe, or else all."""
+        """The variants that are compared with each other: those of each rung or budget and each probe, or else all."""
         groups: dict[tuple[float, str], dict[str, Job]] = {}
         for name, job in self._variants().items():
-            groups.setdefault((job.config.rung or 1, probe_of(flatten(plain(job.config)))), {})[name] = job
+            scale = job.config.rung or job.config.budget
+            groups.setdefault((scale, probe_of(flatten(plain(job.config)))), {})[name] = job
         return dict(sorted(groups.items()))
 
     def _count_comparisons(self) -> int:
@@ -193,24 +219,24 @@ class Study:
 
     def _check(self) -> None:
         config = self.config
-        asked = {"decide.margin": config.decide.margin, "tune.lr": config.tune.lr, "match": config.match}
-        asked = {key: value for key, value in asked.items() if value}
+        asked = config.asks_of_a_study
         plans = {(job.config.decide, job.config.tune, job.config.match) for job in self.jobs}
         if len(plans) > 1 or (asked and len({job.config.study for job in self.jobs}) > 1):
-            raise InputError("decide.*, tune.lr, match and study describe a whole study. Give each one value.")
+            raise InputError("decide.*, tune.*, match and study describe a whole study. Give each one value.")
         for key in asked:
-            if key != "tune.lr" and not self._count_comparisons():
+            if not key.startswith("tune.") and not self._count_comparisons():
                 raise InputError(
                     f"{key} compares variants, and this sweep has one. List several, as in pe=rope,learned."
                 )
-            if key != "match" and not started_once():
+            goes_in_rounds = key.startswith(("decide.margin", "tune.", "match=seconds"))
+            if goes_in_rounds and not started_once():
                 raise InputError(
                     f"{key} needs one process to lead the study. Use hydra/launcher=slurm, not srun or torchrun."
                 )
         if config.decide.margin and config.pretraining:
             raise InputError("decide.margin adds seeds, and each would need a run of its own in init. Leave it out.")
-        if config.tune.lr and ("optim.lr" in config.varied or not all(job.config.optim.lr for job in self.jobs)):
-            raise InputError("tune.lr searches around one optim.lr. Give it a single number, and do not sweep it.")
+        if config.rung and (config.decide.budgets or self.plan.budgets):
+            raise InputError("A ladder sets each rung's budget with tokens_per_parameter. Leave out decide.budgets.")
 
     def _first_seeds(self) -> list[Job]:
         """A sequential study starts with three seeds, or with those that the sweep lists."""
@@ -219,6 +245,17 @@ class Study:
             raise InputError(f"The sweep has {n_given} seeds, over decide.max_seeds={most}. Raise it.")
         more = self._all_seeds()[n_given:FIRST_LOOK]
         return self.jobs + [self.sweep.with_seed(job, seed) for seed in more for job in self._variants().values()]
+
+    def _at_each_budget(self) -> list[Job]:
+        """Each budget is trained apart, since a run's schedule decays over most of its steps."""
+        steps = call("tercet.jobs.preflight.count_steps", _configs(self._variants()))
+
+        def at(job: Job, budget: float) -> Job:
+            job_steps = ladder.only_budget("trainer.max_steps", max(1, round(budget * steps[job.variant])))
+            named = {BUDGET: budget, "varied": {BUDGET: f"{budget:g}"} | job.config.varied}
+            return job.changed(named if budget == 1 else named | job_steps)  # At 1, a plain study's runs serve.
+
+        return [at(job, budget) for job in self.jobs for budget in self.budgets]
 
     def _size_rungs(self) -> None:
         if any(job.config.init or not job.config.rung for job in self.jobs):
@@ -257,7 +294,7 @@ class Study:
             raise InputError(f"{outlook.notices[-1]} No job was started.")
         for message in outlook.notices:
             notice(message)
-        return outlook.metric if decide.margin or self.config.tune.lr else decide.metric or self.plan.metric
+        return outlook.metric if decide.margin or self.tunes else decide.metric or self.plan.metric
 
     def _names_baseline(self) -> bool:
         return bool(self.config.decide.baseline or self.config.decide.margin or self.config.match)
@@ -285,14 +322,16 @@ class Study:
     def _planned(self, metric: str | None, threads: int | None) -> StudyPlan:
         old = self.plan
         decide = self.config.decide
-        plan: dict[str, Any] = {"metric": metric, "threads": old.threads or threads}
+        plan: dict[str, Any] = {"metric": metric, "threads": old.threads or threads, "budgets": self.budgets}
+        plan["tunes"] = self.tunes or (old.tunes if find_runs(self.folder) else [])
         plan["same_runs"] = old.same_runs | self.sweep.same_runs
         if len(self._variants()) > 1 or not old.command:
-            plan |= {"command": self.sweep.arguments, "varied": list(self.jobs[0].choices), "match": self.config.match}
+            varied = list(self.sweep.jobs[0].choices)
+            plan |= {"command": self.sweep.arguments, "varied": varied, "match": self.config.match}
         if self._names_baseline():  # By a name that is the same in every group.
             first, *others = (self._baseline(variants).choices.items() for variants in self._groups().values())
             shared = [choice for choice in first if all(choice in choices for choices in others)]
-            plan["baseline"] = " ".join(f"{key}={value}" for key, value in shared)
+            plan["baseline"] = " ".join(f"{key}={value}" for key, value in shared if key != BUDGET)
         if decide.margin:
             plan |= {"margin": decide.margin, "max_seeds": decide.max_seeds, "seeds": self._all_seeds()}
             plan["comparisons"] = max(old.comparisons, self._count_comparisons())
@@ -304,6 +343,10 @@ class Study:
         n_runs = sum(run.model.exists() for run in find_runs(self.folder))
         if not (old.margin and n_runs):
             return []
+        try:
+            choose_metric(read_runs(self.folder)[0], old.metric)
+        except InputError:  # It was mistyped, so no verdict was seen on it.
+            old = replace(old, metric=new.metric)
         changes = [
             f"decide.{key} was changed from {getattr(old, key) or 'its default'} to {getattr(new, key)}"
             for key in ("metric", "baseline", "margin", "max_seeds")

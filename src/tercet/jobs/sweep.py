@@ -64,6 +64,9 @@ class Job:
     def changed(self, changes: Mapping[str, Any]) -> "Job":
         return Job(self.point, {**self.derived, **changes}, changed(self.config, changes))
 
+    def moved_to(self, folder: Path) -> "Job":
+        return self.changed({"output_dir": str(folder.parent), "study": folder.name})
+
 
 class Sweep:
     def __init__(self, command: Command) -> None:

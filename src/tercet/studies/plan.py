@@ -13,6 +13,9 @@ FILE = "study.json"
 FIRST_LOOK = 3
 """A sequential study gives no verdict on fewer seeds."""
 
+Trials = list[tuple[float, float | None]]
+"""The values that tuning tried for a setting, in order, each with its score. A run that diverged has none."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class StudyPlan:
@@ -33,14 +36,26 @@ class StudyPlan:
     comparisons: int = 0
     counts_examples: bool = True
     """Whether its verdicts cover the choice of test examples, as well as of seeds."""
+    effects: int = 0
+    """How many effects a sequential study of crossed settings waits for. With none, it waits for its rows."""
     changes: list[str] = field(default_factory=list)
     """What was changed in the above after runs had finished."""
+    budgets: list[float] = field(default_factory=list)
     match: str | None = None
+    steps: dict[str, int] = field(default_factory=dict)
+    """From `match=seconds`: those with which each variant takes its baseline's time."""
     same_runs: dict[str, str] = field(default_factory=dict)
     """Variants that come to the same settings as another, and so share its runs."""
+    tunes: list[str] = field(default_factory=list)
+    """The settings that each variant finds for itself."""
+    fits_curve: bool = True
+    """Whether tuning fits a curve through its trials. Otherwise it takes the best of them."""
     rate_metric: str | None = None
-    rates: dict[str, list[tuple[float, float | None]]] = field(default_factory=dict)
-    """From `tune.lr`: the learning rates that each variant tried, and their `rate_metric`. A failed run has none."""
+    """What trials are scored by."""
+    rates: dict[str, Trials] = field(default_factory=dict)
+    decays: dict[str, Trials] = field(default_factory=dict)
+    tuned: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The values that each variant found."""
 
     @classmethod
     def read(cls, directory: Path) -> Self:

@@ -18,11 +18,13 @@ from tercet.runs.folder import Result, RunFolder, find_runs
 from tercet.runs.identity import PLACE_AND_SPEED
 
 RUNG = "rung"
+BUDGET = "budget"
 RATE = "optim.lr"
+DECAY = "optim.weight_decay"
 SOURCE = "source"
 """Stands for the user's source among a variant's settings, as the start of its digest."""
 
-PRESETS = (RUNG, "tokens_per_parameter", "pretraining", "row", "experiment", "recipe", "size")
+PRESETS = (RUNG, BUDGET, "tokens_per_parameter", "pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
 GROUPS = (
@@ -118,6 +120,16 @@ class Variant:
     runs: list[StudyRun]
     also: tuple[str, ...] = ()
     """The names of variants that came to the same settings."""
+    chosen: tuple[str, ...] = ()
+    """The settings for which `--best-lr` chose it among others."""
+
+    @property
+    def tuned(self) -> tuple[str, ...]:
+        """The settings that were chosen for it on validation, by the study or from a grid."""
+        asked = {RATE: "tune.lr", DECAY: "tune.weight_decay"}
+        return self.chosen or tuple(
+            key for key in asked if any(run.config.get(asked[key]) is True for run in self.runs)
+        )
 
     @property
     def name(self) -> str:
@@ -127,7 +139,7 @@ class Variant:
     def name_on_any_rung(self, *left_out: str) -> str:
         """By the values that were typed, since a rung changes the widths."""
         typed = self.runs[0].config if self.runs and self.choices.get(RUNG) else {}
-        keys = [key for key in self.choices if key not in (RUNG, *left_out)]
+        keys = [key for key in self.choices if key not in (RUNG, BUDGET, *left_out)]
         return " ".join(f"{key}={typed.get(f'varied.{key}', self.choices[key])}" for key in keys)
 
     @cached_property

@@ -27,7 +27,7 @@ from tercet.studies.statistics import (
     unbroken,
     with_failures,
 )
-from tercet.studies.variants import RUNG, SOURCE, LeftOut, StudyRun, Variant, choose_baseline, factors, matches
+from tercet.studies.variants import BUDGET, RUNG, SOURCE, LeftOut, StudyRun, Variant, choose_baseline, factors, matches
 
 Groups = dict[str, list[Variant]]
 """The variants that are compared with each other, each group's baseline first, by what the group has in common."""
@@ -215,7 +215,7 @@ class Findings:
 def group_variants(
     variants: Sequence[Variant], plan: StudyPlan, baseline: str | None = None, by: Sequence[str] = ()
 ) -> Groups:
-    """One group, or one for each value of the settings `by`, each rung of a ladder and each probe."""
+    """One group, or one for each budget, each value of the settings `by`, each rung of a ladder and each probe."""
     varied = factors(variants)
     if by and not set(by) < set(varied):
         options = " ".join(f"--by {key}" for key in by)
@@ -224,6 +224,8 @@ def group_variants(
             f"This one varies {', '.join(varied) or 'nothing'}."
         )
     keys = list(dict.fromkeys(by)) or [key for key in varied if key == RUNG]
+    if BUDGET in varied:
+        keys.insert(0, BUDGET)
     groups: Groups = {}
     for variant in variants:
         named = replace(variant, also=tuple(twin for twin, same in plan.same_runs.items() if matches(variant, same)))

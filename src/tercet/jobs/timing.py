@@ -1,0 +1,66 @@
+"""`match=seconds`: timing a short run of each variant, and the steps with which it takes the baseline's time.
+
+The short runs go through the study's launcher, so they meet the devices and the threads that its runs will.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple, Self
+
+from tercet.console import notice
+from tercet.errors import InputError
+from tercet.jobs.ladder import only_budget
+from tercet.jobs.progress import Outcome
+from tercet.jobs.sweep import Job
+from tercet.runs.folder import RunFolder
+from tercet.studies.variants import BUDGET
+
+TIMING_FOLDER = ".timing"
+_TIMED_STEPS = 120
+_STEPS_A_LAP = 10
+
+
+class Pace(NamedTuple):
+    start: float
+    """The seconds that the first steps take beyond their share, as for compiling."""
+    per_step: float
+
+    @classmethod
+    def of(cls, log: Sequence[Mapping[str, float]]) -> Self:
+        """By the median lap, so that a moment in which the machine was busy does not count."""
+        laps = [(end["seconds"] - start["seconds"]) / (end["step"] - start["step"]) for start, end in pairwise(log)]
+        per_step = median(laps)
+        return cls(max(0.0, log[0]["seconds"] - per_step * log[0]["step"]), per_step)
+
+    def seconds(self, steps: int) -> float:
+        return self.start + steps * self.per_step
+
+    def steps(self, seconds: float) -> int:
+        return max(1, round((seconds - self.start) / self.per_step))
+
+
+def measure_paces(variants: Mapping[str, Job], study: Path) -> Generator[list[Job], list[Outcome], dict[str, Pace]]:
+    timed = {name: _short_run(job).moved_to(study / TIMING_FOLDER) for name, job in variants.items()}
+    jobs = {job.variant: job for job in timed.values()}  # One serves every budget.
+    notice(f"Timing {_TIMED_STEPS} steps of each variant: {len(jobs)} jobs. Leave the machine idle meanwhile.")
+    outcomes = yield list(jobs.values())
+    paces = {}
+    for name, outcome in zip(jobs, outcomes, strict=True):
+        if outcome.error or outcome.folder is None:
+            raise InputError(f"match=seconds could not time {name}, since its run failed. {outcome.error}")
+        paces[name] = Pace.of(RunFolder(outcome.folder).read_metrics())
+    return {name: paces[job.variant] for name, job in timed.items()}
+
+
+def _short_run(job: Job) -> Job:
+    changes = {
+        BUDGET: 1,
+        "varied": {key: value for key, value in job.config.varied.items() if key != BUDGET},
+        "trainer.log_every_n_steps": _STEPS_A_LAP,
+        "trainer.val_every_n_steps": _TIMED_STEPS,
+        "checkpoint.every_n_steps": None,
+        "logger": {"name": "none"},
+    }
+    return job.changed(only_budget("trainer.max_steps", _TIMED_STEPS) | changes)
