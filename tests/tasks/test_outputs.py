@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import SMALL
+from harness import SMALL, only_run, result, train
 from tercet.data.entities import Entity
 from tercet.errors import InputError
 from tercet.metrics import score_answers, score_overlap
@@ -55,6 +55,14 @@ def test_an_output_at_its_limit_is_counted_and_the_limit_moves(plan_of, corpus, 
 
     assert "1 of 2 outputs reach the limit" in capsys.readouterr().err
     assert [len(replace(plan.task, max_output=n)._search(model, source)[0].tokens) for n in (2, 5)] == [2, 5]
+
+
+def test_a_runs_result_counts_the_outputs_that_were_cut(tmp_path, corpus):
+    settings = [*corpus["translation"], "trainer.max_steps=1", "task.beam=1", "task.max_output=1"]
+    train(tmp_path, *settings).succeeded()
+
+    found = result(only_run(tmp_path))
+    assert found["cut_outputs"] == {split: found["overlap"][split]["scored"] for split in ("val", "test")}
 
 
 @pytest.mark.parametrize("arch", ["enc_dec", "decoder", "encoder"])
