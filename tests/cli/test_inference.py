@@ -193,7 +193,7 @@ def test_an_overlong_line_is_translated_in_parts_and_reported(trained):
     ).succeeded()
 
     assert printed.stdout.splitlines()[0] == " ".join([one] * 120)
-    assert "translated sentence by sentence: 1." in printed.stderr
+    assert "1 of 2 texts have over 1,023 tokens, and are translated sentence by sentence." in printed.stderr
     assert "longer than the 48 tokens of training, which may come out badly: 1." in printed.stderr
 
 

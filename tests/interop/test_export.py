@@ -47,7 +47,7 @@ def random_model(plan_of, corpus):
         ("lm", ["recipe=llama", "model.qk_norm=true", "model.tie_embeddings=true"]),
         ("mlm_nsp", ["recipe=bert", "model.mup=true"]),
         ("translation", ["recipe=vaswani", "model.mup=true"]),
-        ("translation", ["recipe=t5", "model.mup=true"]),
+        ("translation", ["recipe=t5", "optim=adamw", "model.mup=true"]),
         ("lm", ["recipe=gpt2", "model.mup=true"]),
         ("lm", ["recipe=llama", "model.qk_norm=true", "model.n_kv_heads=1", "model.mup=true"]),
         ("mlm_nsp", ["recipe=bert", "model.tie_embeddings=false"]),

@@ -54,7 +54,7 @@ def test_damaged_weights_are_refused(plan_of, corpus, tmp_path, damage):
 def test_init_refuses_another_tokenizer_than_its_own(plan_of, corpus, tmp_path, own, other):
     plan = plan_of(*SMALL, *corpus["lm"], f"tokenizer={own}")
     saved(plan, tmp_path / "model")
-    again = [*SMALL, *corpus["lm"], f"init={tmp_path}/model"]
+    again = [*corpus["lm"], f"init={tmp_path}/model", "data.length=48"]
 
     assert plan_of(*again, f"tokenizer={own}").task.tokenizer.digest == plan.task.tokenizer.digest
     with pytest.raises(InputError, match=f"brings its own tokenizer, which is {own}"):
