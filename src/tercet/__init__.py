@@ -14,10 +14,12 @@ from tercet.errors import InputError
 
 if TYPE_CHECKING:
     from tercet.inference.model import Model
+    from tercet.referee.arena import Entry
+    from tercet.referee.report import ArenaReport
     from tercet.runs.run import Run
     from tercet.studies.report import Report
 
-__all__ = ["InputError", "compare", "list_runs", "load", "report", "study", "train"]
+__all__ = ["InputError", "challenge", "compare", "list_runs", "load", "report", "study", "train"]
 
 
 def train(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] | None = None) -> Run:
@@ -47,16 +49,38 @@ def study(*overrides: str | Mapping[str, Any], config_dir: str | PathLike[str] |
     from tercet.jobs.command import Command
     from tercet.jobs.overrides import as_overrides
     from tercet.runs.identity import run_name
+    from tercet.studies.report import make_report
 
     result = Command(as_overrides(overrides, sweeping=True), config_dir).study()
     if result.signal:
         raise KeyboardInterrupt("The runs are saved, and the same call goes on from there.")
-    reports = [report(folder) for folder in result.folders if any(folder.glob("*/result.json"))]
+    reports = [make_report(folder) for folder in result.folders if any(folder.glob("*/result.json"))]
     if failed := [f"{run_name(config)}: {outcome.error}" for config, outcome in result.jobs if outcome.error]:
         raise InputError(f"{len(failed)} of {len(result.jobs)} runs in {result.folders[0]} failed. {failed[0]}")
     if not reports:
         raise InputError("trainer.max_time stopped the study before its first run. The same call goes on from there.")
     return reports[0]
+
+
+def challenge(
+    folder: str | PathLike[str],
+    *overrides: str | Mapping[str, Any],
+    note: str = "",
+    config_dir: str | PathLike[str] | None = None,
+    restore: str | PathLike[str] | None = None,
+    final: bool = False,
+    timeout: float | None = None,
+) -> Entry:
+    """Open an arena, or set a challenger against its champion, as `tercet challenge` does. Return the ledger's entry.
+
+    A challenger that is refused or fails raises nothing: the entry's `outcome` says so.
+    """
+    from tercet.jobs.overrides import as_overrides
+    from tercet.referee.calls import answer
+    from tercet.referee.entering import Idea
+
+    idea = Idea(as_overrides(overrides), note, config_dir, timeout)
+    return answer(Path(folder), idea, None if restore is None else Path(restore), final)
 
 
 def report(
@@ -70,9 +94,9 @@ def report(
     best_lr: bool = False,
     latex: bool = False,
     wandb: bool = False,
-) -> Report:
-    """Compare the runs below the folders, and write the report's files, as `tercet report` does."""
-    from tercet.studies.report import make_report
+) -> Report | ArenaReport:
+    """Compare the runs below the folders or show an arena's ledger, and write the files, as `tercet report` does."""
+    from tercet.referee.report import make_report
 
     return make_report(
         *map(Path, [directory, *others]),

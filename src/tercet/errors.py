@@ -17,6 +17,18 @@ class DivergedError(InputError):
     """The loss or the weights are no longer finite."""
 
 
+class LeakError(InputError):
+    """A model's outputs depend on what they must not, such as later tokens."""
+
+
+class RuleError(InputError):
+    """A challenger breaks a rule of its arena."""
+
+
+class HopelessError(InputError):
+    """The referee has stopped a run that was far behind."""
+
+
 class PeerLostError(InputError):
     """Another rank of the job has failed, and this one only in its wake."""
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from tercet.cli import models, studies
+from tercet.cli import challenge, models, studies
 from tercet.errors import InputError, explain
 from tercet.startup import limit_spinning, require_posix
 
@@ -46,7 +46,7 @@ def _run(arguments: list[str]) -> None:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in _CONFIGURED.items():
         commands.add_parser(name, help=summary)
-    for name, summary, add_arguments, run in [*models.COMMANDS, *studies.COMMANDS]:
+    for name, summary, add_arguments, run in [*models.COMMANDS, *studies.COMMANDS, *challenge.COMMANDS]:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         add_arguments(command)
         command.set_defaults(run=run)

@@ -26,7 +26,7 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def print_report(*directories: Path, **options: Any) -> None:
-    from tercet.studies.report import make_report
+    from tercet.referee.report import make_report
 
     print(make_report(*directories, **options), flush=True)
 

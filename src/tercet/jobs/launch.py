@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tercet.distributed import World
 
 Send = Callable[[Any], None]
+RunRank = Callable[[Config, "World", Send], Outcome]
 
 _GRACE_SECONDS = 10  # For the other ranks to notice a failure, and to record it.
 
@@ -73,8 +74,13 @@ def run_for_launcher(config: Config, number: int, threads: int | None) -> Outcom
     return outcome
 
 
-def supervise(work: Callable[[Send], Outcome], env: Mapping[str, str], stop: StopRequest, show: Show) -> Outcome:
-    """Run `work`, which calls `first_rank`, in a worker, and any other ranks beside it. A failure is returned."""
+def supervise(
+    work: Callable[[Send], Outcome], env: Mapping[str, str], stop: StopRequest, show: Show, timeout: float | None = None
+) -> Outcome:
+    """Run `work`, which calls `first_rank`, in a worker, and any other ranks beside it. A failure is returned.
+
+    A job that says nothing for `timeout` seconds fails.
+    """
     ranks: list[Worker] = []
     folder: Path | None = None
 
@@ -89,7 +95,7 @@ def supervise(work: Callable[[Send], Outcome], env: Mapping[str, str], stop: Sto
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            ranks.append(Worker(work, (), {**env, "TERCET_SCRATCH": scratch}, hear))
+            ranks.append(Worker(work, (), {**env, "TERCET_SCRATCH": scratch}, hear, timeout))
             failure = _watch(ranks, stop)
         finally:
             for rank in ranks:
@@ -107,25 +113,29 @@ def supervise(work: Callable[[Send], Outcome], env: Mapping[str, str], stop: Sto
     return Outcome("failed", folder, error=failure)
 
 
-def first_rank(send: Send, config: Config, number: int = 0, threads: int | None = None) -> Outcome:
-    """In a worker of `supervise`. `threads` are for all of this process's ranks together."""
+def first_rank(
+    send: Send, config: Config, number: int = 0, threads: int | None = None, run: RunRank | None = None
+) -> Outcome:
+    """In a worker of `supervise`. `threads` are for all its ranks together, and `run` stands in for `run_rank`."""
     from tercet.jobs.placement import own_ranks
 
     worlds = own_ranks(config, number, Path(os.environ["TERCET_SCRATCH"]))
     first, *others = (
-        partial(_rank, config=config, world=world, threads=threads, n_ranks=len(worlds)) for world in worlds
+        partial(_rank, config=config, world=world, threads=threads, n_ranks=len(worlds), run=run) for world in worlds
     )
     for work in others:
         send(_OtherRank(work, dict(os.environ)))
     return first(send)
 
 
-def _rank(send: Send, config: Config, world: "World", threads: int | None, n_ranks: int) -> Outcome:
+def _rank(
+    send: Send, config: Config, world: "World", threads: int | None, n_ranks: int, run: RunRank | None = None
+) -> Outcome:
     from tercet.jobs.placement import share_threads
     from tercet.jobs.run import run_rank
 
     share_threads(threads, n_ranks)
-    return run_rank(config, world, send)
+    return (run or run_rank)(config, world, send)
 
 
 def _watch(ranks: list[Worker], stop: StopRequest) -> InputError | None:

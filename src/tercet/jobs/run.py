@@ -25,8 +25,13 @@ from tercet.training.loggers import log_result, open_loggers
 from tercet.training.plan import Plan
 from tercet.training.run_spec import RunSpec
 
+Evaluate = Callable[[Plan, World, Transformer, Scores | None], dict[str, Any]]
+"""It scores the selected weights, as `_evaluate` does by default."""
 
-def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> Outcome:
+
+def run_rank(
+    config: Config, world: World, show: Callable[[Progress], None], evaluate: Evaluate | None = None
+) -> Outcome:
     """Train, resume or report the run. Only the first rank prints, writes files and has loggers."""
     if not world.leads:
         redirect_notices(lambda message: None)
@@ -42,7 +47,7 @@ def run_rank(config: Config, world: World, show: Callable[[Progress], None]) -> 
         _announce(plan, world, run)
         loggers = held.enter_context(open_loggers(config, run.folder)) if world.leads else []
         try:
-            outcome, model = _train(plan, world, run, show, loggers)
+            outcome, model = _train(plan, world, run, show, loggers, evaluate or _evaluate)
         except Exception as error:
             if world.leads:
                 with suppress(OSError):  # The disk may be what failed.
@@ -71,7 +76,7 @@ def _announce(plan: Plan, world: World, run: OpenRun) -> None:
 
 
 def _train(
-    plan: Plan, world: World, run: OpenRun, show: Callable[[Progress], None], loggers: list[Logger]
+    plan: Plan, world: World, run: OpenRun, show: Callable[[Progress], None], loggers: list[Logger], evaluate: Evaluate
 ) -> tuple[Outcome, TrainedModel]:
     folder = run.folder
     spec = RunSpec.of(plan, world, run.result.resolved["precision"])
@@ -87,7 +92,7 @@ def _train(
         model.save(folder.model)
     if fitted.interrupted:
         return Outcome("unfinished", folder.path, trained=True, signal=fitted.signal), model
-    scores = _evaluate(plan, world, model.module.to(world.device), fitted.validated)
+    scores = evaluate(plan, world, model.module.to(world.device), fitted.validated)
     if world.leads:
         folder.write_examples(scores.pop("examples"))
         model.save_predictions(plan.dataset.corpus.unlabelled, folder.path)

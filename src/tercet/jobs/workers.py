@@ -14,6 +14,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +31,10 @@ from tercet.startup import preload
 PRELOADED = ("tercet.jobs.run", "tercet.jobs.command", "tercet.training.wandb_logger", "sacrebleu", "pandas")
 
 
+class _Begun:
+    """A worker's first message."""
+
+
 class _End(NamedTuple):
     result: Any = None
     error: InputError | None = None
@@ -38,7 +43,8 @@ class _End(NamedTuple):
 class Worker:
     """Runs `function(send, *arguments)` with the caller's folder, `sys.path` and environment, and `env` on top.
 
-    `on_message` is given whatever the function passes to `send`, and its notices as strings.
+    `on_message` is given whatever the function passes to `send`, and its notices as strings. A worker that sends
+    nothing for `timeout` seconds is killed.
     """
 
     def __init__(
@@ -47,8 +53,10 @@ class Worker:
         arguments: Sequence[Any],
         env: Mapping[str, str],
         on_message: Callable[[Any], None] = notice,
+        timeout: float | None = None,
     ) -> None:
         self.on_message = on_message
+        self.timeout = timeout
         self.result: Any = None
         self.error: InputError | None = None
         self.running = True
@@ -59,6 +67,7 @@ class Worker:
         with suppress(OSError):  # If it is dead already, `poll` says so.
             self._messages.send((os.getcwd(), sys.path, {**os.environ, **env}))  # noqa: PTH109
             self._messages.send((function, arguments))
+        self._heard: float | None = None  # Until it has begun, the time is the server's.
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
@@ -69,9 +78,10 @@ class Worker:
         ended = self._control.poll()  # First, so that no last message is missed.
         with suppress(EOFError, ConnectionError):
             while self._messages.poll():
+                self._heard = time.monotonic()
                 if isinstance(message := self._messages.recv(), _End):
                     self.result, self.error = message
-                else:
+                elif message is not _Begun:
                     self.on_message(message)
         if ended:
             code = 1  # Unless the server is there to tell.
@@ -79,6 +89,9 @@ class Worker:
                 code = self._control.recv()
             if self.result is None and self.error is None:
                 self.error = InputError(_death(code))
+            self.close()
+        elif self.timeout and self._heard and time.monotonic() > self._heard + self.timeout:
+            self.error = InputError(f"It showed no progress for {self.timeout:g} s. If it needs more, raise --timeout.")
             self.close()
 
     def close(self) -> None:
@@ -96,9 +109,9 @@ def poll_all(workers: Sequence[Worker]) -> None:
         worker.poll()
 
 
-def call(name: str, *arguments: Any) -> Any:
+def call(name: str, *arguments: Any, timeout: float | None = None) -> Any:
     """Call the function of this full name in a worker, so that the caller need not import it, nor torch with it."""
-    worker = Worker(_call, (name, *arguments), {})
+    worker = Worker(_call, (name, *arguments), {}, timeout=timeout)
     try:
         while worker.running:
             poll_all([worker])
@@ -184,6 +197,7 @@ def _work(messages: Connection) -> None:
     importlib.invalidate_caches()  # The user may have written a module since the server started.
     redirect_notices(messages.send)
     try:
+        messages.send(_Begun)
         function, arguments = messages.recv()
         messages.send(_End(function(messages.send, *arguments)))
     except KeyboardInterrupt:

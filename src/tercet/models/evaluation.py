@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -20,6 +21,7 @@ from tercet.nn.architectures import Transformer
 from tercet.tasks.base import BATCH_TOKENS, Scores, Task
 
 T = TypeVar("T")
+Measure = Callable[[Transformer, Batch], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,16 @@ class Evaluation:
         return self.task.examples(self.split)
 
     @torch.no_grad()
-    def means(self, model: Transformer) -> Scores:
-        """The loss, and whatever else needs no decoding."""
+    def means(self, model: Transformer, measure: Measure | None = None) -> Scores:
+        """The loss, and whatever else needs no decoding. `measure` stands in for the task's own."""
+        measure = measure or self.task.measure
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))  # A total, and a count.
         n_owners = self.task.n_owners(self.examples, self.split)
         each: dict[str, Array] = defaultdict(lambda: np.zeros((n_owners, 2)))  # The same, by example.
         batches = held_out_batches(self.examples, BATCH_TOKENS, self.most_examples)
         for indices in islice(batches, self.rank, None, self.n_ranks):
             batch = self._batch(indices)
-            for name, measured in self.task.measure(model, moved(batch, model.device)).items():
+            for name, measured in measure(model, moved(batch, model.device)).items():
                 values = measured.cpu().double().flatten()
                 sums[name] += torch.tensor([values.sum(), len(values)], dtype=torch.float64)
                 if (owners := self.task.owners(name, len(values), batch, indices, self.split)) is not None:

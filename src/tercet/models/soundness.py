@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from tercet.data.batching import moved
 from tercet.data.examples import Batch, Example, collate
-from tercet.errors import InputError
+from tercet.errors import InputError, LeakError
 from tercet.models.probes import Probe, Side, redrawn, scrambled, shortened
 from tercet.nn.architectures import Transformer
 from tercet.nn.cache import Cache
@@ -126,7 +126,7 @@ class _Trial:
                 continue
             others = (redrawn(example, seed) for seed in range(1, _REPEATS + 1))
             if any(_first_over(next(experiment(other, [cut])), allowed) == position for other in others):
-                raise InputError(f"{self.check.suspects} {_FAULTS[fault].format(f'{position + 1:,}')}")
+                raise LeakError(f"{self.check.suspects} {_FAULTS[fault].format(f'{position + 1:,}')}")
 
     def spread(self, length: int) -> list[int]:
         cuts = np.linspace(1, length - 1, min(self.check.n_lengths, length - 1))

@@ -1,0 +1,170 @@
+"""Training a contender with one seed, within the arena's budget. Each run is an ordinary one, and resumes as such."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import sleep
+from typing import TYPE_CHECKING
+
+from tercet.config.schema import Config
+from tercet.config.validation import changed
+from tercet.errors import BusyError, DivergedError, HopelessError, RuleError
+from tercet.files import write_json
+from tercet.jobs.ladder import only_budget
+from tercet.jobs.launch import RunRank, first_rank, supervise
+from tercet.jobs.progress import Display, Outcome, Progress
+from tercet.jobs.timing import Pace
+from tercet.jobs.workers import call
+from tercet.referee.arena import Arena, Contender, Rules
+from tercet.referee.rule import is_hopeless
+from tercet.runs.folder import RunFolder
+from tercet.runs.identity import runs_like
+from tercet.signals import StopRequest
+
+if TYPE_CHECKING:
+    from tercet.distributed import World
+
+_VAL_EXAMPLES = 256  # For the validations during training, unless the first call says otherwise.
+_RETRY_SECONDS = 1
+_TIMED_STEPS, _STEPS_A_LAP = 40, 4
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A score that is better when lower, at each validation of a run."""
+
+    metric: str
+    values: Sequence[float]
+
+    @classmethod
+    def of(cls, run: RunFolder, metric: str) -> "Curve":
+        return cls(metric, [row[metric] for row in run.read_metrics() if metric in row])
+
+
+@dataclass(frozen=True)
+class Runner:
+    arena: Arena
+    rules: Rules
+    display: Display = field(default_factory=partial(Display, side_by_side=True))
+
+    def run(self, contender: Contender, seed: int, split: str = "val", to_beat: Curve | None = None) -> RunFolder:
+        """Find, resume or train the run, which is scored on `split` alone. Raise what ended it, if it failed."""
+        config = replace(
+            self.config_of(contender, self.steps(contender, seed)),
+            seed=seed,
+            output_dir=str(contender.path.parent),
+            study=contender.path.name,
+            config_files=contender.config_files,
+        )
+        train = partial(_train, contender.source, split, self.rules.metric, to_beat)
+        while True:
+            existing = "ask"
+            for run, _ in runs_like(config):
+                result = run.read_result()
+                if result.fingerprints["tercet"] != self._tercet_digest:  # Both sides must run on the same code.
+                    existing = "rerun"
+                elif result.diverged:
+                    raise DivergedError(result.error)
+                elif result.status == "finished":
+                    return run
+            try:
+                return self._supervise(changed(config, {"existing": existing}), train)
+            except BusyError:  # Another challenger needs the same run of the champion.
+                sleep(_RETRY_SECONDS)
+
+    def score(self, run: RunFolder, split: str = "val") -> float:
+        metric = f"{split}/{self.rules.metric}"
+        if (score := run.read_result().metrics.get(metric)) is None:
+            raise DivergedError(f"{run.path} has no finite {metric}.")
+        return score
+
+    def steps(self, contender: Contender, seed: int) -> int:
+        if self.rules.budget == "seconds":
+            return self._timed_steps(contender, seed)
+        affordable = max(1, round(self.rules.flops / contender.measures.flops_per_step))
+        return affordable if self.rules.budget == "flops" else min(affordable, self.rules.steps)
+
+    def config_of(self, contender: Contender, steps: int) -> Config:
+        settings = only_budget("trainer.max_steps", steps) | {
+            "trainer.max_time": None,
+            "trainer.val_every_n_steps": math.ceil(steps / self.rules.validations),
+            "trainer.val_examples": contender.config.trainer.val_examples or _VAL_EXAMPLES,
+        }
+        return changed(contender.config, settings)
+
+    def pace(self, contender: Contender) -> Pace:
+        """From a short run, which is neither scored nor kept."""
+        with TemporaryDirectory(dir=self.arena.path / ".locks") as scratch:
+            settings = {
+                "output_dir": scratch,
+                "logger": {"name": "none"},
+                "trainer.log_every_n_steps": _STEPS_A_LAP,
+                "trainer.val_every_n_steps": _TIMED_STEPS,
+            }
+            config = changed(self.config_of(contender, _TIMED_STEPS), settings)
+            return Pace.of(self._supervise(config, partial(_train, contender.source, None, "", None)).read_metrics())
+
+    def _timed_steps(self, contender: Contender, seed: int) -> int:
+        """Those that take as long as the first champion's. That is timed again, since a machine's load drifts.
+
+        Each seed is timed anew. Otherwise one lucky timing would favour all of them, and pass for a gain.
+        """
+        first = next((self.arena.contender(entry) for entry in self.arena.ledger()), contender)
+        if contender == first:
+            return self.rules.steps
+        path = contender.path / f"steps-{seed}.json"
+        with self.arena.lock("timing"):
+            if not path.exists():
+                seconds = self.pace(first).seconds(self.rules.steps)
+                write_json(path, self.pace(contender).steps(seconds))
+        return json.loads(path.read_text())
+
+    @cached_property
+    def _tercet_digest(self) -> str:
+        return call("tercet.jobs.provenance.tercet_digest")
+
+    def _supervise(self, config: Config, train: RunRank) -> RunFolder:
+        with StopRequest().listening() as stop, self.display.job(f"Seed {config.seed}") as show:
+            outcome = supervise(partial(first_rank, config=config, run=train), {}, stop, show, self.rules.timeout)
+        if outcome.error:
+            raise outcome.error
+        if stop.requested or outcome.signal or outcome.folder is None:
+            raise KeyboardInterrupt("The run is saved, and the same call goes on from there.")
+        run = RunFolder(outcome.folder)
+        for checkpoint in run.checkpoints.glob("*.ckpt"):  # A night's worth would fill the disk. The model stays.
+            checkpoint.unlink(missing_ok=True)
+        return run
+
+
+def _train(
+    source: Path,
+    split: str | None,
+    metric: str,
+    to_beat: Curve | None,
+    config: Config,
+    world: "World",
+    show: Callable[[Progress], None],
+) -> Outcome:
+    """One rank, in a worker. A row is watched before its checkpoint is saved, so a resumed run ends alike."""
+    from tercet.jobs.run import run_rank  # Here, since they need torch.
+    from tercet.referee.inspection import running_source
+    from tercet.referee.scoring import score_run
+
+    def watch(progress: Progress) -> None:
+        if progress.step > progress.steps:
+            raise RuleError(f"It trained on beyond its {progress.steps:,} steps.")
+        if to_beat and to_beat.metric in progress.row:
+            curve = Curve.of(RunFolder(progress.folder), to_beat.metric)
+            if is_hopeless(curve.values, to_beat.values):
+                raise HopelessError(
+                    f"Its curve was hopeless: {curve.metric} was {curve.values[-1]:.4g} after {progress.step:,} of "
+                    f"{progress.steps:,} steps, and the champion's was {to_beat.values[len(curve.values) - 1]:.4g}."
+                )
+        show(progress)
+
+    with running_source(source):
+        return run_rank(config, world, watch, partial(score_run, split, metric))
