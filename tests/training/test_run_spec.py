@@ -12,7 +12,7 @@ def test_it_says_what_each_default_came_to(plan_of, corpus):
 
     alone, on_two = RunSpec.of(plan, World()), RunSpec.of(plan, World(size=2))
 
-    assert (alone.steps, alone.val_every, alone.checkpoint_every, alone.batch_seed) == (205, 21, 21, 7)
+    assert (alone.steps, alone.val_every, alone.checkpoint_every, alone.step.noise_seed) == (205, 21, 21, 7)
     assert list(alone.averaged_steps) == [205, 201, 197, 193, 189]
     assert (alone.step.precision, alone.step.compiled) == ("32-true", False)
     assert (alone.step.passes, alone.step.sharded) == (5, False)

@@ -25,9 +25,8 @@ def print_data(config: Config) -> None:
     elif plan.task.tokenizer.size:
         _print_tokens(plan)
     else:
-        print_table(
-            [["split", plan.task.layout], *([name, f"{len(own.store):,}"] for name, own in plan.splits.items())]
-        )
+        sizes = [[split.name, f"{len(split.store):,}"] for split in plan.splits.values()]
+        print_table([["split", plan.task.layout], *sizes])
     if labels := plan.spec.task.get("labels"):
         print(f"\nThe {len(labels):,} labels: {', '.join(labels)}")
     print(f"\nAn epoch is {plan.batches.steps_per_epoch:,} steps, and the run {plan.steps:,}.", end=" ")
@@ -47,10 +46,8 @@ def _print_puzzles(plan: Plan) -> None:
 
 def _print_tokens(plan: Plan) -> None:
     tokenizer, layout, train = plan.task.tokenizer, plan.task.layout, plan.splits["train"].store
-    spelt, texts = (
-        "in bytes" if tokenizer.lossless else "unknown",
-        "sentences of both sides" if layout == "pairs" else plan.dataset.traits.text_name,
-    )
+    spelt = "in bytes" if tokenizer.lossless else "unknown"
+    texts = "sentences of both sides" if layout == "pairs" else plan.dataset.traits.text_name
     print_table([["split", layout, "tokens", spelt], *(_counts(split, tokenizer) for split in plan.splits.values())])
 
     print(f"\nTokens in the training {texts}")
@@ -60,7 +57,7 @@ def _print_tokens(plan: Plan) -> None:
     for text in range(min(_N_EXAMPLES, len(train.text_starts) - 1)):
         tokens = train.texts(text).tolist()
         shown = "|".join(map(tokenizer.label, tokens[:_SHOWN_TOKENS])).replace("\n", "\\n")
-        print(f"  {shown}{' …' * (len(tokens) > _SHOWN_TOKENS)}")
+        print(f"  {shown} …" if len(tokens) > _SHOWN_TOKENS else f"  {shown}")
 
 
 def _counts(split: Split, tokenizer: Tokenizer) -> list[str]:

@@ -24,6 +24,7 @@ SOURCE = "source"
 """The folder that holds the copy, in a run's folder and in a model's."""
 
 _FRAMEWORKS = ("tercet", "torch", "pytorch_lightning")  # A run records their versions instead.
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class _ProjectFinder:
@@ -150,12 +151,7 @@ def _installed_files(package: str) -> list[Path]:
 
 
 def _is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_standard_library())
-
-
-@cache
-def _standard_library() -> str:
-    return sysconfig.get_path("stdlib")
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
 
 
 def _package(name: str) -> str:

@@ -38,7 +38,7 @@ class Markers:
         tokens = [self.tokenizer.start]
         for role, _, text in (said.removeprefix(UNLEARNT).partition(":") for said in turns):
             tokens += [*self.tokenizer.encode([f"{role}:"])[0], *self.tokenizer.encode_rest(text), self.tokenizer.end]
-        return tokens + self.cue * prompting
+        return tokens + self.cue if prompting else tokens
 
     def taught(self, split: Split) -> Iterator[Taught]:
         store = split.store

@@ -17,14 +17,14 @@ from tercet.console import notice, notice_once, progress_bar
 from tercet.data.corpora.corpus import joined
 from tercet.data.corpora.extra_tests import with_extra_tests
 from tercet.data.corpora.named import open_corpus
-from tercet.data.history import History, map_keys, sources_of
+from tercet.data.history import KEY_TYPE, History, sources_of
 from tercet.data.keys import Keys
 from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
 from tercet.data.media.contents import by_content
 from tercet.data.overlap import Overlap
 from tercet.data.partition import Partition, partition
 from tercet.data.readers.columns import Columns
-from tercet.data.store import TokenStore, write_store
+from tercet.data.store import TokenStore, mapped, write_store
 from tercet.errors import InputError
 from tercet.files import Watch, cached, digest
 from tercet.text.kinds import load_tokenizer, train_tokenizer
@@ -188,7 +188,7 @@ class Dataset:
         for split, counts in found.unread.items():
             for what, count in counts.items():
                 notice_once(f"Left out of {self._origin(split)}: {what} ({count:,}).")
-        return found, map_keys(folder / "keys.bin", found.n_keys)
+        return found, mapped(folder / "keys.bin", KEY_TYPE, found.n_keys)
 
     @property
     def _partition(self) -> Partition:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tercet.config.schema import DataConfig
 from tercet.data.keys import Keys, units_of
 from tercet.data.layouts import Record
+from tercet.data.store import mapped
 from tercet.errors import InputError
 
 TRAINED_ON = "trained_on"
@@ -36,7 +37,7 @@ class History:
         try:
             index = json.loads((folder / _INDEX).read_text(encoding="utf-8"))
             sizes = {Path(name).name: size for name, size in index["keys"].items()}  # None may lead out of the folder.
-            keys = {name: map_keys(folder / f"{name}.bin", size) for name, size in sizes.items()}
+            keys = {name: mapped(folder / f"{name}.bin", KEY_TYPE, size) for name, size in sizes.items()}
             return cls(keys, index["untraced"])
         except (OSError, ValueError, KeyError) as error:
             raise InputError(f"{folder} is damaged ({error}). Restore it from a copy, or delete it.") from None
@@ -97,9 +98,3 @@ def sources_of(config: DataConfig, split: str) -> list[str]:
     given = config.extra_tests.get(split) or getattr(config, split)
     paths = given or config.train or [config.path or f"data={config.name}"]
     return [Path(path).name for path in paths]
-
-
-def map_keys(path: Path, size: int) -> NDArray[np.uint64]:
-    if not size:  # An empty file cannot be mapped.
-        return np.zeros(0, np.uint64)
-    return np.asarray(np.memmap(path, KEY_TYPE, "r", shape=size))

@@ -26,9 +26,9 @@ class TokenStore:
     def __init__(self, folder: Path) -> None:
         about = json.loads((folder / "about.json").read_text())
         self.n_bytes: int = about["bytes"]
-        self.tokens = _map(folder / "tokens.bin", about["dtype"])
-        self.text_starts = _map(folder / "texts.bin", "int64")  # Into `tokens`, and then its end.
-        self.record_starts = _map(folder / "records.bin", "int64")  # Into the texts, and then their end.
+        self.tokens = mapped(folder / "tokens.bin", about["dtype"])
+        self.text_starts = mapped(folder / "texts.bin", "int64")  # Into `tokens`, and then its end.
+        self.record_starts = mapped(folder / "records.bin", "int64")  # Into the texts, and then their end.
 
     def __len__(self) -> int:
         return len(self.record_starts) - 1
@@ -88,7 +88,8 @@ def _blocks(records: Iterable[Record]) -> Iterable[list[Record]]:
         yield block
 
 
-def _map(path: Path, dtype: str) -> Ids:
-    if not path.stat().st_size:  # An empty file cannot be mapped.
+def mapped(path: Path, dtype: str, size: int | None = None) -> Array:
+    """As a plain array, which indexes several times faster than a memmap. A file short of `size` is refused."""
+    if not (size or path.stat().st_size):  # An empty file cannot be mapped.
         return np.zeros(0, dtype)
-    return np.asarray(np.memmap(path, dtype, "r"))  # A plain array indexes several times faster than a memmap.
+    return np.asarray(np.memmap(path, dtype, "r", shape=size))

@@ -4,25 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 
 from tercet.console import notice
 
-
-@dataclass
-class _Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    totals: Counter[str] = field(default_factory=Counter)
-
-
-_open_tally = ContextVar[_Tally | None]("tally", default=None)
+_open_tally = ContextVar[tuple[Counter[str], Counter[str]] | None]("tally", default=None)
 
 
 def report_count(count: int, total: int, what: str) -> None:
     """Say that `count` of `total` are `what`, unless none is."""
     if tally := _open_tally.get():
-        tally.counts[what] += count
-        tally.totals[what] += total
+        counts, totals = tally
+        counts[what] += count
+        totals[what] += total
     elif count:
         notice(f"{count:,} of {total:,} {what}")
 
@@ -30,11 +23,11 @@ def report_count(count: int, total: int, what: str) -> None:
 @contextmanager
 def counts_added_up() -> Iterator[None]:
     """Hold the counts back, and report their sums at the end."""
-    tally = _Tally()
-    token = _open_tally.set(tally)
+    counts, totals = Counter[str](), Counter[str]()
+    token = _open_tally.set((counts, totals))
     try:
         yield
     finally:
         _open_tally.reset(token)
-        for what, count in tally.counts.items():
-            report_count(count, tally.totals[what], what)
+        for what, count in counts.items():
+            report_count(count, totals[what], what)

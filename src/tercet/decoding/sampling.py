@@ -17,7 +17,7 @@ from tercet.nn.architectures import Transformer
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
     max_tokens: Count = 100
-    temperature: NonNegative = 1.0
+    temperature: NonNegative = 1.0  # 0 always takes the likeliest token.
     top_k: Count | None = None
     top_p: Proportion = 1.0
     repetition_penalty: Annotated[float, Ge(0.01), Le(100)] = 1.0

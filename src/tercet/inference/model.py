@@ -66,22 +66,10 @@ class Model(TrainedModel):
         model = self._with(task=changes) if changes else self
         return model._task_for(Translation, "translate").generate(self.module, _many(texts, "translate"))
 
-    def generate(
-        self,
-        prompt: str,
-        *,
-        max_tokens: int = 100,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float = 1.0,
-        repetition_penalty: float = 1.0,
-        seed: int | None = None,
-    ) -> str:
-        """The prompt and its continuation. A temperature of 0 always takes the likeliest token."""
-        given = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-        given["repetition_penalty"] = repetition_penalty
+    def generate(self, prompt: str, **sampling: Any) -> str:
+        """The prompt and its continuation. The options are the fields of `Sampling`, such as `max_tokens`."""
         task = self._task_for(LanguageModelling, "generate")
-        return task.generate(self.module, _one_text(prompt, "generate"), validate(Sampling, given))
+        return task.generate(self.module, _one_text(prompt, "generate"), validate(Sampling, sampling))
 
     def fill_mask(self, text: str, *, top_k: int = 5) -> list[list[Candidate]]:
         """For each [MASK], the likeliest tokens as (text, probability)."""

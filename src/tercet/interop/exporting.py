@@ -13,9 +13,8 @@ from tercet.files import atomic, write_json, write_text
 from tercet.interop.card import model_card
 from tercet.interop.families import FAMILIES, marian
 from tercet.interop.families.base import Config, Family
-from tercet.interop.folding import without_mup
+from tercet.interop.folding import in_users_units, without_mup
 from tercet.interop.pooling import write_pooling
-from tercet.interop.scores import in_users_units
 from tercet.interop.shapes import differences, shape_of, spec_fields
 from tercet.interop.tokenizer_files import write_tokenizer
 from tercet.models.folder import WEIGHTS, TrainedModel

@@ -5,6 +5,7 @@ A setting is under its key, as "model.d_ff" and "pe.base" are, and a group such 
 
 import inspect
 from dataclasses import MISSING, fields
+from pkgutil import resolve_name
 from typing import Any
 
 from tercet.config.schema import PARTS
@@ -32,8 +33,7 @@ _NAMES = {
     block.Block: "standard",
     stack.Stack: "standard",
 }
-_DEFAULTS: Shape = {"attention": attention.SelfAttention, "ffn": block.FeedForward, "norm_layer": layers.LayerNorm}
-_DEFAULTS |= {"block": block.Block, "stack": stack.Stack}
+_DEFAULTS: Shape = {group: resolve_name(part["_target_"]) for group, part in PARTS.items()}
 _DEFAULTS |= {f"model.{field.name}": field.default for field in fields(ModelConfig) if field.default is not MISSING}
 _BIASES = ("model.bias", "model.qkv_bias", "model.logit_bias")
 

@@ -11,6 +11,7 @@ from tercet.files import write_json
 from tercet.interop.families.marian import PAD
 from tercet.text.bilingual import Bilingual
 from tercet.text.huggingface import HuggingFaceTokenizer
+from tercet.text.kinds import kind_of
 from tercet.text.sentencepiece import SPACE_MARK, SentencePiece
 from tercet.text.tokenizer import Tokenizer
 
@@ -82,11 +83,10 @@ def as_backend(tokenizer: Tokenizer) -> tokenizers.Tokenizer:
 
 
 def _piece_model(pieces: list[tuple[str, float]], tokenizer: SentencePiece) -> Any:
-    """A unigram model's scores are log-probabilities. Those of BPE only count its merges."""
-    reserved = {*tokenizer.specials, *tokenizer.fallbacks}
-    ordinary = {piece: score for token, (piece, score) in enumerate(pieces) if token not in reserved}
-    if any(len(piece) > 1 and not score.is_integer() for piece, score in ordinary.items()):
+    if kind_of(tokenizer) == "unigram":
         return models.Unigram(pieces, tokenizer.unknown, byte_fallback=True)
+    reserved = {*tokenizer.specials, *tokenizer.fallbacks}
+    ordinary = dict.fromkeys(piece for token, (piece, _) in enumerate(pieces) if token not in reserved)
     halves = ((piece[:cut], piece[cut:]) for piece in ordinary for cut in range(1, len(piece)))
     merges = [(left, right) for left, right in halves if left in ordinary and right in ordinary]
     return models.BPE({piece: token for token, (piece, _) in enumerate(pieces)}, merges, byte_fallback=True)

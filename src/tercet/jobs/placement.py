@@ -49,11 +49,12 @@ def own_ranks(config: Config, job_number: int, scratch: Path) -> list[World]:
     kind, devices = device_type(trainer), count_devices(trainer)
     if "RANK" in env and "WORLD_SIZE" in env:  # torchrun
         index, n_processes = int(env["RANK"]), int(env["WORLD_SIZE"])
-        on_node, own, meeting = int(env.get("LOCAL_WORLD_SIZE", 1)), 1, "env://"
+        on_node, per_process = int(env.get("LOCAL_WORLD_SIZE", 1)), 1
+        meeting = "env://"
     elif slurm_tasks() > 1:
         index, n_processes = int(env["SLURM_PROCID"]), slurm_tasks()
         on_node = n_processes // int(env["SLURM_STEP_NUM_NODES"])
-        own = devices if on_node == 1 else 1
+        per_process = devices if on_node == 1 else 1
         # A file in the shared output folder needs no free port.
         name = f"{env['SLURM_JOB_ID']}-{env['SLURM_STEP_ID']}-{restarts()}-{job_number}"
         path = Path(config.output_dir).absolute() / ".rendezvous" / name
@@ -65,22 +66,26 @@ def own_ranks(config: Config, job_number: int, scratch: Path) -> list[World]:
                 f"trainer.num_nodes={trainer.num_nodes} needs a process on each node. Use hydra/launcher=slurm, srun "
                 "or torchrun, or set NODE_RANK, MASTER_ADDR and MASTER_PORT on each."
             )
-        index, n_processes, on_node, own = int(env["NODE_RANK"]), trainer.num_nodes, 1, devices
+        index, n_processes = int(env["NODE_RANK"]), trainer.num_nodes
+        on_node, per_process = 1, devices
         meeting = f"tcp://{env['MASTER_ADDR']}:{int(env['MASTER_PORT']) + job_number}"
     else:
-        index, n_processes, on_node, own, meeting = 0, 1, 1, devices, f"file://{scratch / 'rendezvous'}"
+        index, n_processes = 0, 1
+        on_node, per_process = 1, devices
+        meeting = f"file://{scratch / 'rendezvous'}"
 
-    per_node = on_node * own
+    per_node = on_node * per_process
     if trainer.devices not in ("auto", per_node):
         raise InputError(
             f"trainer.devices={trainer.devices}, but the launcher started {per_node} ranks a node. Make them equal."
         )
     # A launcher may show each process only its own GPUs. The ranks check that they share none once they have met.
     visible = 1 if kind == "cpu" else torch.accelerator.device_count()
-    if kind != "cpu" and own > visible:
+    if kind != "cpu" and per_process > visible:
         raise InputError(
-            f"{own} ranks on this node need a GPU each, and PyTorch sees {visible}. "
+            f"{per_process} ranks on this node need a GPU each, and PyTorch sees {visible}. "
             "Lower trainer.devices, or pass trainer.accelerator=cpu."
         )
-    job, ranks = f"tercet/{restarts()}/{job_number}", range(index * own, (index + 1) * own)
-    return [World(kind, rank % per_node % visible, rank, n_processes * own, meeting, job) for rank in ranks]
+    job = f"tercet/{restarts()}/{job_number}"
+    ranks = range(index * per_process, (index + 1) * per_process)
+    return [World(kind, rank % per_node % visible, rank, n_processes * per_process, meeting, job) for rank in ranks]

@@ -34,7 +34,7 @@ def initialise(model: Transformer, seed: int) -> None:
                 module.bias.zero_()
             if model.config.initialisation == "t5" and name.endswith((".qkv", ".query")):
                 module.weight[: row_blocks(module)[0]] /= math.sqrt(model.config.key_width)  # In place of the scale.
-    last = (model.encoder if model.arch == "encoder" else model.decoder).output_norm
+    last = model.last_stack.output_norm
     if model.config.initialisation == "modern" and isinstance(last, LayerNorm | RMSNorm):
         last.weight.fill_(1.5)  # The logits of a small table would take many steps to grow.
 

@@ -59,9 +59,9 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
 
-    @abstractmethod
     def encode_rest(self, text: str) -> list[int]:
         """Encode text that goes on from earlier tokens, and so need not begin a word."""
+        return self.encode([text])[0]
 
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
         """Encode translations, which a pretrained translator may cut otherwise than its sources."""
@@ -141,12 +141,6 @@ class NoTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [[] for _ in texts]
-
-    def encode_rest(self, text: str) -> list[int]:
-        return []
-
-    def locate(self, text: str) -> tuple[list[int], list[Span]]:
-        return [], []
 
     def decode(self, tokens: Sequence[int]) -> str:
         return ""

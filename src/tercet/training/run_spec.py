@@ -48,7 +48,6 @@ class RunSpec:
     steps: int
     step: StepSpec
     schedule: Schedule
-    batch_seed: int
     scoring_seed: int
     log_every: int
     val_every: int
@@ -82,7 +81,6 @@ class RunSpec:
             steps=plan.steps,
             step=step,
             schedule=plan.schedule,
-            batch_seed=plan.batches.seed,
             scoring_seed=config.data.split_seed,
             log_every=trainer.log_every_n_steps,
             val_every=val_every,

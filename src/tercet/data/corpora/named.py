@@ -103,9 +103,11 @@ def _files(config: DataConfig, layout: Layout, columns: Columns | None) -> Corpu
     return corpus_of(paths, config, layout, columns=columns)
 
 
-def _as_files(corpus: str, names: dict[str, str], config: DataConfig, layout: Layout, _: object) -> Corpus:
+def _as_files(
+    corpus: str, names: dict[str, str], config: DataConfig, layout: Layout, _: object, env: str = ""
+) -> Corpus:
     """One that reads as a user's own files would."""
-    return corpus_of({split: [published(corpus, name)] for split, name in names.items()}, config, layout)
+    return corpus_of({split: [published(corpus, name)] for split, name in names.items()}, config, layout, env)
 
 
 def _xquad(config: DataConfig, layout: Layout, _: object) -> Corpus:
@@ -119,10 +121,6 @@ def _xquad(config: DataConfig, layout: Layout, _: object) -> Corpus:
 
     parts = {"train": slice(32), "val": slice(32, 38), "test": slice(38, None)}
     return _from_files({split: partial(read, chosen) for split, chosen in parts.items()}, [path])
-
-
-def _expert(name: str, env: str, config: DataConfig, layout: Layout, _: object) -> Corpus:
-    return corpus_of({"train": [published("imitation", name)]}, config, layout, env)
 
 
 def _digits(config: DataConfig, layout: Layout, _: object) -> Corpus:
@@ -238,8 +236,8 @@ _CORPORA: dict[str, tuple[Opener, set[Layout]]] = {
     "klue": (partial(_as_files, "klue", {"train": "klue-ner-v1.1_dev.tsv"}), {"tagged"}),
     "xquad": (_xquad, {"questions"}),
     "chatbot_ko": (partial(_as_files, "chatbot_ko", {"train": "ChatbotData.csv"}), {"dialogues"}),
-    "cartpole": (partial(_expert, "cartpole.npz", "CartPole-v1"), {"episodes"}),
-    "pendulum": (partial(_expert, "pendulum.npz", "Pendulum-v1"), {"episodes"}),
+    "cartpole": (partial(_as_files, "imitation", {"train": "cartpole.npz"}, env="CartPole-v1"), {"episodes"}),
+    "pendulum": (partial(_as_files, "imitation", {"train": "pendulum.npz"}, env="Pendulum-v1"), {"episodes"}),
     "mqar": (generated_corpus, {"puzzles"}),
     "copy": (generated_corpus, {"puzzles"}),
     "parity": (generated_corpus, {"puzzles"}),

@@ -158,17 +158,21 @@ def _tense(rng: Rng, language: str, _: str) -> Record:
 def _entities(rng: Rng, language: str, _: str) -> Record:
     """The people and the place, each with its adjective."""
     clause = _clause(rng)
-    text, people = sentence(clause, stop=".")[language], tuple(f" {person.en}" for person in CHARACTERS)
-    subject, other = (
-        [(noun.ko if language == "ko" else noun.object.removeprefix("the "), "PERSON")] * noun.object.endswith(people)
-        for noun in (clause.subject, clause.object)
-    )
+    text = sentence(clause, stop=".")[language]
+    subject = _people_in(clause.subject, language)
+    other = _people_in(clause.object, language)
     place = [(getattr(clause.place, language), "PLACE")] if clause.place else []
     entities, end = [], 0
     for name, label in subject + (place + other if language == "ko" else other + place):
         start = f" {text}".index(f" {name}", end)
         entities.append(Entity(start, end := start + len(name), label))
     return Tagged(text, entities, by_character=language == "ko").record()
+
+
+def _people_in(noun: Noun, language: str) -> list[tuple[str, str]]:
+    name = noun.ko if language == "ko" else noun.object.removeprefix("the ")
+    is_person = any(noun.object.endswith(f" {person.en}") for person in CHARACTERS)
+    return [(name, "PERSON")] if is_person else []
 
 
 def _whereabouts(rng: Rng, language: str, _: str) -> Record:
@@ -182,7 +186,8 @@ def _whereabouts(rng: Rng, language: str, _: str) -> Record:
     passage, name = " ".join(sentence(clause, stop=".")[language] for clause in clauses), getattr(place, language)
     start = passage.index(f" {name}에서" if language == "ko" else f" {name}.") + 1
     question = {"en": f"Where is the {asked.en}?", "ko": f"{with_particle(asked.ko, '은', '는')} 어디에 있습니까?"}
-    return Question(question[language], passage, [(start, start + len(name))] * (asked == placed), passage).record()
+    answers = [(start, start + len(name))] if asked == placed else []
+    return Question(question[language], passage, answers, passage).record()
 
 
 def _lesson(rng: Rng, source: str, target: str) -> Record:

@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn
 
 from tercet.console import progress_bar
 from tercet.data.dataset import Split
-from tercet.data.store import Array
+from tercet.data.store import Array, mapped
 from tercet.files import cached
 
 
@@ -40,7 +40,7 @@ class FeatureStore:
         index = json.loads((folder / "index.json").read_text())
         self.features = features
         self.starts, self.lengths = np.array(index["places"], np.int64).T
-        self.rows = np.asarray(np.memmap(folder / "rows.bin", index["dtype"], "r")).reshape(-1, features.width)
+        self.rows = mapped(folder / "rows.bin", index["dtype"]).reshape(-1, features.width)
 
     @classmethod
     def of(cls, split: Split, paths: Sequence[str], features: Features) -> Self:
