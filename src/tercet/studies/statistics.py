@@ -170,7 +170,7 @@ def judge(contrast: Contrast, question: Question, noise: Noise | None = None) ->
 
 
 def _over_both(difference: Estimate, seeds: Noise, examples: Noise, question: Question) -> Comparison:
-    """From the two parts of the mean's variance. Each keeps its own quantile, as in Banerjee (1960).
+    """From the two parts of the mean's variance. Each keeps the quantile of its own degrees of freedom.
 
     Satterthwaite's degrees of freedom would trust a few seeds most when they agree by chance. Only the seeds' part is
     corrected for looks, since every look sees the same examples.
