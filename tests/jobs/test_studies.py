@@ -222,6 +222,26 @@ def test_optuna_searches_on_the_validation_metric_and_goes_on_from_its_storage(t
         assert storage.execute("select study_id, number from trials").fetchall() == [(1, 0), (1, 1)]
 
 
+def test_a_search_does_not_rank_the_losses_of_two_vocabularies(tmp_path, corpus):
+    def search(vocab_size, *more):
+        one_trial = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", f"tokenizer.vocab_size={vocab_size}"]
+        return train(tmp_path, *corpus["lm"], "trainer.max_steps=1", *one_trial, *more)
+
+    search(450).succeeded()
+
+    assert "cannot be ranked by val/loss, since the score counts tokens" in search(400).refused()
+    search(400, "decide.metric=bits_per_byte").succeeded()
+
+
+@pytest.mark.slow
+def test_correcting_a_metric_that_no_observer_logged_is_no_change_of_plan(tmp_path, corpus):
+    study = [*corpus["lm"], "trainer.max_steps=1", "-m", "pe=none,rope", "decide.margin=9", "tune.lr=false"]
+    study.append("observers.idle._target_=pytorch_lightning.Callback")
+
+    assert "There is no metric los" in train(tmp_path, *study, "decide.metric=los").refused()
+    assert "was changed" not in train(tmp_path, *study, "decide.metric=loss").succeeded().stdout
+
+
 def test_the_blocks_of_a_dry_run_are_labelled_and_matched(tmp_path, corpus):
     sweep = ["-m", "model.n_layers=1,2", "model.d_ff=512", "match=parameters", "dry_run=true"]
     lines = train(tmp_path, *corpus["lm"], *sweep).succeeded().stdout.splitlines()

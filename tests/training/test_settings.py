@@ -46,6 +46,8 @@ def test_another_optimiser_needs_no_scaling_at_the_base_width():
         ("finetune.lora_alpha", "finetune", {"lora_rank": 2}, {"lora_rank": None}),
         ("finetune.lora_modules", "finetune", {"lora_rank": 2}, {"lora_rank": None}),
         ("model.n_layers", "model", {"n_decoder_layers": None}, {"n_decoder_layers": 5}),
+        ("data.path", "data", {"name": "wmt14"}, {"name": "demo"}),
+        ("data.subset", "data", {"name": "datasets"}, {"name": "files"}),
     ],
 )
 def test_a_setting_is_known_as_unread_where_nothing_reads_it(key, section, reads, does_not):

@@ -6,6 +6,7 @@ A recipe may bring one along, so a config that holds it is not wrong. But whoeve
 from tercet.config.components import is_ours, is_recurrent
 from tercet.config.schema import COMPONENTS, Config
 
+_HUB_CORPORA = ("datasets", "wmt14", "wikipedia", "openwebtext")
 _OF_SOFTMAX_ATTENTION = ("n_kv_heads", "qk_norm", "attention_dropout", "attention_scale")
 _OF_TEXT = ("tokenizer", "tokenizer.vocab_size", "data.source", "data.target", "data.encoding", "data.overlap")
 
@@ -45,6 +46,8 @@ def unread_settings(config: Config) -> dict[str, str]:
             "activation" not in config.ffn or model.head_transform or not ours,
             "ffn=mlp: a gated layer reads ffn.activation",
         ),
+        ("data.path", config.data.name in _HUB_CORPORA, "data=datasets. A file of yours goes in data.train"),
+        ("data.subset", config.data.name in _HUB_CORPORA, "data=datasets"),
         ("pe", attends or not rotates, "attention=full"),
         *((f"model.{key}", attends, "attention=full") for key in _OF_SOFTMAX_ATTENTION),
         *((key, config.data.vocab_size is None, "a corpus of text") for key in _OF_TEXT),

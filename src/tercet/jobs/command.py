@@ -147,7 +147,8 @@ class Command:
 
     def _run_trial(self, composed: DictConfig) -> float:
         """A trial that fails has the worst score, so that the search goes on, and away from it."""
-        from tercet.studies.scores import badness, quantity, validation_metric
+        from tercet.studies.scores import badness, mismatch, quantity, validation_metric
+        from tercet.studies.variants import read_runs
 
         config = self._one_run(self._config_of_job(composed))
         outcome = run_for_launcher(config, int(HydraConfig.get().job.num), None)
@@ -158,6 +159,12 @@ class Command:
         name = validation_metric(folder, wanted)
         if quantity(name) != quantity(wanted):
             raise InputError(f"decide.metric={wanted} is no score on validation. Search on one that is, such as loss.")
+        trials, _ = read_runs(folder.path.parent)
+        if found := mismatch([trial for trial in trials if trial.finished], name):
+            raise InputError(
+                f"The trials in {folder.path.parent} cannot be ranked by {name}, since {found.cause}. {found.cure}, or "
+                "choose a decide.metric that compares. If some are of an earlier search, pass study=NAME."
+            )
         return folder.read_result().metrics[name]
 
     def _through_hydra(self, start: Callable[..., Any], task_function: Callable[..., Any], *more: str) -> Any:
