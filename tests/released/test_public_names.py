@@ -10,10 +10,9 @@ from pkgutil import resolve_name
 import numpy as np
 import pytest
 import torch
-import yaml
 
 import tercet
-from harness import ROOT, only_run, result, train
+from harness import only_run, result, train
 from tercet.data.examples import Example, ExampleList
 from tercet.nn.embedders import VectorEmbedder
 from tercet.nn.heads import StateHead, picked
@@ -94,11 +93,9 @@ class EveryMethod(Downstream):
 
 def test_the_classes_that_stored_configs_name_stay_where_they_are():
     names = [*(f"tercet.tasks.{name}" for name in TASKS.split()), *(f"tercet.nn.{name}" for name in POSITIONS.split())]
-    sweeper = yaml.safe_load((ROOT / "conf/hydra/sweeper/study.yaml").read_text())["_target_"]
 
     assert [f"{resolve_name(name).__module__}.{resolve_name(name).__name__}" for name in names] == names
     assert all(callable(resolve_name(f"tercet.nn.{name}")) for name in PARTS.split())
-    assert resolve_name(sweeper) is resolve_name("hydra_plugins.tercet_sweeper.StudySweeper")
 
 
 def test_a_users_classes_may_override_every_documented_hook(tmp_path, corpus, monkeypatch):

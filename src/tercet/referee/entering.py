@@ -7,12 +7,11 @@ from pathlib import Path
 
 from tercet.config.schema import Config
 from tercet.config.validation import changed, plain
-from tercet.errors import RuleError
 from tercet.jobs.command import Command
 from tercet.jobs.overrides import key_of
 from tercet.jobs.workers import call
 from tercet.referee.arena import Arena, Contender, Measures
-from tercet.referee.fair_play import require_acting
+from tercet.referee.fair_play import require_acting, require_acting_in
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,7 @@ class Idea:
         if champion is not None:
             config = self._with_the_rest_of(champion, config)
         command.require_read([config])
-        if config.data.extra_tests or config.rung or config.match:
-            raise RuleError("An arena has no data.extra_tests, rung or match. Remove them from the config.")
+        require_acting_in(config)
         return config
 
     def _with_the_rest_of(self, champion: Contender, config: Config) -> Config:

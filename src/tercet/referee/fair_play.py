@@ -46,6 +46,12 @@ def require_acting(overrides: Sequence[str]) -> None:
                 raise RuleError(f"{override} cannot act in an arena, since {reason}. Leave it out.")
 
 
+def require_acting_in(config: Config) -> None:
+    """The same for what a config file has brought."""
+    brought = {"data.extra_tests": config.data.extra_tests, "rung": config.rung, "dry_run": config.dry_run}
+    require_acting([*config.asks_of_a_study, *(key for key, value in brought.items() if value)])
+
+
 def changes_from(champion: Config, challenger: Config) -> dict[str, Any]:
     """The challenger's value of each setting that differs. None for one that it lacks."""
     before = flatten(plain(champion))
