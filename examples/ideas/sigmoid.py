@@ -16,7 +16,8 @@ class SigmoidAttention(SelfAttention):
         self.offset = nn.Parameter(torch.full((config.n_heads,), offset))  # It keeps the first weights small.
 
     def attend(self, queries, keys, values, mask):
-        scores = queries @ keys.mT / queries.size(-1) ** 0.5 + self.offset[:, None, None]  # (B, H, T, S)
+        scale = self.scale or queries.size(-1) ** -0.5  # `model.attention_scale` and `model.mup` set the first.
+        scores = scale * queries @ keys.mT + self.offset[:, None, None]  # (B, H, T, S)
         weights = mask.apply(scores).sigmoid()
         if self.observer is not None:  # For `tercet attention`.
             self.observer(weights)
