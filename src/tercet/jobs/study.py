@@ -29,6 +29,7 @@ from tercet.jobs.workers import call
 from tercet.runs.environment import is_first_process, started_once
 from tercet.runs.folder import find_runs
 from tercet.runs.identity import study_path
+from tercet.studies.crossing import terms_of
 from tercet.studies.plan import FILE, FIRST_LOOK, StudyPlan
 from tercet.studies.probes import probe_of
 from tercet.studies.scores import choose_metric
@@ -203,6 +204,9 @@ class Study:
     def _count_comparisons(self) -> int:
         return len(self._variants()) - len(self._groups())
 
+    def _count_effects(self) -> int:
+        return sum(len(terms_of([job.choices for job in variants.values()])) for variants in self._groups().values())
+
     def _baseline(self, variants: dict[str, Job]) -> Job:
         asked = self.config.decide.baseline
         wanted = asked or self.plan.baseline or None
@@ -335,6 +339,8 @@ class Study:
         if decide.margin:
             plan |= {"margin": decide.margin, "max_seeds": decide.max_seeds, "seeds": self._all_seeds()}
             plan["comparisons"] = max(old.comparisons, self._count_comparisons())
+            if old.effects or not (old.margin and find_runs(self.folder)):  # One that began on its rows keeps to them.
+                plan["effects"] = max(old.effects, self._count_effects())
         new = replace(old, **plan)
         return replace(new, changes=[*old.changes, *self._departures(old, new)])
 

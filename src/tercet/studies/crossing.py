@@ -7,6 +7,10 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
+from tercet.studies.probes import counts_solved
+from tercet.studies.scores import incomparable
+from tercet.studies.variants import Variant
+
 MOST_TERMS = 100
 """A grid with more is a search, whose effects nobody would read."""
 
@@ -49,6 +53,17 @@ class Term:
     @property
     def is_aliased(self) -> bool:
         return len(self.parts) > 1
+
+
+def terms_among(variants: Sequence[Variant], metric: str) -> list[Term]:
+    """The baseline comes first. A setting that was tuned is not crossed, and counts of solved probes do not add up."""
+    if not variants or counts_solved(variants, metric):
+        return []
+    if any(incomparable(variant, variants[0], metric) for variant in variants[1:]):
+        return []
+    return terms_of(
+        [{key: value for key, value in variant.choices.items() if key not in variant.tuned} for variant in variants]
+    )
 
 
 def terms_of(variants: Sequence[Mapping[str, str]]) -> list[Term]:

@@ -18,10 +18,11 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from tercet.studies.formats import effects
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line
 from tercet.studies.probes import DIFFICULTIES, SOLVED, counts_solved
 from tercet.studies.scores import alike, badness, leading, length_of, lower_is_better, stem_of
-from tercet.studies.statistics import paired_differences
+from tercet.studies.statistics import Comparison, paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
 from tercet.studies.verdicts import Findings, Row, Table
 
@@ -113,6 +114,7 @@ def draw_plots(report: Findings) -> dict[str, Plot]:
     """Those that apply, by their names."""
     painters = {
         "scaling": _scaling,
+        "effects": _effects,
         "differences": _differences,
         "lengths": _lengths,
         "curves": _curves,
@@ -150,6 +152,28 @@ def _scaling(report: Findings) -> Plot | None:
     return Plot("Loss against compute", caption, figure)
 
 
+def _effects(report: Findings) -> Plot | None:
+    """A panel for each group, such as each budget."""
+    tables = [table for table in report.tables if table.effects]
+    if not tables:
+        return None
+    labels = list(dict.fromkeys(effects.label(effect.term) for table in tables for effect in table.effects))
+    lines = ["\n+ ".join(map(_label, label.split(" + "))) for label in labels]
+    height = 0.36 + 0.1 * max(text.count("\n") for text in lines)
+    figure = Figure(figsize=(WIDTH, 1.0 + height * len(labels)))
+    panels = figure.subplots(1, len(tables), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, table in zip(panels, tables, strict=True):
+        for effect in table.effects:
+            _draw_interval(axes, labels.index(effects.label(effect.term)), effect.comparison)
+        _draw_scale(axes, table)
+        axes.set_title(_label(table.group))
+        axes.locator_params(axis="x", nbins=max(8 // len(panels), 3))
+    panels[0].set_yticks(range(len(labels)), lines, color=INK)
+    panels[0].set_ylim(len(labels) - 0.4, -0.6)
+    caption = f"Main effects and two-way interactions, with simultaneous {CONFIDENCE} intervals.{_key(report)}"
+    return Plot("Effects", caption, figure)
+
+
 def _differences(report: Findings) -> Plot | None:
     baselines = [table.rows[0].variant for table in report.tables if table.rows and table.metric == report.metric]
     best = leading(report.variants, report.metric, MOST_DIFFERENCES)
@@ -166,12 +190,18 @@ def _differences(report: Findings) -> Plot | None:
     panels[0].set_yticks(range(len(shown)), [_label(variant.name) for variant in shown], color=INK)
     panels[0].set_ylim(len(shown) - 0.4, -0.6)
     caption = f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds."
-    if any(row.on_test_set for table in report.tables for row in table.rows):
-        caption += " A whole bar covers seeds and test examples, and its thick part holds on this test set."
-    if report.tables[0].margin:
-        caption += " The blue band is the margin."
+    caption += _key(report)
     title = f"Differences from {baselines[0].name if len(baselines) == 1 else 'the baseline of each group'}"
     return Plot(title, caption + _selection(len(shown) + 1, report), figure)
+
+
+def _key(report: Findings) -> str:
+    key = ""
+    if any(row.on_test_set for table in report.tables for row in table.rows):
+        key += " A whole bar covers seeds and test examples, and its thick part holds on this test set."
+    if report.tables[0].margin:
+        key += " The blue band is the margin."
+    return key
 
 
 def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> None:
@@ -181,15 +211,26 @@ def _draw_differences(axes: Axes, table: Table, shown: Sequence[Variant]) -> Non
         colour = VERDICT_COLOURS[row.verdict]
         if remark := _remark(row, table):
             axes.text(0.01, y - 0.25, remark, color=colour, va="center", transform=axes.get_yaxis_transform())
-        if (difference := row.difference) is None:
+        if row.comparison is None or row.difference is None:
             continue
         seeds = paired_differences(row.variant.scores(table.metric), baseline)
         axes.plot(seeds, [y + 0.24] * len(seeds), "o", color=colour, markersize=3.5, alpha=0.45, markeredgewidth=0)
-        if difference.interval:
-            axes.plot(difference.interval, [y, y], color=colour, linewidth=2.2, solid_capstyle="round")
-        if row.on_test_set and (narrow := row.on_test_set.difference) and narrow.interval:
-            axes.plot(narrow.interval, [y, y], color=colour, linewidth=4.6, solid_capstyle="butt")
-        axes.plot(difference.mean, y, "o", color=colour, markersize=8, markeredgecolor="white")
+        _draw_interval(axes, y, row.comparison)
+    _draw_scale(axes, table)
+
+
+def _draw_interval(axes: Axes, y: int, comparison: Comparison) -> None:
+    if (difference := comparison.difference) is None:
+        return
+    colour = VERDICT_COLOURS[comparison.verdict]
+    if difference.interval:
+        axes.plot(difference.interval, [y, y], color=colour, linewidth=2.2, solid_capstyle="round")
+    if comparison.on_test_set and (narrow := comparison.on_test_set.difference) and narrow.interval:
+        axes.plot(narrow.interval, [y, y], color=colour, linewidth=4.6, solid_capstyle="butt")
+    axes.plot(difference.mean, y, "o", color=colour, markersize=8, markeredgecolor="white")
+
+
+def _draw_scale(axes: Axes, table: Table) -> None:
     if table.margin and not axes.patches:
         axes.axvspan(-table.margin, table.margin, color=VERDICT_COLOURS["equivalent"], alpha=0.08, linewidth=0)
     axes.axvline(0, color=INK, linewidth=1, zorder=1.5)

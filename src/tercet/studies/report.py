@@ -11,7 +11,8 @@ from typing import Any
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.studies.curves import learning_curves, logged_curves, read_logs
-from tercet.studies.formats import resolution
+from tercet.studies.effects import with_effects
+from tercet.studies.formats import effects, resolution
 from tercet.studies.formats.files import as_html, as_records, write_report
 from tercet.studies.formats.text import as_text
 from tercet.studies.ladder import read_ladder
@@ -45,6 +46,11 @@ class Report(Findings):
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `report.csv`: one for each metric and variant."""
         return as_records(self)
+
+    @property
+    def effects(self) -> list[dict[str, Any]]:
+        """For crossed settings, each main effect and two-way interaction."""
+        return effects.as_values(self.tables)
 
     def __repr__(self) -> str:
         return as_text(self)
@@ -126,7 +132,7 @@ def build_report(
     if n_late := sum(len(variant.runs) for variant in variants) - sum(len(variant.runs) for variant in shown):
         notes.append(f"{n_late:,} finished runs are not counted, since the plan stops a variant at its first verdict.")
 
-    tables = _tables(groups, metrics, margin, rule)
+    tables = _tables(groups, metrics, margin, rule, plan)
     notes += resolution.notes(tables, rule)
 
     featured = leading(shown, metric, MOST_FEATURED)
@@ -150,9 +156,10 @@ def build_report(
     )
 
 
-def _tables(groups: Groups, metrics: Sequence[str], margin: float | None, rule: Rule) -> list[Table]:
+def _tables(groups: Groups, metrics: Sequence[str], margin: float | None, rule: Rule, plan: StudyPlan) -> list[Table]:
     main, *relatives = metrics
     tables = [with_further_evidence(tabulate(group, main, margin, rule, name), rule) for name, group in groups.items()]
+    tables = with_effects(tables, rule, plan)
     for metric in relatives:
         same_margin = margin if quantity(metric) == quantity(main) else None
         scored = {name: group for name, group in groups.items() if any(variant.scores(metric) for variant in group)}

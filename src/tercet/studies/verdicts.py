@@ -7,6 +7,7 @@ from statistics import fmean
 
 from tercet.errors import InputError
 from tercet.studies.contrasts import Weights, contrast
+from tercet.studies.crossing import Term, terms_among
 from tercet.studies.curves import Curve
 from tercet.studies.ladder import Ladder
 from tercet.studies.notes import other_differences
@@ -69,6 +70,23 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """Of a setting, or of two together, over all the variants of a table."""
+
+    term: Term
+    weights: Weights
+    comparison: Comparison
+
+    @property
+    def verdict(self) -> str:
+        return self.comparison.verdict
+
+    @property
+    def difference(self) -> Estimate | None:
+        return self.comparison.difference
+
+
+@dataclass(frozen=True)
 class Table:
     metric: str
     margin: float | None
@@ -76,6 +94,8 @@ class Table:
     """The baseline comes first."""
     group: str = ""
     """With `--by`, on a ladder or on probes: the settings and their values here."""
+    effects: list[Effect] = field(default_factory=list)
+    """Where its variants cross several settings."""
 
     def failures(self, row: Row) -> list[StudyRun]:
         """The failed runs that bear on a row's verdict: its own, and the baseline's."""
@@ -256,7 +276,8 @@ def choose_rule(groups: Groups, metrics: Sequence[str], plan: StudyPlan, as_plan
     """`as_planned` says that the question is the one for which a sequential study added its seeds."""
     pairs = pairs_in(groups)
     if plan.margin:  # Other lengths are no part of the plan, and must not change its verdicts.
-        stops_on = metrics[0] if as_planned else None
+        waits_for_effects = plan.effects and any(terms_among(group, metrics[0]) for group in groups.values())
+        stops_on = metrics[0] if as_planned and not waits_for_effects else None
         return Rule(max(1, plan.comparisons, len(pairs)), plan.seeds, stops_on, plan.counts_examples)
     n_tests = sum(
         len(paired_differences(variant.scores(metric), baseline.scores(metric))) > 1

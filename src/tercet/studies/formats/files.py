@@ -13,8 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import write_json, write_text
-from tercet.studies.formats import resolution, scaling
-from tercet.studies.formats.text import as_latex, as_markdown, facts, method, sections
+from tercet.studies.formats import effects, resolution, scaling
+from tercet.studies.formats.text import as_latex, as_markdown, facts, method, rows_section, sections
 from tercet.studies.notes import is_training_score, mean_cut_outputs
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot
 from tercet.studies.scores import lower_is_better, split_of
@@ -82,9 +82,11 @@ def as_json(report: Findings) -> dict[str, Any]:
         "learning_rates": report.plan.rates,
         "scaling": report.ladder and scaling.as_values(report.ladder),
         "rows": as_records(report),
+        "effects": effects.as_values(report.tables),
         "findings": {
-            f"{table.metric} {table.group}".strip(): section.findings
-            for table, section in zip(report.tables, sections(report), strict=False)
+            f"{table.metric} {table.group}".strip(): rows_section(report, table).findings
+            for table in report.tables
+            if table.rows
         },
         "runs": [
             {"run": run.name, "variant": variant.name, "seed": seed, "scores": run.scores}

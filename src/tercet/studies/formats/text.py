@@ -11,7 +11,7 @@ from statistics import fmean, median
 from rich.cells import cell_len
 
 from tercet.console import train_command
-from tercet.studies.formats import resolution, scaling
+from tercet.studies.formats import effects, resolution, scaling
 from tercet.studies.notes import is_training_score, listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.probes import SOLVED, counts_solved, fewest_seeds, n_solved
@@ -34,7 +34,7 @@ _USUAL_MARGINS = {"bleu": 0.5, "chrf": 0.5, "loss": 0.02}  # To suggest. For oth
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "×": r"$\times$", "–": "--"}
     | {"[": "{[}", "]": "{]}", "*": "{*}"}  # At the start of a row, these would be read as options of the last \\.
 )
 
@@ -54,7 +54,8 @@ class Section:
 
 
 def sections(report: Findings) -> list[Section]:
-    found = [_section(report, table) for table in report.tables if table.rows]
+    found = [_effects_section(report, table) for table in report.tables if table.effects]
+    found += [rows_section(report, table) for table in report.tables if table.rows]
     if ladder := report.ladder:
         title = f"{ladder.metric} against compute"
         rows = [scaling.cells(climb) for climb in ladder.climbs]
@@ -79,6 +80,15 @@ def facts(report: Findings) -> dict[str, str]:
 
 
 def method(report: Findings) -> str:
+    if not (n_effects := sum(len(table.effects) for table in report.tables)):
+        return _method_of_rows(report)
+    return (
+        f"{_method_of_rows(report)} {effects.METHOD} The intervals of the {n_effects} effects are made in the same "
+        f"way, and hold together with {CONFIDENCE} confidence of their own."
+    )
+
+
+def _method_of_rows(report: Findings) -> str:
     if counts_solved(report.variants, report.metric):
         return (
             f"Scores are means over seeds. A seed has solved a probe at an accuracy of {SOLVED}. Verdicts come from "
@@ -125,7 +135,30 @@ def number_format(table: Table) -> str:
     return f".{min(max([0, *decimals]), 8)}f"
 
 
-def _section(report: Findings, table: Table) -> Section:
+def _effects_section(report: Findings, table: Table) -> Section:
+    spec = number_format(table)
+    found = table.effects
+    columns = {
+        "Effect": [effects.label(effect.term) for effect in found],
+        "Seeds": [str(effect.difference.seeds if effect.difference else 0) for effect in found],
+        f"Difference [{CONFIDENCE}]": [difference_cell(effect.difference, spec) for effect in found],
+        "Verdict": [effect.verdict for effect in found],
+    }
+    if any(effect.comparison.on_test_set for effect in found):
+        columns[resolution.HEADING] = [(effect.comparison.on_test_set or effect).verdict for effect in found]
+    findings = effects.findings(table, spec)
+    if not table.margin and split_of(table.metric) and any(effect.verdict == "undecided" for effect in found):
+        findings.append(_next_step_for_effects(report, table))
+    return Section(
+        f"The {effects.title(table)} ({direction(table.metric)})",
+        header=list(columns),
+        rows=[list(cells) for cells in zip(*columns.values(), strict=True)],
+        findings=findings,
+        text_columns=(0, 3, 4),
+    )
+
+
+def rows_section(report: Findings, table: Table) -> Section:
     rows = table.rows
     spec = number_format(table)
     columns = {
@@ -288,20 +321,18 @@ def _cure_for(failure: StudyRun) -> str:
 
 def _next_step(report: Findings, table: Table, row: Row, spec: str) -> str:
     """The command that would settle an open comparison, and what that is likely to cost."""
-    plan = report.plan
     baseline = table.rows[0]
-    if not baseline.score:
+    if not baseline.score or table.effects:  # A crossed study adds seeds for its effects.
         return ""
     if row.solved is not None:
         return _seeds_for_a_verdict(report, row)
-    hundredth = float(f"{abs(baseline.score.mean) / 100 or 0.01:.1g}")
-    margin = table.margin or _USUAL_MARGINS.get(quantity(table.metric)) or hundredth
+    margin = _margin_to_suggest(table)
     if shortfall(row.comparison, margin):
         return resolution.advice(row, table, spec)
-    if any(run.config.get("pretraining") for run in report.runs):  # `decide.margin` cannot pretrain further seeds.
+    if _was_pretrained(report):
         return "To narrow it, pretrain more seeds and repeat this sweep."
 
-    cap = plan.max_seeds
+    cap = report.plan.max_seeds
     cost = ""
     if row.comparison and (difference := row.difference) and difference.interval:
         needed = seeds_to_decide(row.comparison, margin, level_of_a_look(report.rule.comparisons, cap)).likely
@@ -313,7 +344,29 @@ def _next_step(report: Findings, table: Table, row: Row, spec: str) -> str:
         cost = (
             f" (about {likely:,} more runs and {duration(seconds)} of training, but it may take {fewest:,} to {most:,})"
         )
+    return f"To settle it{cost}, run: {_sequential_command(report, table, margin, cap)}"
 
+
+def _next_step_for_effects(report: Findings, table: Table) -> str:
+    if _was_pretrained(report):
+        return "To narrow the undecided effects, pretrain more seeds and repeat this sweep."
+    command = _sequential_command(report, table, _margin_to_suggest(table), report.plan.max_seeds)
+    return f"To settle the undecided effects, run: {command}"
+
+
+def _was_pretrained(report: Findings) -> bool:
+    """`decide.margin` cannot pretrain further seeds."""
+    return any(run.config.get("pretraining") for run in report.runs)
+
+
+def _margin_to_suggest(table: Table) -> float:
+    score = table.rows[0].variant.mean(table.metric) or 1
+    return table.margin or _USUAL_MARGINS.get(quantity(table.metric)) or float(f"{abs(score) / 100:.1g}")
+
+
+def _sequential_command(report: Findings, table: Table, margin: float, cap: int) -> str:
+    plan = report.plan
+    baseline = table.rows[0]
     decide = [f"decide.margin={margin:g}"]  # And of the rest, only what the study would not choose by itself.
     if cap != StudyPlan.max_seeds:
         decide.append(f"decide.max_seeds={cap}")
@@ -324,7 +377,7 @@ def _next_step(report: Findings, table: Table, row: Row, spec: str) -> str:
     if not matches(baseline.variant, usual):
         decide.append(f"decide.baseline={baseline.variant.name_on_any_rung(SOURCE)}")
     command = train_command(plan.command) if plan.command else "the sweep's command with"
-    return f"To settle it{cost}, run: {command} {shlex.join(decide)}"
+    return f"{command} {shlex.join(decide)}"
 
 
 def _seeds_for_a_verdict(report: Findings, row: Row) -> str:
