@@ -17,13 +17,13 @@ _SEARCHED_TEXTS = 2**16  # For unknown words.
 _FEW = 0.01
 
 
-def check_corpus(splits: Mapping[str, Split], layout: Layout) -> list[str]:
+def check_corpus(splits: Mapping[str, Split], layout: Layout, tokenizer: Tokenizer) -> list[str]:
     """One sentence for each finding. It is made once for each corpus and tokenizer."""
     if not LAYOUTS[layout].distinct:
         return []
 
     def find() -> list[str]:
-        found = list(_repeats(splits["train"].store, LAYOUTS[layout]))
+        found = list(_repeats(splits["train"].store, LAYOUTS[layout], tokenizer.unknown))
         if layout == "pairs":
             found += [finding for split in splits.values() for finding in mismatched_lengths(split.store, split.name)]
         return found
@@ -46,13 +46,15 @@ def unknown_words(split: Split, tokenizer: Tokenizer) -> list[str]:
     ]
 
 
-def _repeats(store: TokenStore, traits: Traits) -> Iterator[str]:
+def _repeats(store: TokenStore, traits: Traits, unknown: int) -> Iterator[str]:
+    """Texts with an unknown word are not compared: their tokens may agree though they do not."""
     starts = store.text_starts
     if not traits.running:
         starts = starts[store.record_starts[: _COMPARED + 2]]
-    bounds = islice(pairwise(starts), _COMPARED)
-    hashes = np.fromiter((hash(store.tokens[start:stop].tobytes()) for start, stop in bounds), np.int64)
+    examples = (store.tokens[start:stop] for start, stop in islice(pairwise(starts), _COMPARED))
+    hashes = np.fromiter((hash(tokens.tobytes()) for tokens in examples if unknown not in tokens), np.int64)
     if repeats := len(hashes) - len(np.unique(hashes)):
         unit = traits.text_name if traits.running else traits.parts
         finding = f"{repeats:,} of {len(hashes):,} ({repeats / len(hashes):.1%}) training {unit} repeat an earlier one."
-        yield finding if len(hashes) == len(starts) - 1 else f"{finding} Later ones were not compared."
+        rest = f"Those with an unknown word, and any after the first {_COMPARED:,}, were not compared."
+        yield finding if len(hashes) == len(starts) - 1 else f"{finding} {rest}"

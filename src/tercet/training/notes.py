@@ -62,4 +62,4 @@ def corpus_notes(task: Task, dataset: Dataset, splits: dict[str, Split]) -> Iter
         yield from dataset.overlap(name).notes(name)
     yield from unknown_words(splits["train"], task.tokenizer)
     if not dataset.corpus.synthetic:
-        yield from check_corpus(splits, task.layout)
+        yield from check_corpus(splits, task.layout, task.tokenizer)
