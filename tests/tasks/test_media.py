@@ -156,6 +156,21 @@ def test_episodes_are_parted_where_the_file_says_and_each_action_follows_its_obs
 
 
 @pytest.mark.parametrize(
+    "marks",
+    [
+        {"episode_starts": [1, 0, 1, 0, 0, 1]},
+        {"dones": [0, 1, 0, 0, 1, 1]},
+        {"terminals": [0, 1, 0, 0, 0, 0], "timeouts": [0, 0, 0, 0, 1, 0]},
+    ],
+)
+def test_episodes_are_parted_at_the_steps_that_the_file_marks(tmp_path, marks):
+    np.savez(tmp_path / "a.npz", obs=range(6), actions=range(6), **marks)
+    episodes = read_episodes(list(list_episodes(tmp_path, "")))
+
+    assert [one.actions.tolist() for one in episodes] == [[0, 1], [2, 3, 4], [5]]
+
+
+@pytest.mark.parametrize(
     ("env", "words"), [("Pendulum-v1", "their own environment"), ("os:CartPole-v1", "is no Gymnasium")]
 )
 def test_an_environment_that_does_not_fit_is_refused(plan_of, corpus, env, words):

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from tercet.data.store import Array
 from tercet.errors import InputError
 
 _NAMES = [("obs", "observations"), ("acts", "actions")]
+_END_MARKS = ("dones", "terminals", "timeouts", "terminations", "truncations")
 
 
 class Episode(NamedTuple):
@@ -52,13 +53,12 @@ def describe_episodes(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def _read(path: Path) -> list[Episode]:
-    """`indices`, if it is there, says where each episode after the first begins among the actions."""
     try:
         with np.load(path) as stored:
             observations, actions = (
                 stored[next((name for name in names if name in stored), names[0])] for names in _NAMES
             )
-            return _episodes(observations, actions, np.array(stored.get("indices", []), np.int64))
+            return _episodes(observations, actions, _starts(stored))
     except KeyError as error:
         fault = str(error).strip("'\"")
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -67,6 +67,16 @@ def _read(path: Path) -> list[Episode]:
         f"{path} cannot be read as episodes ({fault}). Save the arrays obs and acts with numpy.savez, and for several "
         "episodes also indices."
     )
+
+
+def _starts(stored: Mapping[str, Array]) -> Array:
+    """Where each episode after the first begins among the actions. The file lists that, or marks its steps."""
+    if "indices" in stored:
+        return stored["indices"].astype(np.int64)
+    if "episode_starts" in stored:
+        return np.flatnonzero(stored["episode_starts"][1:]) + 1
+    ends = [stored[name].ravel()[:-1] for name in _END_MARKS if name in stored]
+    return np.flatnonzero(np.any(ends, axis=0)) + 1
 
 
 def _episodes(observations: Array, actions: Array, starts: Array) -> list[Episode]:
