@@ -143,6 +143,12 @@ def test_numbers_before_the_words_of_a_conll_file_are_no_words(read):
     assert read("tagged", "a.conll", "1\tAnn\tB-PER\n2\tsleeps\tO\n")[0][0] == "Ann sleeps"
 
 
+def test_a_hashtag_is_a_word_and_a_comment_is_none_though_it_ends_like_a_tag(read):
+    [record] = read("tagged", "a.conll", "# text = Plan B\n#Seoul\tB_LOC\n#1\tO\nshines\tO\n")
+
+    assert Tagged.of(record)[:2] == ("#Seoul #1 shines", [(0, 6, "LOC")])
+
+
 def test_one_of_several_columns_of_tags_is_chosen_by_its_number(read):
     [record] = read("tagged", "a.conll", "Ann B-PER O\nsleeps O O\n", target="2")
 

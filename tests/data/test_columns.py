@@ -83,9 +83,9 @@ def test_the_reading_is_announced_with_an_example_and_what_is_left(tmp_path, cap
     [
         ("labelled", "text=en mood shop", "data.target=mood .*\n.*data.target=shop"),
         ("labelled", "first=en second=ko label=mood", "data.source=first .*\n.*data.source=second"),
-        ("dialogues", "code shop instruction=en", "no column that looks like the answer"),
-        ("dialogues", "answer=en label=stars", "no column that looks like the question"),
-        ("pairs", "page en", "no column that looks like the source"),
+        ("dialogues", "code shop instruction=en", "lacks a column for the answer"),
+        ("dialogues", "answer=en label=stars", "lacks a column for the question"),
+        ("pairs", "page en", "lacks a column for the source"),
     ],
 )
 def test_what_is_unclear_is_refused_with_the_setting_for_each_reading(tmp_path, layout, columns, message):
@@ -154,6 +154,15 @@ def test_aligned_files_go_together_by_stem_and_keep_the_direction_of_training(tm
     found = dataset("pairs", tmp_path / "*.en", tmp_path / "*.ko", test=(f"{tmp_path}/a.ko", f"{tmp_path}/a.en"))
 
     assert (found.records("train"), found.records("test")) == (PAIRS * 2, PAIRS)
+
+
+def test_among_aligned_files_of_three_languages_the_user_chooses(tmp_path):
+    for code, lines in {"de": MOOD, "en": EN, "ko": KO}.items():
+        (tmp_path / f"a.{code}").write_text("\n".join(lines))
+
+    assert dataset("pairs", tmp_path / "a.*", source="English", target="ko").records("train") == PAIRS
+    with pytest.raises(InputError, match=r"no two are known as a source and its target.*data\.source"):
+        dataset("pairs", tmp_path / "a.*")
 
 
 @pytest.mark.parametrize(

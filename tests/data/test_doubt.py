@@ -105,6 +105,11 @@ def test_a_row_that_may_be_a_header_is_read_as_the_user_says_and_other_splits_fo
     assert len(list(corpus("pairs", bare, test="a.tsv").splits["test"]())) == N + 1
 
 
+@pytest.mark.parametrize("header", ["english\twelsh", "fr\twol", "Stiff talk\tTranslation"])
+def test_one_usual_name_in_a_row_of_names_above_sentences_leaves_no_doubt(write, header):
+    assert read("pairs", write("a.tsv", [header, *rows(ENGLISH, ENGLISH[::-1])]))[0] == (ENGLISH[0], ENGLISH[-1])
+
+
 @pytest.mark.parametrize("first", [("Hello", "안녕"), ("Go.", "Geh.")])
 def test_a_short_first_pair_is_no_header(write, first):
     assert read("pairs", write("a.tsv", ["\t".join(first), *rows(ENGLISH, KOREAN)])) == [first, *PAIRS]

@@ -124,7 +124,7 @@ def test_columns_are_chosen_by_name_in_any_case_or_by_number(tmp_path):
     path = written(tmp_path / "a.csv", "id,EN,ko\n1,Hello,안녕\n")
 
     assert read(path, source="KO", target="en") == read(path, source="3", target="2") == [("안녕", "Hello")]
-    with pytest.raises(InputError, match=r"lacks a column asked for .* 'id', 'EN', 'ko'"):
+    with pytest.raises(InputError, match=r"lacks a column asked for .* 'id' .*'EN' .*'ko'"):
         read(path, source="de", target="en")
 
 
@@ -134,6 +134,10 @@ def test_an_uncertain_encoding_is_named_by_line_and_can_be_given(tmp_path):
     with pytest.raises(InputError, match=r"a\.tsv, line 2, .*data\.encoding"):
         read(path)
     assert read(path, encoding="cp1252")[1] == ("nice", "schön")
+
+
+def test_utf_8_that_is_also_valid_cp949_is_read_as_utf_8(tmp_path):
+    assert read(written(tmp_path / "a.tsv", "été\tà é\n" * 3)) == [("été", "à é")] * 3
 
 
 @pytest.mark.parametrize("text", ["It’s late, and he’s gone.\tHe’ll be back.\n", "Größe\tÄpfel\n", "café\tthé\n"])
@@ -154,7 +158,7 @@ def test_western_text_is_never_taken_for_korean_or_for_utf_16(tmp_path, text):
         ("a.jsonl", '{"a": "x", "b": "y"}\n{"a": "x", "b": null}\n', 'line 2, has no text under "b"'),
         ("a.jsonl", '{"a":' * 100_000, "line 1, is nested hundreds"),
         ("a.tsv.gz", gzip.compress(TSV.encode())[:-20], "cannot be read"),
-        ("a.txt", "one column\nonly\n", "has only column 1 .*a column for the source and the target"),
+        ("a.txt", "one column\nonly\n", "lacks a column for the source or the target: it has column 1"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
 )

@@ -17,14 +17,14 @@ from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
 from tercet.data.media import listing
 from tercet.data.media.episodes import list_episodes
 from tercet.data.readers.chats import open_dialogues
-from tercet.data.readers.columns import Columns, Opened, Reading, Source
+from tercet.data.readers.columns import Columns, Opened, Reading
 from tercet.data.readers.conll import open_tagged
 from tercet.data.readers.labelled import label_folders, open_labelled
 from tercet.data.readers.pairs import open_pairs
 from tercet.data.readers.sections import sources_in
 from tercet.data.readers.sources import UnknownLayoutError, files_at, located
 from tercet.data.readers.squad import open_questions
-from tercet.data.readers.tables import Objects
+from tercet.data.readers.tables import Objects, Source, TextFile
 from tercet.data.readers.text import open_running_text
 from tercet.errors import InputError
 from tercet.files import Watch, file_digest
@@ -139,7 +139,7 @@ def _text_corpus(paths: Paths, reading: Reading, origins: dict[str, str]) -> Cor
 def _require_effect(config: DataConfig, sources: list[Source]) -> None:
     if sources and config.header != "auto" and all(isinstance(source, Objects) for source in sources):
         raise InputError("The training data has no rows of cells, so data.header cannot act. Remove it.")
-    if sources and config.sheet and all(isinstance(source, Path) for source in sources):
+    if sources and config.sheet and all(isinstance(source, TextFile) for source in sources):
         raise InputError("The training data is no workbook or JSON file, so data.sheet cannot act. Remove it.")
 
 

@@ -8,11 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from tercet.data.layouts import Reader, Record
-from tercet.data.readers.columns import Opened, Reading, Role, Source, open_table, read_tables
+from tercet.data.readers.columns import Opened, Reading, Role, open_table, read_tables
 from tercet.data.readers.labelled import open_labelled
 from tercet.data.readers.sections import sources_in
 from tercet.data.readers.sources import files_at, is_hidden, visible_files
-from tercet.data.readers.tables import named_format
+from tercet.data.readers.tables import Source, named_format
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 

@@ -11,11 +11,11 @@ from typing import Any
 from tercet.data.doubt import doubt
 from tercet.data.labels import label_key
 from tercet.data.layouts import UNLEARNT, Record
-from tercet.data.readers.columns import Opened, Reading, Role, Source, announce, open_table, preview, read_tables
+from tercet.data.readers.columns import Opened, Reading, Role, announce, open_table, preview, read_tables
 from tercet.data.readers.content import folded
 from tercet.data.readers.labelled import SECOND
 from tercet.data.readers.sources import UnknownLayoutError
-from tercet.data.readers.tables import Objects, Table
+from tercet.data.readers.tables import Objects, Source, Table
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
@@ -47,7 +47,8 @@ def turn(role: str, text: str) -> str:
 
 def open_dialogues(sources: Sequence[Source], reading: Reading) -> Opened:
     tables = [open_table(source, _ROLES, reading) for source in sources]
-    fields = {table: field for table in tables if (field := _messages_field(table, reading.config.source))}
+    objects = [table for table in tables if isinstance(table, Objects)]
+    fields = {table: field for table in objects if (field := _messages_field(table, reading.config.source))}
     exchanges = [table for table in tables if table not in fields]
     picks, columns = read_tables(exchanges, _ROLES, reading)
     kept = {}
@@ -55,7 +56,6 @@ def open_dialogues(sources: Sequence[Source], reading: Reading) -> Opened:
         conversations = [_exchange(dict(zip(keys, row, strict=True)), table.origin) for row in read()]
         kept[table] = _teaching(conversations, rows, reading)
     for table, field in fields.items():
-        assert isinstance(table, Objects)
         conversations = [_conversation(entry, field, table.place(number)) for number, entry in table.entries()]
         unread = [name for name in table.names if name not in (field, "system", *_LISTS)]
         example = tuple(said.replace(UNLEARNT, "(not learnt) ") for said in conversations[0][:3])
@@ -65,11 +65,9 @@ def open_dialogues(sources: Sequence[Source], reading: Reading) -> Opened:
 
 
 def turns_of(messages: Any, place: str) -> Record:
-    if isinstance(messages, dict) and all(
-        isinstance(column, list) for column in messages.values()
-    ):  # Stored by column.
-        messages = [dict(zip(messages, values, strict=False)) for values in zip(*messages.values(), strict=False)]
     try:
+        if isinstance(messages, dict):  # Stored by column.
+            messages = [dict(zip(messages, values, strict=False)) for values in zip(*messages.values(), strict=False)]
         return tuple(_turn(message, f"{place} turn {number},") for number, message in enumerate(messages, start=1))
     except (KeyError, TypeError, AttributeError, UnicodeError):
         raise UnknownLayoutError(
@@ -101,9 +99,7 @@ def _content(holder: Any) -> Any:
     return holder[next((key for key in ("content", "value", "text") if holder.get(key) is not None), "content")]
 
 
-def _messages_field(table: Table, asked: str | None) -> str | None:
-    if not isinstance(table, Objects):
-        return None
+def _messages_field(table: Objects, asked: str | None) -> str | None:
     entries = [entry for _, entry in table.sample]
     names = [name for name in table.names if folded(name) == folded(asked)] if asked else _LISTS
     return next((name for name in names if any(isinstance(entry.get(name), list | dict) for entry in entries)), None)
@@ -121,18 +117,13 @@ def _conversation(entry: dict[str, Any], field: str, place: str) -> Record:
 def _exchange(cells: dict[str, str], origin: str) -> Record:
     try:
         history = json.loads(cells.get("history") or "[]")
-        earlier = [said for asked, reply in history for said in (turn(USER, asked), turn(ASSISTANT, reply))]
+        exchanges = [*history, (f"{cells['source']}\n{cells.get('pair', '')}", cells["target"])]
+        turns = tuple(said for asked, reply in exchanges for said in (turn(USER, asked), turn(ASSISTANT, reply)))
     except (ValueError, TypeError):
         raise InputError(
             f'{origin} has the history {cells["history"][:40]!r}. Write it as [["question", "answer"]], or rename it.'
         ) from None
-    system = [turn(SYSTEM, cells["system"])] if cells.get("system", "").strip() else []
-    return (
-        *system,
-        *earlier,
-        turn(USER, f"{cells['source']}\n{cells.get('pair', '')}"),
-        turn(ASSISTANT, cells["target"]),
-    )
+    return (turn(SYSTEM, cells["system"]), *turns) if cells.get("system", "").strip() else turns
 
 
 def _teaching(conversations: list[Record], table: Table, reading: Reading) -> list[Record]:
@@ -148,17 +139,14 @@ def _teaching(conversations: list[Record], table: Table, reading: Reading) -> li
 def _approved(table: Table, reading: Reading) -> list[bool]:
     """By each row's label, where data for preferences marks the replies that are not to be imitated."""
     name = next((name for name in table.names if _VERDICT.fullmatch(folded(name))), None)
-    if name is None and reading.config.keep_labels and not reading.columns:
-        raise InputError(f"{table.origin} has no column named label, so data.keep_labels cannot act. Remove it.")
-    marks = list(map(label_key, table.cells(name))) if name else [""] * len(table.sample)
-    if name and reading.config.keep_labels:
+    if name is None:
+        if reading.config.keep_labels and not reading.columns:
+            raise InputError(f"{table.origin} has no column named label, so data.keep_labels cannot act. Remove it.")
+        return [True] * len(table.sample)
+    marks = list(map(label_key, table.cells(name)))
+    if reading.config.keep_labels:
         return [mark in map(label_key, reading.config.keep_labels) for mark in marks]
     if set(marks) in ({"0", "1"}, {"-1", "1"}) and reading.split == "train":
-        readings = {
-            "data.keep_labels=1": "only 1 marks a good reply",
-            f"'data.keep_labels=[{min(marks)},1]'": "all are",
-        }
-        raise doubt(
-            f"In {table.origin}, {name!r} may mark replies as good or bad:", preview(table, [name or ""]), readings
-        )
+        readings = {"data.keep_labels=1": "only 1 is good", f"'data.keep_labels=[{min(marks)},1]'": "all are"}
+        raise doubt(f"In {table.origin}, {name!r} may mark replies as good or bad:", preview(table, [name]), readings)
     return [mark not in _BAD for mark in marks]

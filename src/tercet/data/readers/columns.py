@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain, islice, product
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tercet.config.schema import DataConfig
@@ -19,12 +18,11 @@ from tercet.data.layouts import LAYOUTS, Layout, Reader, Record
 from tercet.data.left_out import LeftOut
 from tercet.data.readers import content as signs
 from tercet.data.readers.content import Content, Kind, content_of, folded, language_of, last_name
-from tercet.data.readers.formats.delimited import HEAD_ROWS, delimiter_of, row_reader
-from tercet.data.readers.sources import READABLE, UnknownLayoutError, shown
-from tercet.data.readers.tables import Grid, Objects, Sheet, Table, format_of
+from tercet.data.readers.formats.delimited import HEAD_ROWS, sheet_of
+from tercet.data.readers.sources import READABLE, UnknownLayoutError
+from tercet.data.readers.tables import Grid, Objects, Source, Table, TextFile
 from tercet.errors import InputError
 
-Source = Path | Sheet | Table
 Chosen = dict[str, str]
 """For each role's key, the name of its column."""
 Contents = Callable[[str], Content]
@@ -50,7 +48,7 @@ class Role:
     is_label: bool = False
     """Then a test split may lack it."""
     couples: tuple[tuple[str, str], ...] = ()
-    """Of a second text: the usual names of a first, each with that of its second."""
+    """Of a second text: patterns of the usual names of a first, each with that of its second."""
 
 
 @dataclass(frozen=True)
@@ -104,13 +102,11 @@ class Picked(NamedTuple):
 def open_table(source: Source, roles: Sequence[Role], reading: Reading, n_columns: int | None = None) -> Table:
     """Any text that is of no other format is taken for cells."""
     n_columns = n_columns or sum(not _may_lack(role, reading) for role in roles)
-    encoding = reading.config.encoding
-    if isinstance(source, Path):
-        if (form := format_of(source, encoding)) in ("html", "xml"):
-            what = "a web page" if form == "html" else "XML, but neither TMX nor a test set of WMT"
-            raise UnknownLayoutError(f"{shown(source)} is {what}, so Tercet does not read it. {READABLE}")
-        delimiter = delimiter_of(source, encoding, n_columns, reading.columns.delimiter if reading.columns else "")
-        source = Sheet(shown(source), row_reader(source, encoding, delimiter), delimiter)
+    if isinstance(source, TextFile):
+        if source.form in ("html", "xml"):
+            what = "a web page" if source.form == "html" else "XML, but neither TMX nor a test set of WMT"
+            raise UnknownLayoutError(f"{source.origin} is {what}, so Tercet does not read it. {READABLE}")
+        source = sheet_of(source, n_columns, reading.columns.delimiter if reading.columns else "")
     if isinstance(source, Table):
         return source
     find_header = partial(_header, source.origin, roles, reading, n_columns)
@@ -170,25 +166,21 @@ def _header(origin: str, roles: Sequence[Role], reading: Reading, n_columns: int
 
 def _innermost(table: Table, roles: Sequence[Role], reading: Reading) -> Table:
     """The records in its nested lists, if those have the names that it lacks."""
+    wanted = reading.asked | (reading.columns.chosen if reading.columns else {})
 
     def named(table: Table) -> set[str]:
-        wanted = reading.asked | (reading.columns.chosen if reading.columns else {})
-        found = {key: name for key, asked in wanted.items() if (name := _find(table.names, asked))}
-        unasked = [role for role in roles if role.key not in reading.asked]
-        found |= _by_names(table, unasked, found, _contents([table]))
-        return {*found, *_by_languages(table, reading, found, _contents([table]))}
+        return set(_by_names(table, roles, reading, wanted, _contents([table])))
 
     required = {role.key for role in _required(roles)}
     if not isinstance(table, Objects) or not table.nested() or named(table) >= required:
         return table
     inner = {name: _innermost(table.unnested(name), roles, reading) for name in table.nested()}
     mostly_inside = 2 * _size(table) < max(map(_size, inner.values()))
-    told = reading.asked or reading.columns
     fitting = [name for name in inner if named(inner[name]) >= required]
-    if len(fitting) == 1 and (mostly_inside or told or "source" in named(table)):  # Else they are notes on its text.
+    if len(fitting) == 1 and (mostly_inside or wanted or "source" in named(table)):  # Else they are notes on its text.
         reading.leave_out(table.origin, "entries without records", sum(not row.get(fitting[0]) for row in table.flat))
         return inner[fitting[0]]
-    if told or not mostly_inside:
+    if wanted or not mostly_inside:
         return table
     readings = {setting("data.sheet", name): f"each object under {name!r} is an example" for name in inner}
     raise doubt(f"Most of the text of {table.origin} is in nested lists:", preview(table), readings)
@@ -200,9 +192,9 @@ def _size(table: Table) -> int:
 
 
 def _pick(table: Table, roles: Sequence[Role], reading: Reading, announced: bool) -> Picked:
-    if not table.sample:
+    if not (table.sample and reading.columns):
         return Picked(table, [role.key for role in _required(roles)], lambda: iter(()))
-    held = _hold(table, roles, reading)
+    held = _hold(table, roles, reading, reading.columns)
     filled = {held[role.key]: role for role in roles if role.key in held}
     if len(filled) < len(held):
         raise InputError(f"One column of {table.origin} is asked for twice. Give each setting a column of its own.")
@@ -218,12 +210,12 @@ def _pick(table: Table, roles: Sequence[Role], reading: Reading, announced: bool
 def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) -> Chosen:
     table = tables[0]
     content = _contents(tables)
-    chosen = {role.key: _require(table, reading.asked[role.key]) for role in roles if role.key in reading.asked}
-    chosen |= _by_names(table, roles, chosen, content)
-    chosen |= _by_languages(table, reading, chosen, content)
+    chosen = _by_names(table, roles, reading, reading.asked, content)
     doubts: dict[Role, list[str]] = {}
-    for role in _required(roles):
-        if role.key in chosen:
+    for role in roles:
+        if role.key in reading.asked and role.key not in chosen:
+            raise _lacking(table, f"asked for ({reading.asked[role.key]})")
+        if role.key in chosen or not role.kinds:
             continue
         found = _candidates(table, role, _required(roles), chosen, content)
         if len(found) == 1:
@@ -231,7 +223,8 @@ def _choose(tables: Sequence[Table], roles: Sequence[Role], reading: Reading) ->
         elif found:
             doubts[role] = sorted(found, key=lambda name: content(name).repeats)
         elif not _may_lack(role, reading):
-            raise _lacking(table, role, _required(roles), content)
+            titles = [other.title for other in roles if other.key not in chosen and other.kinds == role.kinds]
+            raise _lacking(table, f"for the {' or the '.join(titles)}")
     if doubts:
         raise _in_doubt(table, doubts, reading)
     return chosen
@@ -250,41 +243,39 @@ def _in_doubt(table: Table, doubts: dict[Role, list[str]], reading: Reading) -> 
     return doubt(question, preview(table, {*chain(*doubts.values())}), readings)
 
 
-def _by_names(table: Table, roles: Sequence[Role], taken: Chosen, content: Contents) -> Chosen:
-    """The roles for which just one column has a usual name."""
-    chosen: Chosen = {}
-    free = {last_name(name): name for name in table.names if name not in taken.values()}
-    for first, second in (couple for role in roles for couple in role.couples):
-        if {first, second} <= free.keys() and not (taken | chosen).keys() & {"source", "pair"}:
-            chosen = {"source": free[first], "pair": free[second]}
-    for role in roles:
-        found = [] if role.key in taken | chosen else _usually_named(table, role, taken | chosen, content)
+def _by_names(table: Table, roles: Sequence[Role], reading: Reading, wanted: Chosen, content: Contents) -> Chosen:
+    """The roles that names settle: the `wanted` ones, then a usual name that one column has, then languages."""
+    chosen = {role.key: name for role in roles if role.key in wanted and (name := _find(table.names, wanted[role.key]))}
+    unasked = [role for role in roles if role.key not in reading.asked]
+    for couple in (couple for role in unasked for couple in role.couples):
+        first, second = (_matching(table, pattern, chosen) for pattern in couple)
+        if len(first) == len(second) == 1 and not (chosen | reading.asked).keys() & {"source", "pair"}:
+            chosen |= {"source": first[0], "pair": second[0]}
+    for role in unasked:
+        found = [] if role.key in chosen else _usually_named(table, role, chosen, content)
         if len(found) == 1 or (found and not role.kinds):
             chosen[role.key] = min(found)
-    return chosen
-
-
-def _by_languages(table: Table, reading: Reading, taken: Chosen, content: Contents) -> Chosen:
-    """The sides of a translation, in the order of their columns, if each language has one."""
-    sides = [key for key in ("source", "target") if key not in taken | reading.asked and reading.layout == "pairs"]
-    texts = [name for name in table.names if name not in taken.values() and content(name).kind == "text"]
+    # Languages choose once. A later file in others must not pass for the same pair.
+    sides = [role.key for role in unasked if role.key not in chosen | wanted and reading.layout == "pairs"]
+    texts = [name for name in table.names if sides and name not in chosen.values() and content(name).kind == "text"]
     named = [name for name in texts if language_of(name) in signs.LANGUAGES]
     named = [name for name in named if not content(name).repeats] if len(named) > 2 else named  # Such as en_speaker.
     one_each = len(set(map(language_of, named))) == len(named) >= len(sides)
-    return dict(zip(sides, named, strict=False)) if one_each else {}
+    return chosen | dict(zip(sides, named, strict=False)) if one_each else chosen
 
 
 def _usually_named(table: Table, role: Role, taken: Chosen, content: Contents) -> list[str]:
-    free = {name: last_name(name) for name in table.names if name not in taken.values()}
     for pattern in role.names:
-        found = [name for name in free if re.fullmatch(pattern, free[name])]
-        if "target" not in free.values():  # Then "source" more often says where a text is from.
-            found = [name for name in found if free[name] != "source" or content(name).kind == "text"]
-        if len(found) > 1 and role.kinds:
-            found = [name for name in found if content(name).kind in role.kinds[0]] or found
+        found = _matching(table, pattern, taken)
+        if not _matching(table, "target", taken):  # Then "source" more often says where a text is from.
+            found = [name for name in found if last_name(name) != "source" or content(name).kind == "text"]
         if found:
-            return found
+            return [name for name in found if role.kinds and content(name).kind in role.kinds[0]] or found
     return []
+
+
+def _matching(table: Table, pattern: str, taken: Chosen) -> list[str]:
+    return [name for name in table.names if name not in taken.values() and re.fullmatch(pattern, last_name(name))]
 
 
 def _candidates(table: Table, role: Role, required: list[Role], taken: Chosen, content: Contents) -> list[str]:
@@ -300,53 +291,47 @@ def _candidates(table: Table, role: Role, required: list[Role], taken: Chosen, c
     forced = no_choice and (role.key != "source" or content(free[0]).kind == "text")
     for kinds in role.kinds[:1] if role.kinds is TEXT_KINDS and prose and not forced else role.kinds:
         if len(found := [name for name in free if content(name).kind in kinds]) >= needed:
-            sure = found[0] if len(found) == needed else _clear_choice(role, found, needed, no_choice, content)
-            return [sure] if sure else found
+            return found[:1] if len(found) == needed else _narrowed(role, found, needed, no_choice, content)
     # Numbers or dates may be the very text to learn, if the table has nothing else.
     plain = not any(signs.BOOKKEEPING.fullmatch(last_name(name)) for name in free)
     return free[:1] if no_choice and plain and not (prose and role.kinds is TEXT_KINDS) else []
 
 
-def _clear_choice(role: Role, found: list[str], needed: int, no_choice: bool, content: Contents) -> str | None:
+def _narrowed(role: Role, found: list[str], needed: int, no_choice: bool, content: Contents) -> list[str]:
     longest, second, *_ = sorted(found, key=lambda name: (-content(name).size, name))
     if role.among_several == "longest":
-        return longest if no_choice or content(longest).size >= _CLEARLY_LONGER * content(second).size else None
+        return [longest] if no_choice or content(longest).size >= _CLEARLY_LONGER * content(second).size else found
     # A title or a category is passed over only by its name.
     minor = any(_CLEARLY_LONGER * content(name).size < content(longest).size for name in found[:needed])
     repeats = any(content(name).repeats for name in found[:needed]) and not all(content(name).repeats for name in found)
-    return found[0] if role.among_several == "first" and not minor and not repeats else None
+    return found[:1] if role.among_several == "first" and not minor and not repeats else found
 
 
-def _hold(table: Table, roles: Sequence[Role], reading: Reading) -> Chosen:
+def _hold(table: Table, roles: Sequence[Role], reading: Reading, trained: Columns) -> Chosen:
     """Its columns for those of training: of the same name, of a usual one or, without a header, in their place."""
-    trained = reading.columns
-    assert trained
     content = _contents([table])
     if table.headed and (held := _as_trained(table, roles, reading, trained, content)):
         return held
-    if not (trained.headed and table.headed):
-        if len(table.names) == len(trained.names):
-            placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
-            kinds = {content(name).kind for name in table.names}
-            likely = [role for role in _required(roles) if not role.is_label and kinds & role.kinds[0]]
-            if reading.asked or all(content(placed[role.key]).kind in role.kinds[0] for role in likely):
-                return placed
-    elif reading.split != "train" or any(_find(table.names, name) for name in trained.chosen.values()):
-        raise InputError(
-            f"{table.origin} lacks a column that training reads ({', '.join(trained.chosen.values())}): it has "
-            f"{_listed(table)}. Give its columns the same names or, to evaluate, set data.source and data.target."
-        )
+    if trained.headed and table.headed:
+        if reading.split != "train" or any(_find(table.names, name) for name in trained.chosen.values()):
+            raise _lacking(table, f"that training reads ({', '.join(trained.chosen.values())})")
+    elif len(table.names) == len(trained.names):
+        placed = {key: table.names[trained.names.index(name)] for key, name in trained.chosen.items()}
+        kinds = {content(name).kind for name in table.names}
+        likely = [role for role in _required(roles) if not role.is_label and kinds & role.kinds[0]]
+        if reading.asked or all(content(placed[role.key]).kind in role.kinds[0] for role in likely):
+            return placed
     return _choose([table], roles, reading)  # Such as another corpus in the mix.
 
 
 def _as_trained(table: Table, roles: Sequence[Role], reading: Reading, trained: Columns, content: Contents) -> Chosen:
     if trained.names == tuple(table.names):
         return trained.chosen
-    wanted = [*reading.asked.items(), *((key, name) for key, name in trained.chosen.items() if not _is_nameless(name))]
-    held = {key: found for key, name in wanted if (found := _find(table.names, name))}
+    kept = {key: name for key, name in trained.chosen.items() if not _is_nameless(name) and _find(table.names, name)}
+    wanted = trained.chosen | reading.asked | kept
     new = [name for name in table.names if not _find(trained.names, name)]
-    usual = _by_names(table, roles, held, content)
-    held |= {key: name for key, name in usual.items() if key not in reading.asked and name in new}
+    found = _by_names(table, roles, reading, wanted, content)
+    held = {key: name for key, name in found.items() if key in reading.asked | kept or name in new}
     # Under another name, the labels of a test split must not pass for missing.
     renamed = len(new) == 1 and len(table.names) == len(trained.names) and new[0] not in held.values()
     if renamed and content(new[0]).kind in ("category", "number") and reading.layout.startswith("labelled"):
@@ -377,22 +362,11 @@ def _find(names: Sequence[str], asked: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _require(table: Table, asked: str) -> str:
-    if name := _find(table.names, asked):
-        return name
-    raise InputError(
-        f"{table.origin} lacks a column asked for ({asked}): it has {_listed(table)}. "
-        "Set data.source and data.target to its columns' names, or to their numbers from 1."
-    )
-
-
-def _lacking(table: Table, role: Role, required: list[Role], content: Contents) -> InputError:
-    held = ", ".join(f"{_quoted(name)} ({content(name).kind})" for name in table.names[:10])
-    if sum(content(name).kind != "empty" for name in table.names) < len(required):
-        titles = " and the ".join(role.title for role in required)
-        return UnknownLayoutError(f"{table.origin} has only {held}. Give it a column for the {titles}.")
+def _lacking(table: Table, column: str) -> InputError:
+    held = ", ".join(f"{_quoted(name)} ({content_of(name, table.cells(name)).kind})" for name in table.names[:10])
     return UnknownLayoutError(
-        f"{table.origin} has no column that looks like the {role.title}: it has {held}. Name one with data.{role.key}."
+        f"{table.origin} lacks a column {column}: it has {held}. Add or rename one, or choose among those with "
+        "data.source and data.target, by name or by number from 1."
     )
 
 
@@ -406,7 +380,3 @@ def _is_nameless(name: str) -> bool:
 
 def _quoted(name: str) -> str:
     return name if _is_nameless(name) else repr(name[:30])
-
-
-def _listed(table: Table) -> str:
-    return ", ".join(map(_quoted, table.names[:10]))

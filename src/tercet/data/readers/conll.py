@@ -2,29 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate, groupby, pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, groupby, pairwise
+from statistics import multimode
+from typing import Any
 
 from tercet.data.entities import OUTSIDE, Entity, Tagged, entities_of
 from tercet.data.labels import as_list, as_score, label_key
 from tercet.data.offsets import in_utf16, located_span
-from tercet.data.readers.columns import (
-    Columns,
-    Opened,
-    Picked,
-    Reading,
-    Role,
-    Source,
-    announce,
-    open_table,
-    read_tables,
-)
-from tercet.data.readers.lines import read_head, read_lines
-from tercet.data.readers.sources import UnknownLayoutError, shown
-from tercet.data.readers.tables import Objects, Table, format_of
+from tercet.data.readers.columns import Columns, Opened, Picked, Reading, Role, announce, open_table, read_tables
+from tercet.data.readers.sources import UnknownLayoutError
+from tercet.data.readers.tables import Objects, Row, Source, TextFile
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
@@ -40,146 +30,125 @@ Sentence = list[tuple[str, str]]  # Each word or character, and its tag.
 
 
 def open_tagged(sources: Sequence[Source], reading: Reading) -> Opened:
-    opened = [_open(source, reading) for source in sources]
-    found = {table: _spanned(table, *pair) for table in opened if (pair := _span_columns(table, reading))}
-    tables = [table for table in opened if isinstance(table, Table) and table not in found]
-    if reading.config.label_names and not tables:
+    files = [file for file in sources if isinstance(file, TextFile) and _is_conll(file)]
+    objects = [table for table in sources if isinstance(table, Objects)]
+    found: dict[Source, list[Tagged]] = {table: spans for table in objects if (spans := _spanned(table, reading))}
+    listed = [source for source in sources if source not in files and source not in found]
+    if reading.config.label_names and not listed:
         raise InputError("data.label_names names the numbers in lists of tags, and these files have none. Remove it.")
-    picks, columns = read_tables(tables, _ROLES, reading)
-    found |= {table: _tagged(_listed(picked, reading)) for table, picked in zip(tables, picks, strict=True)}
-    files = [file for file in opened if isinstance(file, ConllFile)]
-    if not columns and (largest := max(files, key=lambda file: len(file.words), default=None)) and largest.words:
-        names = tuple(f"column {number + 1}" for number in range(largest.width))
-        columns = Columns(names, {"source": names[0], "target": names[largest.fullest_tags()]}, headed=False)
-    found |= {file: _tagged(file.read(reading.config.target, columns)) for file in files}
-    kept = [_kept(found[source], source.origin, reading) for source in opened]
+    picks, columns = read_tables([open_table(source, _ROLES, reading) for source in listed], _ROLES, reading)
+    found |= {source: _tagged(_listed(picked, reading)) for source, picked in zip(listed, picks, strict=True)}
+    for file in sorted(files, key=lambda file: -file.path.stat().st_size):  # The largest chooses the column of tags.
+        sentences, columns = _read_conll(file, replace(reading, columns=columns))
+        found[file] = _tagged(sentences)
+    kept = [_kept(found[source], source.origin, reading) for source in sources]
     return Opened([partial(map, Tagged.record, sentences) for sentences in kept], columns)
 
 
 @cache
-def _as_tag(cell: str) -> str | None:
+def _as_tag(cell: str) -> str:
     """In the usual spelling: also of BMES, of B_PER and PER-B, of a bare B or I, and of B-O for outside."""
     if re.fullmatch(r"([BIESLUM][-_])?O", cell):
         return OUTSIDE
     found = re.fullmatch(r"(?P<at>[BIESM]|[LU](?=-))([-_](?P<label>\S+))?", cell)
     if found := found or re.fullmatch(r"(?P<label>[A-Z]+)[-_](?P<at>[BI])", cell):
         return f"{found['at'].replace('M', 'I')}-{found['label'] or _UNTYPED}"
-    return None
+    return ""
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
-    fields: list[str]
+def _is_conll(file: TextFile) -> bool:
+    lists = re.match(r"(?i)(?!#).*\b(tokens|words)\b.*(tags|labels)\b", "".join(file.head(1)))
+    return file.form in ("text", "cells") and not lists
 
 
-class ConllFile:
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.origin = shown(path)
-        texts = list(read_lines(path, reading.config.encoding))
-        header = reading.config.header
-        if texts and (header is True or (header == "auto" and _HEADER.fullmatch(texts[0]))):
-            texts[0] = ""
-        rows = [
-            [cell.strip() for cell in text.rstrip().split("\t" if "\t" in text.rstrip() else None)] for text in texts
-        ]
-        if all(len(cell) > 1 and cell[0] == cell[-1] == '"' for fields in rows for cell in fields):
-            rows = [[cell[1:-1].replace('""', '"') for cell in fields] for fields in rows]
-        self.lines = [
-            Line(number, text, fields if any(fields) and fields[0] != "-DOCSTART-" else [])
-            for number, (text, fields) in enumerate(zip(texts, rows, strict=True), start=1)
-        ]
-        self.tabbed = any("\t" in text.strip() for text in texts)
-        filled = [line for line in self.lines if line.fields]
-        self.words = [line.fields for line in [line for line in filled if not self._may_be_comment(line)] or filled]
-        widths = Counter(map(len, self.words))
-        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
-
-    def tags(self, column: int) -> dict[str, str | None]:
-        """What each cell of a column stands for, if it is a tag. It counts from the end: a word may hold a space."""
-        counts = self.counts(column)
-        tags = {cell: _as_tag(cell) for cell in counts}
-        if counts[OUTSIDE] >= counts.total() / 5 and set(tags.values()) == {OUTSIDE, None}:  # A bare class goes on.
-            classes = [cell for cell in counts if cell and not tags[cell] and (cell.isupper() or counts[cell] > 1)]
-            return tags | {cell: f"I-{cell}" for cell in classes}
-        return tags | {"-": OUTSIDE} if OUTSIDE not in tags.values() and any(tags.values()) else tags
-
-    def counts(self, column: int) -> Counter[str]:
-        return Counter(fields[column] if len(fields) > -column else "" for fields in self.words)
-
-    def fullest_tags(self) -> int:
-        """The column that tags the most words. Any others tend to hold the entities nested in its own."""
-        n_tagged = {}
-        for column in range(-1, -self.width, -1):
-            tags = Counter(map(self.tags(column).get, self.counts(column).elements()))
-            labels = {tag[2:] for tag in tags if tag and tag != OUTSIDE}
-            if labels and tags[None] < 0.1 * tags.total() and (column == -1 or not labels <= _CHUNKS):
-                n_tagged[column] = tags.total() - tags[None] - tags[OUTSIDE]
-        return max(n_tagged, key=n_tagged.__getitem__, default=-1)
-
-    def read(self, asked: str | None, trained: Columns | None) -> list[Sentence]:
-        if asked and not (asked.isdecimal() and int(asked) > 1):
-            raise InputError(f"{self.origin} has no names for its columns. Set data.target to a number from 2.")
-        if asked:
-            column = int(asked) - 1
-        elif trained and not trained.headed and len(trained.names) == self.width:
-            column = trained.names.index(trained.chosen["target"]) - self.width
-        else:
-            column = self.fullest_tags()
-        tags = self.tags(column if column < 0 else min(-1, column - self.width))
-        blocks = (block for filled, block in groupby(self.lines, key=lambda line: bool(line.fields)) if filled)
-        rows = [words for block in blocks if (words := list(self._words(block, column, tags)))]
-        if not rows:
-            return []
-        column %= self.width
-        numbered = column > 1 and all(as_score(fields[0]) is not None for words in rows for fields, _ in words)
-        word = 1 if numbered else 0  # It may follow its number in the sentence.
-        sentences = [[(fields[word] or " ", tag) for fields, tag in words] for words in rows]  # A space has a line too.
-        read_as = [f"column {word + 1} as the word", f"column {column + 1} as the tag (data.target)"]
-        unread = [f"column {at + 1}" for at in range(self.width) if at not in (word, column)]
-        announce(self.origin, read_as, sentences[0][0], unread)
-        return sentences
-
-    def _words(
-        self, lines: Iterator[Line], column: int, tags: dict[str, str | None]
-    ) -> Iterator[tuple[list[str], str]]:
-        for line in lines:
-            cell = line.fields[column] if len(line.fields) > abs(column) else ""
-            tag = _as_tag(cell) or tags.get(cell)
-            in_line = len(line.fields) == self.width and ("\t" in line.text or not self.tabbed)
-            if tag and (in_line or not self._may_be_comment(line) or (line.text[0] == "#" and tag == cell)):
-                yield line.fields, tag  # Also a word such as #hashtag.
-            elif not self._may_be_comment(line):
-                raise UnknownLayoutError(
-                    f"{self.origin}, line {line.number:,}, is not a word and its tag: {line.text[:40]!r}. "
-                    "End each line with O or a tag such as B-PER or I-PER, and each sentence with a blank line."
-                )
-
-    def _may_be_comment(self, line: Line) -> bool:
-        """Korean corpora give each sentence whole after ; and $."""
-        return line.text.startswith("#") or (line.text.startswith((";", "$")) and self.tabbed and "\t" not in line.text)
+def _read_conll(file: TextFile, reading: Reading) -> tuple[list[Sentence], Columns | None]:
+    asked, trained = reading.config.target, reading.columns
+    if asked and not (asked.isdecimal() and int(asked) > 1):
+        raise InputError(f"{file.origin} has no names for its columns. Set data.target to a number from 2.")
+    blocks = _blocks(file, reading)
+    if not (words := [fields for block in blocks for _, fields in block]):
+        return [], trained
+    names = tuple(f"column {at + 1}" for at in range(max(multimode(map(len, words)))))
+    if asked:
+        column = int(asked) - 1
+    elif trained and trained.names == names:
+        column = names.index(trained.chosen["target"]) - len(names)
+    else:
+        column = _fullest_tags(words, len(names))
+    tags = _tags(words, column)
+    for number, fields in chain(*blocks):
+        if len(fields) <= abs(column) or not tags[fields[column]]:
+            raise UnknownLayoutError(
+                f"{file.origin}, line {number:,}, is not a word and its tag: {' '.join(fields)[:40]!r}. "
+                "End each line with O or a tag such as B-PER or I-PER, and each sentence with a blank line."
+            )
+    target = names[column % len(names)]
+    numbered = target not in names[:2] and all(as_score(fields[0]) is not None for fields in words)
+    word = 1 if numbered else 0  # It may follow its number in the sentence. A space has a line too.
+    sentences = [[(fields[word] or " ", tags[fields[column]]) for _, fields in block] for block in blocks]
+    read_as = [f"{names[word]} as the word", f"{target} as the tag (data.target)"]
+    announce(file.origin, read_as, sentences[0][0], [name for name in names if name not in (names[word], target)])
+    return sentences, trained or Columns(names, {"source": names[0], "target": target}, headed=False)
 
 
-def _open(source: Source, reading: Reading) -> Table | ConllFile:
-    if isinstance(source, Path) and format_of(source, reading.config.encoding) in ("text", "cells"):
-        first = read_head(source, reading.config.encoding).partition("\n")[0]
-        if not re.search(r"(?i)\b(tokens|words)\b.*(tags|labels)\b", first) or first.startswith("#"):
-            return ConllFile(source, reading)
-    return open_table(source, _ROLES, reading)
+def _blocks(file: TextFile, reading: Reading) -> list[list[Row]]:
+    """The lines of each sentence, without the header and the comments."""
+    texts = list(file.lines())
+    if texts and (reading.config.header is True or (reading.config.header == "auto" and _HEADER.fullmatch(texts[0]))):
+        texts[0] = ""
+    tabbed = any("\t" in text.strip() for text in texts)
+    comment = re.compile("#|[;$][^\t]*$" if tabbed else "#")  # Korean corpora give each sentence whole after ; and $.
+    lines = list(zip(texts, map(_fields, texts), strict=True))
+    ends = {fields[-1]: len(fields) for text, fields in lines if fields and not comment.match(text)}
+
+    def is_word(text: str, fields: list[str]) -> bool:
+        """As #hashtag is, if its line is laid out as those of other words are."""
+        in_line = tabbed == ("\t" in text) and len(fields) in ends.values()
+        tagged = fields[-1] in ends or any(map(_as_tag, fields[1:]))
+        return text[0] == "#" and ((in_line and tagged) or _as_tag(fields[-1]) == fields[-1])
+
+    rows = [(number, line[1]) for number, line in enumerate(lines, 1) if not comment.match(line[0]) or is_word(*line)]
+    return [list(block) for filled, block in groupby(rows, key=lambda row: bool(row[1])) if filled]
 
 
-def _span_columns(table: Table | ConllFile, reading: Reading) -> tuple[str, str] | None:
-    """Of a text and of its entities by their offsets, if it has both, as doccano exports them."""
-    if not isinstance(table, Objects):
-        return None
+def _fields(text: str) -> list[str]:
+    fields = [cell.strip() for cell in text.rstrip().split("\t" if "\t" in text.rstrip() else None)]
+    if all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in fields):
+        fields = [cell[1:-1].replace('""', '"') for cell in fields]
+    return fields if any(fields) and fields[0] != "-DOCSTART-" else []
+
+
+def _tags(words: list[list[str]], column: int) -> dict[str, str]:
+    """The tag that each cell of a column stands for, or nothing."""
+    counts = Counter(fields[column] for fields in words if len(fields) > abs(column))
+    tags = {cell: _as_tag(cell) for cell in counts}
+    if counts[OUTSIDE] >= len(words) / 5 and set(tags.values()) == {OUTSIDE, ""}:  # A bare class goes on.
+        classes = [cell for cell in counts if cell and not tags[cell] and (cell.isupper() or counts[cell] > 1)]
+        return tags | {cell: f"I-{cell}" for cell in classes}
+    return tags | {"-": OUTSIDE} if OUTSIDE not in tags.values() and any(tags.values()) else tags
+
+
+def _fullest_tags(words: list[list[str]], width: int) -> int:
+    """Any other columns of tags tend to hold nested entities. It counts from the end, as a word may hold a space."""
+    n_tagged = {}
+    for column in range(-1, -width, -1):
+        tag_of = _tags(words, column)
+        tags = [tag for fields in words if len(fields) > -column and (tag := tag_of[fields[column]])]
+        labels = {tag[2:] for tag in tags if tag != OUTSIDE}
+        if labels and len(tags) > 0.9 * len(words) and (column == -1 or not labels <= _CHUNKS):
+            n_tagged[column] = len(tags) - tags.count(OUTSIDE)
+    return max(n_tagged, key=n_tagged.__getitem__, default=-1)
+
+
+def _spanned(table: Objects, reading: Reading) -> list[Tagged]:
+    """Its sentences, if it has texts and their entities by offsets, as doccano exports them."""
     asked = reading.asked
     texts = [name for name in ([asked["source"]] if "source" in asked else ["text", "data"]) if name in table.names]
     named = [asked["target"]] if "target" in asked else ["label", "labels", "entities", "spans"]
     spans = [name for name in named if any(cell.startswith(("[[", "[{")) for cell in table.cells(name))]
-    return (texts[0], spans[0]) if texts and spans else None
-
-
-def _spanned(table: Any, text_name: str, spans_name: str) -> list[Tagged]:
+    if not (texts and spans):
+        return []
+    text_name, spans_name = texts[0], spans[0]
     sentences = []
     for (number, _), fields in zip(table.sample, table.flat, strict=True):
         text = str(fields.get(text_name) or "")
@@ -226,12 +195,12 @@ def _listed(picked: Picked, reading: Reading) -> list[Sentence]:
         if len(words) != len(cells):
             raise InputError(f"{place} has {len(words):,} words but {len(cells):,} tags. Give each word one tag.")
         tags = [_as_tag(names.get(cell, cell)) for cell in cells]
-        if None in tags:
+        if "" in tags:
             raise InputError(
-                f"{place} has the tag {cells[tags.index(None)]!r}. Write tags as O, B-PER and I-PER, or list the names "
+                f"{place} has the tag {cells[tags.index('')]!r}. Write tags as O, B-PER and I-PER, or list the names "
                 "of their numbers, from 0, as in 'data.label_names=[O,B-PER,I-PER]'."
             )
-        sentences.append([(word.strip() or " ", str(tag)) for word, tag in zip(words, tags, strict=True)])
+        sentences.append([(word.strip() or " ", tag) for word, tag in zip(words, tags, strict=True)])
     reading.leave_out(picked.table.origin, "sentences without words", sentences.count([]))
     return list(filter(None, sentences))
 

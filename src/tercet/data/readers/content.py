@@ -50,11 +50,9 @@ LANGUAGES = {
     for name in names.split()
 }
 _LONG_WORDS = "source|target|text|sentence|translation|original|input|output|question|answer|label|원문|번역문?|문장"
-_CODES = "|".join(name for name in LANGUAGES if name not in ("it", "hi"))  # Those two begin many a phrase book.
-_HEADER_WORD = re.compile(rf"({_CODES}|{_LONG_WORDS}|src|tgt|trg|q|a|id)([-_ ]?\d|[-_]\w+| text| sentence)?")
-_SPELT_OUT = "|".join(name for name in LANGUAGES if len(name) > 3 or not name.isascii())
-_HEADER_PHRASE = re.compile(
-    rf"({_SPELT_OUT}|{_LONG_WORDS})([\W_]+(words?|phrases?|{_SPELT_OUT}|{_LONG_WORDS}|\w\w)s?)*\)?"
+_WORDS = "|".join([*(name for name in LANGUAGES if name not in ("it", "hi")), _LONG_WORDS])  # Phrase books begin so.
+_HEADER_WORD = re.compile(
+    rf"({_WORDS}|src|tgt|trg|id)([-_ ]?\d|[-_]\w+|(\W+({_WORDS}|word|phrase|\w\w\))s?)+\)?)?|[qa]([-_ ]?\d|[-_]\w+)?"
 )
 _NAME = re.compile(r"[^\s\d]\S*( \S+){0,2}(?<![.!?。…])")
 _PATTERNS: dict[Kind, re.Pattern[str]] = {"url": URL, "date": DATE, "file": FILE}
@@ -147,7 +145,7 @@ def find_header(
         terse = all(len(name.split()) < 3 and not name.endswith(("?", "!")) for name in names)
         apart = terse and any(_stands_apart(name, column) for name, column in strangers)
         counts_on = all(cell.isdecimal() for column in below for cell in column)  # Then 0 and 1 are data like the rest.
-        if named or apart or (numbered and not counts_on) or all(map(_HEADER_PHRASE.fullmatch, names)):
+        if named or apart or (numbered and not counts_on) or (known and may_be_header(cells, rows[index + 1 :])):
             return index
     return None
 

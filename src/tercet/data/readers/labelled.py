@@ -4,37 +4,26 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 
 from tercet.data.doubt import doubt
 from tercet.data.layouts import Record
-from tercet.data.readers.columns import TEXT_KINDS, Opened, Picked, Reading, Role, Source, open_table, read_tables
+from tercet.data.readers.columns import TEXT_KINDS, Opened, Picked, Reading, Role, open_table, read_tables
 from tercet.data.readers.content import content_of, folded
-from tercet.data.readers.formats.delimited import Row, regularity
+from tercet.data.readers.formats.delimited import regularity
 from tercet.data.readers.lines import read_lines
-from tercet.data.readers.pairs import Side, aligned_lines
+from tercet.data.readers.pairs import aligned_lines, side_of
 from tercet.data.readers.sources import UnknownLayoutError, shown
-from tercet.data.readers.tables import HEADER_SAMPLE, Objects, Sheet, format_of, listed_objects
+from tercet.data.readers.tables import Objects, Sheet, Source, TextFile, listed_objects
 
-SECOND = Role(
-    "second text",
-    "pair",
-    kinds=(),
-    couples=(
-        ("sentence1", "sentence2"),
-        ("sentence_1", "sentence_2"),
-        ("sentence_a", "sentence_b"),
-        ("premise", "hypothesis"),
-        ("text_a", "text_b"),
-        ("text1", "text2"),
-        ("question1", "question2"),
-        ("#1 string", "#2 string"),
-        ("question", "sentence"),
-        ("question", "passage"),
-        ("instruction", "input"),
-    ),
+_COUPLES = (
+    ("(sentence|text|question)_?[1a]|#1 string", "(sentence|text|question)_?[2b]|#2 string"),
+    ("premise", "hypothesis"),
+    ("question", "sentence|passage"),
+    ("instruction", "input"),
 )
+SECOND = Role("second text", "pair", kinds=(), couples=_COUPLES)
 _TEXT = Role(
     "text",
     "source",
@@ -63,19 +52,8 @@ _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)")
 
 
 def open_labelled(sources: Sequence[Source], reading: Reading) -> Opened:
-    opened = _aligned(sources, reading) or [_open(source, reading) for source in sources]
-    starts = [line.split(maxsplit=1) for path in opened if isinstance(path, Path) for line in _head(path, reading)]
-    tables = [
-        _label_first(source, reading) if isinstance(source, Path) else open_table(source, _ROLES, reading)
-        for source in opened
-    ]
-    if starts and not (reading.columns or reading.asked or _are_labelled(starts)):
-        readings = {
-            "data.target=1": "the first word is the label",
-            "data.train=[TEXTS,LABELS]": "a second file has them",
-        }
-        raise doubt(f"The first words of the lines of {tables[0].origin} may not be labels:", starts, readings)
-    picks, columns = read_tables(tables, _ROLES, reading)
+    cut = _aligned(sources, reading) or [_cut(source, reading) for source in sources]
+    picks, columns = read_tables([open_table(source, _ROLES, reading) for source in cut], _ROLES, reading)
     return Opened([partial(_records, picked) for picked in picks], columns)
 
 
@@ -85,9 +63,8 @@ def label_folders(root: Path, files: Sequence[Path], reading: Reading) -> Object
     texts = inner if 2 * len(inner) > len(files) else files
     if not root.is_dir() or any(file.suffix not in ("", ".txt") for file in texts):
         return None
-    head = _head(texts[0], reading)
-    listed = len(head) > 4 and (regularity(head, "\t") == 1 or _are_labelled([line.split(None, 1) for line in head]))
-    if listed or _FASTTEXT.search("".join(head[:1])):
+    head = TextFile(texts[0], reading.config.encoding).head()
+    if _FASTTEXT.search("".join(head[:1])) or (len(head) > 4 and (regularity(head, "\t") == 1 or _are_labelled(head))):
         return None
     records = (
         {
@@ -99,91 +76,76 @@ def label_folders(root: Path, files: Sequence[Path], reading: Reading) -> Object
     return listed_objects(shown(root), "file", records)
 
 
-def _head(path: Path, reading: Reading) -> list[str]:
-    return list(islice(filter(str.strip, read_lines(path, reading.config.encoding)), HEADER_SAMPLE))
-
-
 def _aligned(sources: Sequence[Source], reading: Reading) -> list[Source]:
     """A file of texts and one of their labels, in either order."""
-    encoding = reading.config.encoding
-    paths = [path for path in sources if isinstance(path, Path) and format_of(path, encoding) == "text"]
-    if not len(sources) == len(paths) == 2:
+    files = [file for file in sources if isinstance(file, TextFile) and file.form == "text" and file.head(1)]
+    if not len(sources) == len(files) == 2 or any(regularity(file.head(), "\t") == 1 for file in files):
         return []
-    heads = [_head(path, reading) for path in paths]
-    kinds = [content_of("", head).kind for head in heads]
-    if kinds.count("text") != 1 or "empty" in kinds or any(regularity(head, "\t") == 1 for head in heads):
+    is_text = [content_of("", file.head()).kind == "text" for file in files]
+    if is_text[0] == is_text[1]:
         return []
-    labels, texts = paths[::-1] if kinds[0] == "text" else paths
-    rows = list(aligned_lines(Side.of(labels, reading), Side.of(texts, reading)))
-    if reading.config.header == "auto" and re.fullmatch("labels?|레이블|라벨", folded(rows[0][0])):
+    labels, texts = (side_of(file, reading) for file in (files[::-1] if is_text[0] else files))
+    rows = [{"label": label, "text": text} for label, text in aligned_lines(labels, texts) if (label + text).strip()]
+    if reading.config.header == "auto" and re.fullmatch(_LABEL.names[0], folded(rows[0]["label"])):
         del rows[0]
-    origin = f"{shown(texts)} with {shown(labels)}"
-    return [listed_objects(origin, "line", ({"label": label, "text": text} for label, text in rows))]
+    return [listed_objects(f"{texts.origin} with {labels.origin}", "line", rows)]
 
 
-def _open(source: Source, reading: Reading) -> Source:
-    """Only a file of lines that begin with their label stays a path."""
-    as_table = partial(open_table, source, _ROLES, reading)
-    if not isinstance(source, Path) or format_of(source, reading.config.encoding) != "text":
-        return as_table()
-    head = _head(source, reading)
-    n_marked = len(_FASTTEXT.findall("".join(head[:1])))
-    if n_marked < 2 and head and ("\t" in head[0].strip() or regularity(list(map(str.strip, head)), "\t") >= 0.9):
-        return as_table()
-    openers = {line.split()[0] for line in head}
-    if n_marked or not head or (all(map(str.isdecimal, openers)) and 1 < len(openers) <= len(head) / 2):
+def _cut(source: Source, reading: Reading) -> Source:
+    """Lines that begin or end with their label are cut there. A file of cells is left as it is."""
+    if not isinstance(source, TextFile) or source.form != "text" or not source.head(1):
         return source
+    head = [line.strip() for line in source.head()]
+    n_marked = len(_FASTTEXT.findall(head[0]))
+    if n_marked < 2 and ("\t" in head[0] or regularity(head, "\t") >= 0.9):
+        return source
+    openers = {line.split()[0] for line in head}
+    if n_marked or (all(map(str.isdecimal, openers)) and 1 < len(openers) <= len(head) / 2):
+        return _label_first(source, reading)
     for separator, last in product(";|,", (True, False)):
-        rows = [cells for line in head if len(cells := _split(line.strip().rstrip(separator), separator, last)) == 2]
+        split = partial(str.rsplit if last else str.split, sep=separator, maxsplit=1)  # The text may hold it too.
+        rows = [cells for line in head if len(cells := split(line.rstrip(separator))) == 2]
         # In a sentence, a space follows a comma. "1 fine , really" is no text with the label "really".
         bare = [row[last] for row in rows if re.fullmatch(r"\S+" if separator == "," else r"\s*\S+\s*", row[last])]
         if len(bare) >= 0.8 * len(head) and len(set(bare)) <= max(2, len(head) / 2):
             quoted = any(row[not last].startswith('"') and row[not last].endswith('"') for row in rows)
             if quoted or all(line.count(separator) > 1 for line in head):
-                return as_table()
-            return Sheet(shown(source), partial(_split_once, source, reading, separator, last))
-    return as_table() if len(head) > 4 and regularity(head, ";") >= 0.9 else source
+                return source
+            cut = enumerate(map(split, source.lines()), start=1)
+            return Sheet(source.origin, partial(iter, [row for row in cut if "".join(row[1]).strip(separator + " ")]))
+    return source if len(head) > 4 and regularity(head, ";") >= 0.9 else _label_first(source, reading)
 
 
-def _split(line: str, separator: str, last: bool) -> list[str]:
-    """The text may hold the separator too."""
-    return line.rsplit(separator, 1) if last else line.split(separator, 1)
-
-
-def _split_once(path: Path, reading: Reading, separator: str, last: bool) -> Iterator[Row]:
-    lines = enumerate(read_lines(path, reading.config.encoding), start=1)
-    return ((number, _split(line, separator, last)) for number, line in lines if line.replace(separator, "").strip())
-
-
-def _are_labelled(starts: list[list[str]]) -> bool:
+def _are_labelled(lines: list[str]) -> bool:
     """Labels recur, and do not begin a sentence as "The" does."""
-    if any(_FASTTEXT.search(" ".join(start)) for start in starts):
-        return True
-    counts = Counter(start[0] for start in starts)
+    starts = [line.split(maxsplit=1) for line in lines]
+    n_rare = sum(count == 1 for count in Counter(start[0] for start in starts).values())
     words = {word for start in starts for word in start[-1].split()}
-    n_rare = sum(count == 1 for count in counts.values())
-    n_opening = sum(
-        first.istitle() and first.lower() in words and "".join(rest)[:1].islower() for first, *rest in starts
-    )
-    return n_rare <= max(2, len(starts) / 20) and n_opening <= len(starts) / 3
+    opening = [
+        first for first, *rest in starts if first.istitle() and first.lower() in words and "".join(rest)[:1].islower()
+    ]
+    return any(map(_FASTTEXT.search, lines)) or (n_rare <= max(2, len(lines) / 20) and len(opening) <= len(lines) / 3)
 
 
-def _label_first(path: Path, reading: Reading) -> Objects:
+def _label_first(file: TextFile, reading: Reading) -> Objects:
     """Or, as fastText has it, with any number of labels anywhere in the line."""
-    lines = list(read_lines(path, reading.config.encoding))
-    several = any(len(_FASTTEXT.findall(line)) > 1 for line in lines)
+    several = any(len(_FASTTEXT.findall(line)) > 1 for line in file.lines())
     records = []
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(file.lines(), start=1):
         if (labels := _FASTTEXT.findall(line)) or (several and line.strip()):
             records.append({"label": labels if several else labels[0], "text": _FASTTEXT.sub("", line)})
         elif len(parts := line.split(maxsplit=1)) == 2:
             records.append({"label": parts[0], "text": parts[1]})
         elif parts:
             raise UnknownLayoutError(
-                f"{shown(path)}, line {number:,}, is not a label, a space and a text. "
+                f"{file.origin}, line {number:,}, is not a label, a space and a text. "
                 "Write it so, or name a table .csv, .tsv or .jsonl."
             )
-    return listed_objects(shown(path), "example", records[reading.config.header is True :])
+    if not (reading.columns or reading.asked or _are_labelled(file.head())):
+        readings = {"data.target=1": "the first word is the label", "data.train=[TEXTS,LABELS]": "a file has them"}
+        starts = (line.split(maxsplit=1) for line in file.head())
+        raise doubt(f"The first words of the lines of {file.origin} may not be labels:", starts, readings)
+    return listed_objects(file.origin, "example", records[reading.config.header is True :])
 
 
 def _records(picked: Picked) -> Iterator[Record]:

@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 
 from tercet.config.schema import Encoding
 from tercet.config.validation import validate
-from tercet.data.readers.sources import READABLE, UnknownLayoutError, open_text
+from tercet.data.readers.sources import READABLE, UnknownLayoutError, open_bytes
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
@@ -32,21 +32,14 @@ codecs.register_error("tercet.mark", lambda error: ("\udc80", error.end))
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield NFC lines without their ends. Only the file's own line end splits: not U+2028, nor a stray CR."""
-    with open_text(path) as file:
+    with open_bytes(path) as file:
         yield from stream_lines(file, str(path), encoding)
 
 
-def read_pieces(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """Lines with their ends, not yet composed. One that is too long comes in pieces."""
-    with open_text(path) as file:
-        yield from _decoded(file, str(path), encoding, in_pieces=True)
-
-
-def read_head(path: Path, encoding: str | None = None) -> str:
-    """Enough of the beginning to tell a format by."""
-    with open_text(path) as file:
-        head = file.read(_HEAD_BYTES // 16)
-    return head.decode(_encoding_of(head, encoding), "replace").lstrip("\ufeff \t\r\n")
+def read_pieces(path: Path, encoding: str | None = None, any_length: bool = True) -> Iterator[str]:
+    """Lines with their ends, not yet composed. If they may have `any_length`, a long one comes in pieces."""
+    with open_bytes(path) as file:
+        yield from _decoded(file, str(path), encoding, in_pieces=any_length)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -5,16 +5,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from tercet.data.layouts import Reader, Record
-from tercet.data.readers.columns import Columns, Opened, Reading, Role, Source, announce, open_table, read_tables
+from tercet.data.readers.columns import Columns, Opened, Reading, Role, announce, open_table, read_tables
 from tercet.data.readers.content import content_of, language_of
 from tercet.data.readers.formats.delimited import HEAD_ROWS, regularity
-from tercet.data.readers.formats.markup import sgml_segments
-from tercet.data.readers.lines import read_lines
-from tercet.data.readers.sources import plain_name, shown
-from tercet.data.readers.tables import Table, format_of
+from tercet.data.readers.sources import plain_name
+from tercet.data.readers.tables import Source, Table, TextFile
 from tercet.data.readers.text import TEXT
 from tercet.errors import InputError
 
@@ -30,41 +28,42 @@ _ROLES = (
 
 
 class Side(NamedTuple):
-    """One of two aligned files."""
+    """One of two aligned files. Each of its records is one line."""
 
-    path: Path
+    origin: str
     read: Reader
-    """Each record is one line."""
-
-    @classmethod
-    def of(cls, path: Path, reading: Reading) -> Self:
-        lines = sgml_segments if format_of(path, reading.config.encoding) == "sgml" else read_lines
-        return cls(path, lambda: islice(zip(lines(path, reading.config.encoding)), reading.config.header is True, None))
 
     @property
-    def parts(self) -> tuple[str, str]:
-        """Its stem and its language, as in train and en for train.en.gz or train.en.txt."""
-        name = plain_name(self.path)
-        name = Path(name.stem) if name.suffix in (".txt", ".sgm", ".xml") and "." in name.stem else name
-        stem = name.stem.replace("-src", "").replace("-ref", "")
-        return str(self.path.parent / stem), name.suffix.removeprefix(".")
+    def name(self) -> Path:
+        """Its stem and its language, as in train.en for train.en.gz or train-src.en.sgm."""
+        name = plain_name(Path(self.origin)).name.replace("-src", "").replace("-ref", "")
+        path = Path(self.origin).with_name(name)
+        return path.with_suffix("") if path.suffix in (".txt", ".sgm", ".xml") and "." in path.stem else path
+
+
+def side_of(file: TextFile, reading: Reading) -> Side:
+    return Side(file.origin, lambda: islice(zip(file.lines()), reading.config.header is True, None))
 
 
 def open_pairs(sources: Sequence[Source], reading: Reading) -> Opened:
-    opened = [_open(source, reading, alone=len(sources) == 1) for source in sources]
-    texts = [path for path in sources if isinstance(path, Path) and format_of(path, reading.config.encoding) == "text"]
-    if len(texts) == len(sources) == 2 and sum(isinstance(side, Side) for side in opened) == 1:  # One side has tabs.
-        opened = [Side.of(path, reading) for path in texts]
+    texts = [file for file in sources if isinstance(file, TextFile) and file.form in ("text", "sgml")]
+    plain = [file for file in texts if file.form == "sgml" or (len(sources) > 1 and not _holds_pairs(file))]
+    lines = {file: side_of(file, reading) for file in (texts if plain and len(sources) == 2 else plain)}
+    opened = [lines[source] if source in lines else _open(source, reading, len(sources) == 1) for source in sources]
     tables = [table for table in opened if isinstance(table, Table)]
     picks, columns = read_tables(tables, _ROLES, reading)
     readers: dict[Table | Side, Reader] = {table: picked.read for table, picked in zip(tables, picks, strict=True)}
-    for source, target in _match(
-        [side for side in opened if isinstance(side, Side)], replace(reading, columns=columns)
-    ):
+    sides = [side for side in opened if isinstance(side, Side)]
+    by_stem: dict[Path | None, list[Side]] = {}
+    for side in sides:  # Two go together whatever their stems.
+        by_stem.setdefault(side.name.with_suffix("") if len(sides) > 2 else None, []).append(side)
+    for group in by_stem.values():
+        source, target = _direction(group, replace(reading, columns=columns))
         readers[source] = partial(aligned_lines, source, target)
-        read_as = ["its lines as the source", f"those of {shown(target.path)} as the target"]
-        announce(shown(source.path), read_as, next(aligned_lines(source, target), ()))
-        languages = {"source": source.parts[1], "target": target.parts[1]}
+        read_as = ["its lines as the source", f"those of {target.origin} as the target"]
+        announce(source.origin, read_as, next(aligned_lines(source, target), ()))
+        reading.leave_out(source.origin, "files of other languages", len(group) - 2)
+        languages = {"source": source.name.suffix[1:], "target": target.name.suffix[1:]}
         if not columns and languages["source"] != languages["target"]:
             columns = Columns(tuple(languages.values()), languages, headed=False)
     return Opened([partial(_stripped, readers[source]) if source in readers else None for source in opened], columns)
@@ -72,76 +71,50 @@ def open_pairs(sources: Sequence[Source], reading: Reading) -> Opened:
 
 def aligned_lines(first: Side, second: Side) -> Iterator[Record]:
     """Pair line n with line n. Blank lines at the end of either file do not count."""
-    n_first = n_second = last_text = 0
-    for number, (left, right) in enumerate(zip_longest(first.read(), second.read(), fillvalue=()), start=1):
-        n_first += len(left)
-        n_second += len(right)
-        if "".join(left + right).strip():
-            last_text = number
-            if left and right:
-                yield left + right
-    if last_text > min(n_first, n_second):
-        raise InputError(
-            f"{shown(first.path)} has {n_first:,} lines but {shown(second.path)} has {n_second:,}. Each line must go "
-            "with the same line of the other file: align them, or put each pair on one row of a TSV file."
-        )
+    for left, right in zip_longest(first.read(), second.read(), fillvalue=()):
+        if left and right:
+            yield left + right
+        elif "".join(left + right).strip():
+            n_first, n_second = (sum(1 for _ in side.read()) for side in (first, second))
+            raise InputError(
+                f"{first.origin} has {n_first:,} lines but {second.origin} has {n_second:,}. Each line must go with "
+                "the same line of the other file: align them, or put each pair on one row of a TSV file."
+            )
+
+
+def _holds_pairs(file: TextFile) -> bool:
+    head = [line.strip() for line in file.head(HEAD_ROWS)]
+    return regularity(head, "\t") >= 0.9 or all(" ||| " in line for line in head or [""])
 
 
 def _open(source: Source, reading: Reading, alone: bool) -> Table | Side:
-    """Among several files, one with a single column of text is a side."""
-    form = format_of(source, reading.config.encoding) if isinstance(source, Path) else ""
-    if isinstance(source, Path) and form in ("sgml", "text"):
-        head = [line.strip() for line in islice(read_lines(source, reading.config.encoding), HEAD_ROWS)]
-        paired = regularity(head, "\t") >= 0.9 or all(" ||| " in line for line in head or [""])
-        if form == "sgml" or not (alone or paired):
-            return Side.of(source, reading)
-    if alone:
-        return open_table(source, _ROLES, reading)
-    table = open_table(source, _ROLES, reading, n_columns=1)
-    held = [content_of(name, table.cells(name)) for name in table.names]
-    texts = [content for content in held if content.kind not in ("id", "url", "date", "empty")]
-    if len(texts) != 1 or (len(held) > 1 and texts[0].words < 2):
-        return open_table(source, _ROLES, reading)
-    as_text = replace(reading, config=replace(reading.config, source=None), columns=None)
-    [picked], _ = read_tables([table], [TEXT], as_text)
-    return Side(source if isinstance(source, Path) else Path(table.origin), picked.read)
+    """Among several tables, one with a single column of text is a side."""
+    if not alone:
+        table = open_table(source, _ROLES, reading, n_columns=1)
+        held = [content_of(name, table.cells(name)) for name in table.names]
+        texts = [content for content in held if content.kind not in ("id", "url", "date", "empty")]
+        if len(texts) == 1 and (len(held) == 1 or texts[0].words >= 2):
+            as_text = replace(reading, config=replace(reading.config, source=None), columns=None)
+            [picked], _ = read_tables([table], [TEXT], as_text)
+            return Side(table.origin, picked.read)
+    return open_table(source, _ROLES, reading)
 
 
-def _match(sides: list[Side], reading: Reading) -> Iterator[tuple[Side, Side]]:
-    """Two go together as they are listed. More go together by their stems."""
-    groups: dict[str, list[Side]] = {}
-    for side in sides:
-        groups.setdefault(side.parts[0] if len(sides) > 2 else "", []).append(side)
-    languages = _languages([side.parts[1] for side in next(iter(groups.values()), [])], reading)
-    for stem, group in groups.items():
-        by_language = {side.parts[1]: side for side in group}
-        if len(by_language) == len(group) and len(languages) == 2 and by_language.keys() >= set(languages):
-            reading.leave_out(stem, "files of other languages", len(group) - 2)
-            yield by_language[languages[0]], by_language[languages[1]]
-        elif len(sides) == 2:
-            yield group[0], group[1]
-        else:
-            raise InputError(
-                f"{shown(group[0].path)} holds one side of a translation, and no one file goes with it. Give two "
-                "aligned files with one stem, as in data.train=[a.en,a.ko], or name the suffixes of two languages "
-                "with data.source and data.target."
-            )
-
-
-def _languages(listed: list[str], reading: Reading) -> list[str]:
-    """The suffixes of the source and the target: those that the user or training names, or else as they are listed."""
-    known = {language_of(suffix): suffix for suffix in listed}
+def _direction(sides: list[Side], reading: Reading) -> tuple[Side, Side]:
+    """The source and the target: by the suffixes that the user or training names, or else as they are listed."""
+    by_language = {language_of(side.name.suffix): side for side in sides}
     for names in (reading.asked, reading.columns.chosen if reading.columns else {}):
-        found = [known.get(language_of(names[key])) if key in names else None for key in ("source", "target")]
-        others = iter([suffix for suffix in listed if suffix not in found] if len(listed) == 2 else [])
-        if any(found) and found[0] != found[1]:
-            return [suffix for named in found if (suffix := named or next(others, None))]
-        if listed and names and not reading.columns:
-            raise InputError(
-                f"data.source and data.target choose among aligned files by their suffixes, here {', '.join(listed)}. "
-                "Name two of those, or remove the settings."
-            )
-    return listed
+        named = {key: by_language.get(language_of(name)) for key, name in names.items()}
+        source, target = named.get("source"), named.get("target")
+        others = [side for side in sides if side not in (source, target)]
+        if len(by_language) == len(sides) and source != target and ((source and target) or len(others) == 1):
+            return source or others[0], target or others[0]
+    if len(sides) == 2 and (reading.columns or not reading.asked):
+        return sides[0], sides[1]
+    raise InputError(
+        f"Of {', '.join(side.origin for side in sides)}, no two are known as a source and its target. Give two aligned "
+        "files with one stem, as in data.train=[a.en,a.ko]. data.source and data.target choose among them by suffix."
+    )
 
 
 def _stripped(read: Reader) -> Iterable[Record]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from tercet.data.doubt import doubt, setting
-from tercet.data.readers.columns import Reading, Source
+from tercet.data.readers.columns import Reading
 from tercet.data.readers.content import folded, n_filled
 from tercet.data.readers.formats import arrow, markup, objects
 from tercet.data.readers.formats.custom import custom_entries
 from tercet.data.readers.formats.sheets import sheets_of
 from tercet.data.readers.sources import SPLIT_NAMES, shown
-from tercet.data.readers.tables import Objects, Sheet, format_of, listed_objects
+from tercet.data.readers.tables import Objects, Sheet, Source, TextFile, listed_objects
 from tercet.errors import InputError
 from tercet.text.tokenizer import composed
 
@@ -27,42 +27,37 @@ _STREAMS = {
 
 def sources_in(path: Path, reading: Reading) -> dict[str, Source]:
     """The source of the split that is being read and, for training, those of the other splits that the file names."""
-    if not (sections := _sections(path, reading)):
-        return {reading.split: path}
+    if isinstance(sections := _sections(path, reading), TextFile):
+        return {reading.split: sections}
     splits = {SPLIT_NAMES[folded(name)]: name for name in sections if folded(name) in SPLIT_NAMES}
-    asked = reading.config.sheet or ""
-    name = next((name for name in sections if folded(name) == folded(asked)), None) if asked else None
-    nested = [name for section in sections.values() if isinstance(section, Objects) for name in section.nested()]
-    if asked and name is None and asked not in nested and reading.split == "train":
-        offered = [*filter(None, sections), *nested]
+    asked = reading.config.sheet
+    name = next((name for name in sections if asked and folded(name) == folded(asked)), None)
+    records = {key: table for key, table in sections.items() if asked and isinstance(table, Objects)}
+    offered = [*filter(None, sections), *(field for table in records.values() for field in table.nested())]
+    if asked and name is None and asked not in offered and reading.split == "train":
         raise InputError(f"{shown(path)} has no sheet or list {asked!r}. Set data.sheet to one of {offered}.")
     if name is None or (reading.split in splits and name == splits.get("train")):
-        unnamed = {
-            name: sections[name] for name in sections if reading.split == "train" and name not in splits.values()
-        }
+        unnamed = {key: sections[key] for key in sections if reading.split == "train" and key not in splits.values()}
         name = splits.get(reading.split) or _only_table(path, unnamed or sections)
     used = splits if reading.split == "train" and name == splits.get("train") else {reading.split: name}
     reading.leave_out(shown(path), "other sheets or lists", len(sections.keys() - {*used.values(), *splits.values()}))
-    sources: dict[str, Source] = {split: sections[name] for split, name in used.items()}
-    for split, source in sources.items():
-        if isinstance(source, Objects) and asked in source.nested():
-            sources[split] = source.unnested(asked)
-    return sources
+    inner = {key: table.unnested(asked) for key, table in records.items() if asked and asked in table.nested()}
+    return {split: inner.get(key, sections[key]) for split, key in used.items()}
 
 
-def _sections(path: Path, reading: Reading) -> Mapping[str, Sheet | Objects]:
+def _sections(path: Path, reading: Reading) -> Mapping[str, Sheet | Objects] | TextFile:
     if reader := reading.config.reader:
         return {"": Objects(shown(path), "record", partial(custom_entries, reader, path), reading.n_sampled)}
     encoding = reading.config.encoding
-    form = format_of(path, encoding)
-    if form == "xlsx":
+    file = TextFile(path, encoding)
+    if (form := file.form) == "xlsx":
         sheets = sheets_of(path, partial(reading.leave_out, shown(path))) or {"": []}
         return {name: Sheet(f"{shown(path)} ({name})", partial(iter, rows)) for name, rows in sheets.items()}
     if form in _STREAMS and (form != "json" or objects.is_line_by_line(path, encoding)):
         unit, read = _STREAMS[form]
         return {"": Objects(shown(path), unit, partial(read, path, encoding), reading.n_sampled, sparse=form != "json")}
     if form != "json":
-        return {}
+        return file
     lists = objects.json_lists(path, encoding)
     return {name: _table(f"{shown(path)} ({name})" if name else shown(path), lists[name]) for name in lists}
 

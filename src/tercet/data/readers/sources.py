@@ -9,15 +9,14 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 from xopen import xopen
 
 from tercet.console import notice_once
 from tercet.errors import InputError
-from tercet.files import Watch, cached, file_digest, stamp
+from tercet.files import Watch, cached, file_digest
 
 READABLE = "Save it as text, CSV, TSV, JSON, Parquet or xlsx."
 FREE_BYTES, MAX_RATIO = 2**26, 100  # Beyond the first, a file may unpack to so many times its size. Text makes 3 to 10.
@@ -35,8 +34,6 @@ _SIGNATURES = {
     "parquet": rb"PAR1\x15",
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "tar": rb".{257}ustar(\x00|  \x00)",
-}
-_FOREIGN = {
     "a PDF document": rb"%PDF-\d",
     "an RTF document": rb"\{\\rtf1",
     "a file of an older Office (xls or doc) or of Hangul (hwp)": rb"\xd0\xcf\x11\xe0",
@@ -52,7 +49,8 @@ _FOREIGN = {
     "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP",
     "a sound file": rb"RIFF....WAVE|fLaC\x00|OggS\x00|ID3[\x02-\x04]",
 }
-_FOREIGN_ZIPS = {
+_ZIPPED = {
+    "xl/workbook.xml": "xlsx",
     "word/document.xml": "a Word document",
     "ppt/presentation.xml": "a PowerPoint presentation",
     "xl/workbook.bin": "a binary Excel workbook (xlsb)",
@@ -121,46 +119,20 @@ def shown(path: Path) -> str:
 
 def container_of(path: Path) -> str:
     """One of parquet, xlsx, zip and tar, the description of a foreign format, or nothing for text."""
-    return _container_of(path, stamp(path))
-
-
-def readable_container(path: Path) -> str:
-    if (container := container_of(path)) in ("zip", "tar"):
-        raise InputError(f"{shown(path)} is an archive inside a folder or an archive. Name it by its own path.")
-    if container not in ("", "parquet", "xlsx"):
-        raise UnknownLayoutError(f"{shown(path)} is {container}, which Tercet does not read. {READABLE}")
-    return container
-
-
-@lru_cache(maxsize=2**12)
-def _container_of(path: Path, _: object) -> str:
-    with _open(path) as file:
+    with open_bytes(path) as file:
         head = file.read(_BLOCK_BYTES)
         # Parsing millions of short lines up to the limit would take minutes. Unpacking them takes a moment.
         while b"\n" in head and file.packed.tell() * MAX_RATIO <= FREE_BYTES and file.read(_BLOCK_BYTES):
             pass
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{shown(path)} is a Git LFS pointer, and not the file itself. Run: git lfs pull")
-    foreign = next((name for name, signature in _FOREIGN.items() if re.match(signature, head, re.DOTALL)), "")
     container = next((name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), "")
-    if container == "zip":
-        with reported(path), zipfile.ZipFile(path) as archive:
-            _require_few(path, len(members := archive.namelist()))
-            require_ratio(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size)
-        foreign = next((name for member, name in _FOREIGN_ZIPS.items() if member in members), "")
-        container = "xlsx" if "xl/workbook.xml" in members else "zip"
-    return foreign or container
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[Any]:
-    """The bytes of a text file, unpacked if it is compressed."""
-    if not path.is_file():
-        raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give a text file's path.")
-    if container := readable_container(path):
-        raise InputError(f"{shown(path)} is a {container} file, where text is wanted. Give a text file.")
-    with _open(path) as file:
-        yield file
+    if container != "zip":
+        return container
+    with reported(path), zipfile.ZipFile(path) as archive:
+        _require_few(path, len(members := archive.namelist()))
+        require_ratio(path, sum(member.file_size for member in archive.infolist()), path.stat().st_size)
+    return next((name for member, name in _ZIPPED.items() if member in members), "zip")
 
 
 def require_ratio(path: Path, unpacked: int, packed: int) -> None:
@@ -205,7 +177,8 @@ class _Bounded(io.RawIOBase):
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[_Bounded]:
+def open_bytes(path: Path) -> Iterator[_Bounded]:
+    """Unpacked, if the file is compressed."""
     # A stream without a name, so that its content says how it is packed: browsers unpack a .gz, and keep the name.
     with (
         reported(path),
@@ -220,27 +193,22 @@ def _unpacked(archive: Path) -> Path:
     watch = Watch([archive])
 
     def unpack(folder: Path) -> None:
-        (folder / archive.name).mkdir(parents=True)
-        for count, (name, content) in enumerate(_members(archive), start=1):
-            _require_few(archive, count)  # A tar file has no index to count beforehand.
-            inside = [part for part in PurePosixPath(name).parts if part.strip("/") and part != ".."]
-            target = folder.joinpath(archive.name, *inside)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                while block := content.read(_BLOCK_BYTES):
-                    require_ratio(archive, file.tell() + file.write(block), archive.stat().st_size)
+        root = folder / archive.name
+        root.mkdir(parents=True)
+        if container_of(archive) == "zip":
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(root)
+        else:
+            with open_bytes(archive) as file, tarfile.open(fileobj=io.BufferedReader(file), mode="r|") as tarred:
+                # Regular files alone: a link could lead anywhere. A tar file has no index to check beforehand.
+                for count, member in enumerate(filter(tarfile.TarInfo.isfile, tarred), start=1):
+                    _require_few(archive, count)
+                    require_ratio(archive, member.size, archive.stat().st_size)
+                    target = root.joinpath(*(part for part in member.name.split("/") if part != ".."))
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    tarred.makefile(member, str(target))
         watch.check()
 
     key = [archive.name, file_digest(archive)]
     with reported(archive, RuntimeError):  # As for a password, or a method of compression that Python lacks.
         return cached("unpacked", key, unpack, code=("data/readers/sources.py",)) / archive.name
-
-
-def _members(archive: Path) -> Iterator[tuple[str, Any]]:
-    """Regular files alone: a link could lead anywhere."""
-    if container_of(archive) == "zip":
-        with zipfile.ZipFile(archive) as zipped:
-            yield from ((member.filename, zipped.open(member)) for member in zipped.infolist() if not member.is_dir())
-    else:
-        with _open(archive) as file, tarfile.open(fileobj=io.BufferedReader(file), mode="r|") as tarred:
-            yield from ((member.name, tarred.extractfile(member)) for member in tarred if member.isfile())

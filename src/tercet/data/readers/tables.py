@@ -1,4 +1,4 @@
-"""A table, whatever its format: the names of its columns, a sample to judge them by, and its rows."""
+"""What a task's reader is given: a file of lines, or a table of any format, with a sample to judge its columns by."""
 
 import json
 import re
@@ -7,17 +7,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from statistics import multimode
 from typing import Any, NamedTuple
 
 from tercet.config.validation import flatten
 from tercet.data.layouts import Record
 from tercet.data.readers.content import NUMBER, folded
 from tercet.data.readers.formats import markup, objects
-from tercet.data.readers.formats.delimited import Row
 from tercet.data.readers.formats.objects import Entry
-from tercet.data.readers.lines import read_head
-from tercet.data.readers.sources import UnknownLayoutError, plain_name, readable_container
+from tercet.data.readers.lines import read_lines, read_pieces
+from tercet.data.readers.sources import READABLE, UnknownLayoutError, container_of, plain_name, shown
+from tercet.errors import InputError
 from tercet.text.tokenizer import composed
+
+Row = tuple[int, list[str]]  # Its line number, and its cells.
+FindHeader = Callable[[list[list[str]]], int | None]
+LeaveOut = Callable[[str, int], None]
 
 HEADER_SAMPLE = 2000
 
@@ -33,13 +38,30 @@ def named_format(path: Path) -> str:
     return _SUFFIXES.get(plain_name(path).suffix.lower(), "")
 
 
-def format_of(path: Path, encoding: str | None) -> str:
+def _format_of(path: Path, encoding: str | None) -> str:
     """One of cells, json, parquet, xlsx, tmx, wmt, sgml, html, xml and text. Content comes before the suffix."""
-    if container := readable_container(path):
+    if (container := container_of(path)) in ("parquet", "xlsx"):
         return container
-    head = read_head(path, encoding)
+    if container in ("zip", "tar"):
+        raise InputError(f"{shown(path)} is an archive inside a folder or an archive. Name it by its own path.")
+    if container:
+        raise UnknownLayoutError(f"{shown(path)} is {container}, which Tercet does not read. {READABLE}")
+    head = "".join(piece[:10_000] for piece in islice(read_pieces(path, encoding), 100)).lstrip()
     looks_json = re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', head) and "\t" not in head.partition("\n")[0]
     return markup.markup_of(head) or named_format(path) or ("json" if looks_json else "text")
+
+
+class TextFile:
+    """Lines, which each task cuts up in its own way."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        self.origin = shown(path)
+        self.form = _format_of(path, encoding)
+        self.lines = partial(markup.sgml_segments if self.form == "sgml" else read_lines, path, encoding)
+
+    def head(self, n_lines: int = HEADER_SAMPLE) -> list[str]:
+        return list(islice(filter(str.strip, self.lines()), n_lines))
 
 
 class Sheet(NamedTuple):
@@ -53,13 +75,7 @@ class Sheet(NamedTuple):
 class Grid:
     """Rows of cells, perhaps below a header, which may stand below a title."""
 
-    def __init__(
-        self,
-        sheet: Sheet,
-        n_sampled: int | None,
-        find_header: Callable[[list[list[str]]], int | None],
-        leave_out: Callable[[str, int], None],
-    ) -> None:
+    def __init__(self, sheet: Sheet, n_sampled: int | None, find_header: FindHeader, leave_out: LeaveOut) -> None:
         self.origin, self._read, self.delimiter = sheet
         self._leave_out = leave_out
         rows = list(islice(self._read(), n_sampled))
@@ -69,8 +85,7 @@ class Grid:
         self._whole = n_sampled is None or len(rows) < n_sampled
         self._header = [] if header is None else rows[header][1]
         self.sample = list(self._data(rows))
-        widths = Counter(len(cells) for _, cells in self.sample)
-        titles = self._header or [""] * max(sorted(widths, reverse=True), key=widths.__getitem__, default=0)
+        titles = self._header or [""] * max(multimode(len(cells) for _, cells in self.sample), default=0)
         if len(self.sample) > 1 and all(len(cells) == len(titles) + 1 and cells[-1] for _, cells in self.sample):
             titles = ["", *titles]  # R leaves the column of the rows' names out of the header.
         self.names: list[str] = []
@@ -176,12 +191,13 @@ class Objects:
     def _fields(self, entry: Entry) -> dict[str, Any]:
         number, value = entry
         if not isinstance(value, dict):
-            raise UnknownLayoutError(f'{self.place(number)} is not a JSON object, such as {{"text": "…"}}.')
+            raise UnknownLayoutError(f'{self.place(number)} is not a JSON object or dict, such as {{"text": "…"}}.')
         return flatten(value) if dict in map(type, value.values()) else value
 
 
 Table = Grid | Objects
 """Its `names` are all different. A column without one is called by its number, as in "column 2"."""
+Source = TextFile | Sheet | Table
 
 
 def listed_objects(origin: str, unit: str, values: Iterable[Any]) -> Objects:

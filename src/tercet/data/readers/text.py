@@ -4,16 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice, pairwise
-from pathlib import Path
 
 from tercet.data.documents import SENTENCE_END, from_documents, paragraphs
 from tercet.data.layouts import Layout, Reader, Record
 from tercet.data.passages import passages
-from tercet.data.readers.columns import Opened, Reading, Role, Source, announce, open_table, read_tables
-from tercet.data.readers.formats.markup import sgml_segments
-from tercet.data.readers.lines import read_lines
-from tercet.data.readers.sources import shown
-from tercet.data.readers.tables import format_of, named_format
+from tercet.data.readers.columns import Opened, Reading, Role, announce, open_table, read_tables
+from tercet.data.readers.tables import Source, TextFile, named_format
 from tercet.errors import InputError
 
 TEXT = Role(
@@ -28,16 +24,12 @@ _BREAK_WITHOUT_SPACE = re.compile("(?<=[、-ヿ一-鿿！-～])\n(?=[、-ヿ一-
 
 
 def open_running_text(sources: Sequence[Source], reading: Reading) -> Opened:
-    forms = {path: format_of(path, reading.config.encoding) for path in sources if isinstance(path, Path)}
-    readers: dict[Source, Reader] = {
-        path: _open_plain(path, form, reading)
-        for path, form in forms.items()
-        if form in ("text", "sgml") or (form in ("html", "xml") and not named_format(path))
-    }
+    plain = [file for file in sources if isinstance(file, TextFile) and not named_format(file.path)]
+    readers: dict[Source, Reader] = {file: _open_plain(file, reading) for file in plain}
     tabular = [source for source in sources if source not in readers]
     if not (tabular or reading.columns) and (reading.asked or reading.config.header != "auto"):
         raise InputError(
-            f"{shown(min(forms))} is plain text, without columns. Remove data.source and data.header, or name a table "
+            f"{plain[0].origin} is plain text, without columns. Remove data.source and data.header, or name a table "
             ".csv, .tsv or .jsonl."
         )
     picks, columns = read_tables([open_table(source, [TEXT], reading) for source in tabular], [TEXT], reading)
@@ -50,15 +42,15 @@ def _documents(read: Reader, layout: Layout) -> Iterator[Record]:
     return from_documents((text.split("\n") for (text,) in read()), layout)
 
 
-def _open_plain(path: Path, form: str, reading: Reading) -> Reader:
-    lines = partial(sgml_segments if form == "sgml" else read_lines, path, reading.config.encoding)
-    if form in ("html", "xml"):
-        announce(shown(path), [f"its {form.upper()} markup as part of the text"], ())
+def _open_plain(file: TextFile, reading: Reading) -> Reader:
+    lines = file.lines
+    if file.form in ("html", "xml"):
+        announce(file.origin, [f"its {file.form.upper()} markup as part of the text"], ())
     if reading.layout == "passages":
         return lambda: passages(lines(), reading.config)
     if not _is_wrapped(list(islice(lines(), _SAMPLED_LINES))):
         return lambda: from_documents(paragraphs(lines()), reading.layout)
-    announce(shown(path), ["the hard-wrapped lines of each paragraph joined"], (_unwrapped(next(paragraphs(lines()))),))
+    announce(file.origin, ["the hard-wrapped lines of each paragraph joined"], (_unwrapped(next(paragraphs(lines()))),))
     return lambda: from_documents(([_unwrapped(block)] for block in paragraphs(lines())), reading.layout)
 
 

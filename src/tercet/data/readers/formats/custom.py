@@ -15,13 +15,9 @@ def custom_entries(reader: str, path: Path) -> Iterator[Entry]:
     number = 0
     try:
         for number, record in enumerate(read(path), start=1):
-            if not isinstance(record, dict):
-                raise TypeError(f"it must yield dicts, and gave a {type(record).__name__}")
             # Tuples, paths and NumPy's values become what a JSON file would hold.
-            yield (
-                number,
-                json.loads(json.dumps(record, default=lambda value: getattr(value, "tolist", value.__str__)())),
-            )
+            spelt = json.dumps(record, default=lambda value: getattr(value, "tolist", value.__str__)())
+            yield number, json.loads(spelt)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         place = next((f"line {frame.lineno} of {frame.filename}: " for frame in frames[1:2]), "")

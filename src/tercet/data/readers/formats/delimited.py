@@ -3,16 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
-from tercet.data.readers.lines import MAX_LINE_CHARACTERS, read_lines
-from tercet.data.readers.sources import UnknownLayoutError, plain_name, shown
+from tercet.data.readers.lines import MAX_LINE_CHARACTERS
+from tercet.data.readers.sources import UnknownLayoutError, plain_name
+from tercet.data.readers.tables import Row, Sheet, TextFile
 from tercet.files import cached_value, stamp
-
-Row = tuple[int, list[str]]  # Its line number, and its cells.
 
 HEAD_ROWS = 50
 
@@ -24,14 +22,20 @@ _MOST_LINES_IN_A_CELL = 1000
 _HIDDEN_RETURN = "\ud800"  # Stands in for a stray CR, at which `csv` would end the row. No decoded line holds it.
 
 
-def delimiter_of(path: Path, encoding: str | None, n_columns: int, trained: str) -> str:
-    """The one that cuts the most rows into one same number of cells. Sentences hold commas, but not evenly."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    head = list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))
-    usual = "," if plain_name(path).suffix.lower() == ".csv" else "\t"
-    best = max(["\t", *trained.strip("|"), *(";," if usual == "," else ",;")], key=partial(regularity, head))
-    rivals = [best, "|"] if n_columns > 1 or trained == "|" else [best]
-    return next((rival for rival in rivals if regularity(head, rival) >= _REGULAR), usual if n_columns == 1 else best)
+csv.field_size_limit(MAX_LINE_CHARACTERS)
+
+
+def sheet_of(file: TextFile, n_columns: int, trained: str) -> Sheet:
+    """Its rows that hold any text. `trained` is the delimiter of the training data."""
+    delimiter = _delimiter_of(file, n_columns, trained)
+    # Programs write text between tabs or bars with bare quote marks, and spreadsheets quote it as they do CSV.
+    bare = delimiter in "\t|" and not _quotes_cells(file, delimiter)
+
+    def read() -> Iterator[Row]:
+        rows = enumerate((line.split(delimiter) for line in file.lines()), 1) if bare else _csv_rows(file, delimiter)
+        return (row for row in rows if "".join(row[1]).strip())
+
+    return Sheet(file.origin, read, delimiter)
 
 
 def regularity(lines: list[str], delimiter: str) -> float:
@@ -41,24 +45,20 @@ def regularity(lines: list[str], delimiter: str) -> float:
     return max(Counter(width for width in widths if width > 1).values(), default=0) / max(1, len(widths))
 
 
-def row_reader(path: Path, encoding: str | None, delimiter: str) -> Callable[[], Iterator[Row]]:
-    """A function that reads the rows that hold any text."""
-    # Programs write text between tabs or bars with bare quote marks, and spreadsheets quote it as they do CSV.
-    bare = delimiter in "\t|" and not _quotes_cells(path, encoding, delimiter)
-
-    def read() -> Iterator[Row]:
-        lines = read_lines(path, encoding)
-        rows = enumerate((line.split(delimiter) for line in lines), 1) if bare else _csv_rows(lines, delimiter, path)
-        return (row for row in rows if "".join(row[1]).strip())
-
-    return read
+def _delimiter_of(file: TextFile, n_columns: int, trained: str) -> str:
+    """The one that cuts the most rows into one same number of cells. Sentences hold commas, but not evenly."""
+    head = file.head(HEAD_ROWS)
+    usual = "," if plain_name(file.path).suffix.lower() == ".csv" else "\t"
+    best = max(["\t", *trained.strip("|"), *(";," if usual == "," else ",;")], key=partial(regularity, head))
+    rivals = [best, "|"] if n_columns > 1 or trained == "|" else [best]
+    return next((rival for rival in rivals if regularity(head, rival) >= _REGULAR), usual if n_columns == 1 else best)
 
 
-def _quotes_cells(path: Path, encoding: str | None, delimiter: str) -> bool:
+def _quotes_cells(file: TextFile, delimiter: str) -> bool:
     """It takes a pass over the file, so the answer for a large one is kept."""
-    find = partial(_is_quoted, (line.replace(delimiter, "\t") for line in read_lines(path, encoding)))
-    key = [str(path.absolute()), stamp(path), encoding, delimiter]
-    return bool(find() if path.stat().st_size < _LARGE_BYTES else cached_value("quoting", key, find))
+    find = partial(_is_quoted, (line.replace(delimiter, "\t") for line in file.lines()))
+    key = [str(file.path.absolute()), stamp(file.path), file.head(1), delimiter]
+    return bool(find() if file.path.stat().st_size < _LARGE_BYTES else cached_value("quoting", key, find))
 
 
 def _is_quoted(lines: Iterator[str]) -> bool:
@@ -86,17 +86,16 @@ def _is_quoted(lines: Iterator[str]) -> bool:
     return needed or always or for_commas
 
 
-def _csv_rows(lines: Iterator[str], delimiter: str, path: Path) -> Iterator[Row]:
-    reader = csv.reader(_for_csv(lines), delimiter=delimiter, strict=True)
+def _csv_rows(file: TextFile, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(_for_csv(file.lines()), delimiter=delimiter, strict=True)
     number = 1
     try:
         for cells in reader:
-            hidden = _HIDDEN_RETURN in "".join(cells)
-            yield number, [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells] if hidden else cells
+            yield number, [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells]
             number = reader.line_num + 1
     except csv.Error as error:
         raise UnknownLayoutError(
-            f"{shown(path)}, line {number:,}, is not valid CSV ({error}). "
+            f"{file.origin}, line {number:,}, is not valid CSV ({error}). "
             "Put the cell in double quotes, and double the quote marks inside it."
         ) from None
 

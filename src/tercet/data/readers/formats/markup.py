@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import count, dropwhile
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
@@ -31,33 +32,29 @@ def markup_of(head: str) -> str:
 
 def tmx_units(path: Path, encoding: str | None) -> Iterator[Entry]:
     """Each unit's text by language, the memory's source language first."""
-    source, number = "", 0
+    source = ""
+    numbers = count(1)
     for element in _elements(path, encoding, "header", "tu"):
-        if _tag(element) == "header":
+        if element.tag == "header":
             source = element.get("srclang", "").lower()
-            continue
-        texts = {
-            (variant.get(_LANGUAGE) or variant.get("lang", "")).lower(): _text(segment)
-            for variant in element.iterfind("{*}tuv")
-            for segment in variant.iterfind("{*}seg")
-        }
-        number += 1
-        yield number, dict(sorted(texts.items(), key=lambda item: item[0] != source))
+        else:
+            texts = {(tuv.get(_LANGUAGE) or tuv.get("lang", "")).lower(): tuv for tuv in element.iterfind("tuv[seg]")}
+            languages = sorted(texts, key=lambda language: language != source)
+            yield next(numbers), {language: texts[language].findtext("seg") for language in languages}
 
 
 def wmt_segments(path: Path, encoding: str | None) -> Iterator[Entry]:
     """Each segment's source and references by language. A further reference has its translator's name too."""
-    number = 0
+    numbers = count(1)
     for document in _elements(path, encoding, "doc"):
-        segments: dict[str, dict[str, str]] = {}
+        segments: dict[str, dict[str, str | None]] = {}
         names: list[str] = []
         for side in [*document.iterfind("src"), *document.iterfind("ref")]:
             language = side.get("lang", side.tag)
             names.append(f"{language} {side.get('translator', len(names))}" if language in names else language)
             for place, segment in enumerate(side.iter("seg")):
-                segments.setdefault(segment.get("id", str(place)), {})[names[-1]] = _text(segment)
-        yield from enumerate(segments.values(), start=number + 1)
-        number += len(segments)
+                segments.setdefault(segment.get("id", str(place)), {})[names[-1]] = segment.text
+        yield from ((next(numbers), texts) for texts in segments.values())
 
 
 def sgml_segments(path: Path, encoding: str | None) -> Iterator[str]:
@@ -67,28 +64,20 @@ def sgml_segments(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def _elements(path: Path, encoding: str | None, *tags: str) -> Iterator[Element]:
-    """Those of the tags, each emptied after use, so that a large file streams."""
+    """Those of the tags, each emptied after use, so that a large file streams. A `seg` has all its words as `text`."""
     parser: Any = XMLPullParser(["end"])
-    begun = False
     try:
-        for piece in read_pieces(path, encoding):
-            parser.feed(piece if begun else piece.lstrip())
-            begun = begun or bool(piece.strip())
+        for piece in dropwhile(str.isspace, read_pieces(path, encoding)):
+            parser.feed(piece)
             for _, element in parser.read_events():
-                if _tag(element) in tags:
+                element.tag = element.tag.rpartition("}")[2]  # Without its namespace.
+                if element.tag in _FORMATTING:
+                    element.text = None
+                elif element.tag == "seg":
+                    element.text = "".join(element.itertext())
+                elif element.tag in tags:
                     yield element
                     element.clear()
         parser.close()
     except ParseError as error:
         raise InputError(f"{shown(path)} is not valid XML ({error}). Mend it there, or export it again.") from None
-
-
-def _tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2]
-
-
-def _text(segment: Element) -> str:
-    for inner in segment.iter():
-        if _tag(inner) in _FORMATTING:
-            inner.text = None
-    return "".join(segment.itertext())

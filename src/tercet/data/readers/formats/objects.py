@@ -28,11 +28,7 @@ def is_line_by_line(path: Path, encoding: str | None) -> bool:
 
 
 def json_lines(path: Path, encoding: str | None) -> Iterator[Entry]:
-    for number, line in enumerate(read_pieces(path, encoding), start=1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"{shown(path)}, line {number:,}, is over {MAX_LINE_CHARACTERS:,} characters. Split it up."
-            )
+    for number, line in enumerate(read_pieces(path, encoding, any_length=False), start=1):
         if line.strip():
             try:
                 value = json.loads(line.strip())

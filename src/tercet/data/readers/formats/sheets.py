@@ -2,19 +2,19 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tercet.data.readers.formats.delimited import Row
 from tercet.data.readers.sources import reported
+from tercet.data.readers.tables import LeaveOut, Row
 from tercet.errors import optional
 from tercet.text.tokenizer import composed
 
 _MOST_EMPTY_COLUMNS = 26  # So many keep their place, so that a column's number is the one that Excel shows.
 
 
-def sheets_of(path: Path, leave_out: Callable[[str, int], None]) -> dict[str, list[Row]]:
+def sheets_of(path: Path, leave_out: LeaveOut) -> dict[str, list[Row]]:
     """Those that are visible and hold anything. A formula gives its value."""
     openpyxl = optional("openpyxl")
     with reported(path, KeyError, ValueError, SyntaxError), path.open("rb") as file, warnings.catch_warnings():
