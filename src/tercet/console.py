@@ -14,7 +14,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 _show: Callable[[str], object] = console.print
 
 # A value, or several, that Hydra reads as text without its quotes too: no number, and no word such as true.
-_NAME = r"'(?!(?i:true|false|null|inf|nan)')[A-Za-z_/][\w./-]*'"
+_NAME = r"'(?!(?:None|(?i:true|false|null|inf|nan))')[A-Za-z_/][\w./-]*'"
 _PLAIN_NAMES = re.compile(rf"[^=']+=\[?{_NAME}(,{_NAME})*\]?", re.ASCII)
 
 

@@ -57,7 +57,7 @@ def test_init_refuses_another_tokenizer_than_its_own(plan_of, corpus, tmp_path, 
     again = [*corpus["lm"], f"init={tmp_path}/model", "data.length=48"]
 
     assert plan_of(*again, f"tokenizer={own}").task.tokenizer.digest == plan.task.tokenizer.digest
-    with pytest.raises(InputError, match=f"brings its own tokenizer, which is {own}"):
+    with pytest.raises(InputError, match=rf"brings its own tokenizer \({own}, with"):
         plan_of(*again, f"tokenizer={other}")
 
 
