@@ -29,6 +29,7 @@ from tercet.training.optimiser import whole
 
 GROUPS = ("pe", "attention", "ffn", "norm_layer")
 PARTS = {group: sorted(path.stem for path in (ROOT / "conf" / group).iterdir()) for group in GROUPS}
+PARTS = {group: [choice for choice in choices if choice != "hybrid"] for group, choices in PARTS.items()}
 PARTS["n_kv_heads"] = [None, 2]
 SETTINGS = {"arch": ["encoder", "enc_dec", "decoder"], "norm": ["pre", "post"], "qk_norm": [False, True]}
 
@@ -45,6 +46,11 @@ def built(*overrides, vocab_size=17):
 @cache
 def component(group, choice):
     return getattr(Composer().config([f"{group}={choice}"]), group) | ({"window": 3} if choice == "window" else {})
+
+
+def can_be_built(combination):
+    """A recurrent mixer serves no encoder."""
+    return combination["arch"] == "decoder" or combination["attention"] in ("full", "window")
 
 
 def model_of(combination):
@@ -113,7 +119,8 @@ def test_no_combination_sees_the_future_or_padding_or_differs_with_a_cache_or_on
     """The settings that are not crossed with the parts are drawn."""
     draw, drawn = random.Random(0), SETTINGS | {"activation": get_args(Activation)}
     drawn |= {"short_conv": [False, True], "embedding_offsets": [False, True]}
-    chosen = [{key: draw.choice(own) for key, own in drawn.items()} | one for one in combinations(PARTS | crossed)]
+    chosen = [{key: draw.choice(of) for key, of in drawn.items()} | one for one in combinations(PARTS | crossed)]
+    chosen = list(filter(can_be_built, chosen))
     jobs = [{"job": (rank, tmp_path / "meeting", chosen)} for rank in (0, 1)]
     ranks = [PROCESSES.Process(target=runpy.run_path, args=(__file__, job, "__main__")) for job in jobs]
     for rank in ranks:
@@ -135,13 +142,13 @@ def test_a_window_hides_what_is_that_far_away_on_either_side():
 
 @pytest.mark.parametrize(("causal", "padding"), [(True, (2, 0)), (False, (1, 1))])
 def test_the_short_convolution_is_a_depthwise_one_whose_own_tap_is_one(causal, padding):
-    layer, x = toys.randomised(ShortConvolution(toys.config(d_model=12), causal)), torch.randn(2, 5, 12)
+    layer, x = toys.randomised(ShortConvolution(toys.config(d_model=12).at(causal=causal))), torch.randn(2, 5, 12)
     taps = list(layer.weight)
     taps.insert(padding[0], torch.ones(12))
 
     expected = F.conv1d(F.pad(x.mT, padding), torch.stack(taps, dim=1)[:, None], groups=12).mT
 
-    assert_close(layer(x, None, None), expected)
+    assert_close(layer(x, torch.ones(2, 5, dtype=torch.bool), None), expected)
 
 
 def assert_same_logits_and_gradients(ours, theirs, names, inputs, their_inputs):

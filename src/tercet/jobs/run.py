@@ -11,13 +11,14 @@ from pytorch_lightning.loggers import Logger
 from tercet.config.schema import Config
 from tercet.console import notice, redirect_notices
 from tercet.distributed import World
-from tercet.errors import DivergedError, describe
+from tercet.errors import DivergedError, InputError, describe
 from tercet.jobs.opening import OpenRun, find_run
 from tercet.jobs.progress import Outcome, Progress
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import TrainedModel
 from tercet.nn.architectures import Transformer
+from tercet.nn.layers import ResidualLinear
 from tercet.runs.environment import under_agent
 from tercet.training.checkpoints import PREVIOUS
 from tercet.training.fit import fit
@@ -92,6 +93,7 @@ def _train(
         model.save(folder.model)
     if fitted.interrupted:
         return Outcome("unfinished", folder.path, trained=True, signal=fitted.signal), model
+    _require_open_gates(plan, model.module)
     scores = evaluate(plan, world, model.module.to(world.device), fitted.validated)
     if world.leads:
         folder.write_examples(scores.pop("examples"))
@@ -100,6 +102,21 @@ def _train(
         folder.update_result(status="finished", logged=logged, **scores)
         (folder.checkpoints / PREVIOUS).unlink(missing_ok=True)
     return Outcome("finished", folder.path, trained=True), model
+
+
+def _require_open_gates(plan: Plan, model: Transformer) -> None:
+    """Two factors that both start at zero give each other no gradient, and the user's idea would seem to be bad."""
+    if not plan.spec.users_parts or plan.config.finetune.freeze or plan.config.finetune.lora_rank:
+        return
+    zeros = [name for name, weight in model.named_parameters() if not weight.any() and not name.endswith("bias")]
+    projections = [f"{name}.weight" for name, part in model.named_modules() if isinstance(part, ResidualLinear)]
+    dead = [name for name in zeros if name in projections]
+    gates = [name for name in zeros if name not in projections]
+    if dead and gates:
+        raise InputError(
+            f"{gates[0]} and {dead[0]} both start at zero, so neither has learnt anything. "
+            "Set model.initialisation=modern for every variant, which draws the projections at random."
+        )
 
 
 def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | None) -> dict[str, Any]:
