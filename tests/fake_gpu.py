@@ -2,7 +2,8 @@
 
 It has two parts. The driver answers `torch.cuda` and `torch.accelerator` as a given card would. The device takes the
 tensors that are sent to "cuda": it computes with real numbers on the CPU, refuses to mix its tensors with the host's,
-and notes each operation that would make the host wait. No CUDA kernel, stream, NCCL or allocator is involved.
+and notes each operation that would make the host wait, for the device or for another rank. Ranks exchange its tensors
+over gloo. No CUDA kernel, stream, NCCL or allocator is involved.
 """
 
 import json
@@ -29,13 +30,9 @@ aten = torch.ops.aten
 
 
 def install(card):
-    """Under a launcher of several ranks, tensors stay the host's, since gloo can send no others."""
     _install_driver(card)
-    if int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1) > 1:
-        _install_collectives()
-        _Redirect(torch.device("cpu")).__enter__()
-    else:
-        _Redirect(_install_device()).__enter__()
+    _install_collectives()
+    _Redirect(_install_device()).__enter__()
 
 
 def note(event, **details):
@@ -97,18 +94,54 @@ def _install_driver(card):
 
 
 def _install_collectives():
-    join, wrap = torch.distributed.init_process_group, torch.nn.parallel.DistributedDataParallel.__init__
+    """A collective of the device's tensors is queued like any kernel. One of the host's waits for the other ranks."""
+    distributed, parallel = torch.distributed, torch.nn.parallel.DistributedDataParallel
+    join, wrap = distributed.init_process_group, parallel.__init__
 
     def join_over_gloo(backend, **settings):
         note("group", backend=backend)
         join("gloo", **settings)
 
-    def wrap_on_the_host(self, module, device_ids, **settings):
+    def watched(collective):
+        def call(tensors, *arguments, **options):
+            work = collective(tensors, *arguments, **options)
+            if isinstance(tensors, OnDevice):
+                return work
+            return _wait() if work is None else _Exchange(work)
+
+        return call
+
+    def average(_, bucket):  # DDP's own way would be handed back the host's tensor.
+        done = torch.futures.Future()
+        distributed.all_reduce(bucket.buffer().div_(distributed.get_world_size()))
+        done.set_result(bucket.buffer())
+        return done
+
+    def wrap_on_the_device(self, module, device_ids, **settings):
         note("ddp", device_ids=device_ids)
         wrap(self, module, **settings)
+        self.register_comm_hook(None, average)
 
-    torch.distributed.init_process_group = join_over_gloo
-    torch.nn.parallel.DistributedDataParallel.__init__ = wrap_on_the_host
+    for name in ("all_reduce", "broadcast", "all_gather", "all_gather_object", "broadcast_object_list"):
+        setattr(distributed, name, watched(getattr(distributed, name)))
+    distributed.barrier = lambda **options: distributed.all_reduce(torch.zeros(1))
+    distributed.init_process_group = join_over_gloo
+    parallel.__init__ = wrap_on_the_device
+
+
+class _Exchange:
+    """An asynchronous collective of the hosts. It has arrived once a pass has been launched since it was sent."""
+
+    passes = 0
+
+    def __init__(self, work):
+        self.work = work
+        self.sent = _Exchange.passes
+
+    def wait(self):
+        if self.sent == _Exchange.passes:
+            _wait()
+        return self.work.wait()
 
 
 def _install_device():
@@ -123,6 +156,7 @@ def _install_device():
 
     def step(self, *arguments, take=Strategy.training_step):
         note("step")
+        _Exchange.passes += 1
         return take(self, *arguments)
 
     _setup_privateuseone_for_python_backend("fake")
@@ -233,6 +267,8 @@ class _Redirect(TorchFunctionMode):
             options["device"] = self._placed(options["device"])
         if function in (torch.tensor, torch.as_tensor) and options.get("device") == self.device:
             return function(*arguments, **options | {"device": "cpu"}).to(self.device)
+        if function is F.scaled_dot_product_attention and len(arguments) == 3:
+            arguments = (*arguments, options.pop("attn_mask", None))
         if arguments and isinstance(arguments[0], OnDevice):
             arguments = self._prepared(function, *arguments)
         return function(*arguments, **options)
@@ -243,6 +279,8 @@ class _Redirect(TorchFunctionMode):
     def _prepared(self, function, first, *rest):
         if function is F.scaled_dot_product_attention:
             note("attention", masked=rest[2] is not None, cudnn=torch.backends.cuda.cudnn_sdp_enabled())
+            if getattr(rest[2], "requires_grad", False) and not any(one.requires_grad for one in (first, *rest[:2])):
+                raise RuntimeError("CUDA error: an illegal memory access was encountered")  # PyTorch's issue 148476.
         if function is F.linear:
             note("product", width=len(rest[0]), tf32=torch.backends.cuda.matmul.fp32_precision == "tf32")
         if function in self.PRODUCTS and torch.is_autocast_enabled("cuda"):

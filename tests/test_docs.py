@@ -12,7 +12,8 @@ from tercet.jobs.compose import Composer
 from tercet.jobs.overrides import quoted
 from tercet.models.spec import ModelSpec
 from tercet.runs.identity import PLACE_AND_SPEED
-from tercet.training.module import TaskData, TaskModule
+from tercet.training.loading import TaskData
+from tercet.training.module import TaskModule
 from tercet.training.run_spec import RunSpec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,7 +1,7 @@
 """The ranks that train one job together: one process for each device."""
 
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -73,11 +73,21 @@ class World:
             )
 
     def combine(self, value: float, op: Any = distributed.ReduceOp.SUM) -> float:
+        [total] = self.start_combining([value], op)()
+        return total
+
+    def start_combining(self, values: Sequence[float], op: Any = distributed.ReduceOp.SUM) -> Callable[[], list[float]]:
+        """Send `values` off, and return a function that waits for the totals. A step later they have long arrived."""
         if self.size == 1:
-            return value
-        total = torch.tensor(value, dtype=torch.float64)
-        distributed.all_reduce(total, op)
-        return total.item()
+            return lambda: list(values)
+        totals = torch.tensor(values, dtype=torch.float64)
+        exchange = distributed.all_reduce(totals, op, async_op=True)
+
+        def wait() -> list[float]:
+            exchange.wait()
+            return totals.tolist()
+
+        return wait
 
     def decide(self, decide: Callable[[], T]) -> T:
         """Call `decide` on the first rank alone, and give every rank its answer or its refusal."""

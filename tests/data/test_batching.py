@@ -3,10 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import SMALL
 from tercet.data import batching
 from tercet.data.batching import Batches, held_out_batches, micro_batch
 from tercet.data.examples import Example, Examples
+from tercet.distributed import World
 from tercet.errors import InputError
+from tercet.training.loading import TaskData
 
 sizes = st.lists(st.integers(0, 40), min_size=1, max_size=80).filter(any)
 
@@ -60,6 +63,28 @@ def test_the_shares_of_a_batch_hold_each_target_once(sizes, n_parts):
 
     assert sorted(targets) == np.repeat(range(len(sizes)), sizes).tolist()
     assert all(one.whole.targets == sum(sizes) and len(one.batch["targets"]) for one in shares)
+
+
+@pytest.mark.parametrize(("task", "arch"), [("translation", "encoder"), ("mlm_nsp", "encoder"), ("lm", "enc_dec")])
+def test_rows_that_are_drawn_alone_are_those_of_the_whole_batch(plan_of, corpus, task, arch):
+    batches = plan_of(*SMALL, *corpus[task], f"arch={arch}").batches
+
+    for rows in (slice(0, 1), slice(1, None, 3), slice(99, None, 100)):
+        np.testing.assert_equal([vars(one) for one in batches.at(2, rows)], [vars(one) for one in batches.at(2)[rows]])
+
+
+def test_a_rank_draws_its_own_share_alone_and_a_step_ahead(monkeypatch):
+    examples, drawn = Numbered([5] * 640), []
+    batches = Batches(examples, 320, seed=1)
+    shares = [numbers(batches.at(step))[3::8] for step in range(2)]
+    monkeypatch.setattr(examples, "draw", lambda rows, _: drawn.append(list(rows)) or Numbered.draw(examples, rows, _))
+    monkeypatch.setattr(World, "start_combining", lambda world, counts: lambda: [8.0 * count for count in counts])
+
+    first = next(TaskData(batches, range(10), passes=1, world=World(rank=3, size=8)).train_dataloader())
+
+    assert drawn == shares
+    assert first.batch["tokens"][:, 0].tolist() == shares[0]
+    assert first.whole == (64, 320, 320)
 
 
 @given(sizes, st.integers(1, 100))

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from collections import Counter
 from copy import copy
 from itertools import groupby
 
@@ -48,11 +49,18 @@ def on(card, log, **env):
 
 
 def waits_in_quiet_steps(log, passes=1):
-    """Where the host waits in all steps but the first, which sets up, and the last, which logs."""
-    seen = events(log, "step", "sync")
-    starts = [at for at, one in enumerate(seen) if one["event"] == "step"][::passes]
-    assert len(starts) == 5
-    return [one["place"] for one in seen[starts[1] + passes : starts[-1]] if one["event"] == "sync"]
+    """Where each rank's host waits in all steps but the first, which sets up, and the last, which logs.
+
+    DDP takes a second step to set up, in which it regroups its gradients.
+    """
+    places, ranks = [], {one["pid"] for one in events(log, "step")}
+    for pid in ranks:
+        seen = [one for one in events(log, "step", "sync") if one["pid"] == pid]
+        starts = [at for at, one in enumerate(seen) if one["event"] == "step"][::passes]
+        assert len(starts) == 5
+        first = starts[1] + passes if len(ranks) == 1 else starts[2]
+        places += [one["place"] for one in seen[first : starts[-1]] if one["event"] == "sync"]
+    return places
 
 
 @pytest.mark.parametrize(
@@ -141,12 +149,62 @@ def test_training_takes_the_quick_kernels_and_gives_the_loss_of_a_cpu(tmp_path, 
     assert result(gpu)["metrics"] == pytest.approx(result(cpu)["metrics"], rel=1e-4)
 
 
+def test_a_relative_bias_learns_through_a_frozen_first_block(tmp_path, corpus, log):
+    frozen = ["pe=relative", "finetune.freeze=[embedder,blocks.0]", "model.n_layers=2", "model.n_kv_heads=1"]
+    train(tmp_path, *corpus["lm"], *ON_GPU, *frozen, **on("A100", log)).succeeded()
+
+    assert waits_in_quiet_steps(log) == []
+    assert events(log, "attention")  # The second block still takes the fused kernel.
+
+
 def test_a_run_resumes_on_a_gpu_to_the_same_bits(tmp_path, corpus, log):
     settings = [*corpus["lm"], *ON_GPU]
     train(tmp_path / "calm", *settings, **on("V100", log)).succeeded()
     train(tmp_path / "stopped", *settings, "trainer.max_time=0.000001", **on("V100", log)).succeeded()
     train(tmp_path / "stopped", *settings, **on("V100", log)).succeeded()
 
+    assert same_bits(only_run(tmp_path / "calm"), only_run(tmp_path / "stopped"))
+
+
+TWO_RANKS = ["trainer.devices=2", "model.dropout=0", "optim.clip_norm=1", "trainer.precision=32"]
+
+
+def test_two_ranks_wait_for_nothing_in_a_quiet_step_and_learn_what_a_cpu_does(tmp_path, corpus, log):
+    settings = [*corpus["mlm_nsp"], *ON_GPU, *TWO_RANKS, "trainer.accumulate_grad_batches=2"]
+    train(tmp_path / "gpus", *settings, **on("H100", log, CUDA_VISIBLE_DEVICES="0,1")).succeeded()
+    train(tmp_path / "cpu", *settings, "trainer.devices=1", "trainer.accelerator=cpu").succeeded()
+
+    assert len({one["pid"] for one in events(log, "step")}) == 2
+    assert waits_in_quiet_steps(log, passes=2) == []
+    assert curve(only_run(tmp_path / "gpus"))[-1]["val/loss"] == pytest.approx(
+        curve(only_run(tmp_path / "cpu"))[-1]["val/loss"], rel=1e-4
+    )
+
+
+def test_the_stand_in_sees_lightnings_wait_for_the_device_and_a_wait_for_another_rank(tmp_path, corpus, log):
+    (tmp_path / "mine.py").write_text(
+        "from pytorch_lightning import Callback\nclass Waits(Callback):\n"
+        "    def on_train_start(self, trainer, module): del trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor\n"
+        "    def on_train_batch_end(self, trainer, module, *_): module.world.combine(1)\n"
+    )
+    settings = [*corpus["lm"], *ON_GPU, *TWO_RANKS, "observers.waits._target_=mine.Waits"]
+    train("out", *settings, cwd=tmp_path, **on("H100", log, CUDA_VISIBLE_DEVICES="0,1")).succeeded()
+    files = Counter(place.partition(":")[0] for place in waits_in_quiet_steps(log))
+
+    # Two ranks take two quiet steps, and Lightning copies its flag there and back.
+    assert files == {"fit.py": 2 * 2 * 2, "distributed.py": 2 * 2}
+
+
+@pytest.mark.slow
+def test_two_gpus_stop_a_step_after_they_are_asked_to_and_resume_to_the_same_bits(tmp_path, corpus, log):
+    settings, gpus = [*corpus["lm"], *ON_GPU, "trainer.devices=2"], on("H100", log, CUDA_VISIBLE_DEVICES="0,1")
+    train(tmp_path / "calm", *settings, **gpus).succeeded()
+    stops = []
+    for _ in range(3):
+        train(tmp_path / "stopped", *settings, "trainer.max_time=0.000001", **gpus).succeeded()
+        stops.append([result(only_run(tmp_path / "stopped"))[field] for field in ("steps", "status")])
+
+    assert stops == [[2, "unfinished"], [4, "unfinished"], [5, "finished"]]
     assert same_bits(only_run(tmp_path / "calm"), only_run(tmp_path / "stopped"))
 
 

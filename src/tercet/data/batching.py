@@ -13,6 +13,7 @@ from tercet.data.store import Ids
 from tercet.errors import InputError
 
 _POOL_EXAMPLES = 2**20  # Sorted at a time. A larger corpus is dealt into several pools, which keeps memory flat.
+_ALL = slice(None)
 
 
 class Counts(NamedTuple):
@@ -51,14 +52,14 @@ class Batches:
         self.steps_per_epoch = int(self._pool_steps.sum())
         self._plan = lru_cache(maxsize=1)(self._plan_pool)
 
-    def at(self, step: int) -> Sequence[Example]:
-        """The batch of a step, counted from 0."""
+    def at(self, step: int, rows: slice = _ALL) -> Sequence[Example]:
+        """The batch of a step, counted from 0, or some `rows` of it."""
         epoch, place = divmod(step, self.steps_per_epoch)
         for pool in np.random.default_rng([self.seed, epoch]).permutation(self._n_pools):
             if place < self._pool_steps[pool]:
                 break
             place -= self._pool_steps[pool]
-        return self.examples.draw(self._plan(epoch, int(pool))[place], Epoch(self.seed, epoch))
+        return self.examples.draw_part(self._plan(epoch, int(pool))[place], Epoch(self.seed, epoch), rows)
 
     def _members(self, pool: int) -> tuple[Ids, Ids]:
         indices = np.arange(pool, len(self.examples), self._n_pools)
@@ -92,13 +93,13 @@ class Mixture(Batches):
                     f"All examples of corpus {number} in data.train {whole.left_out_because}. Remove it and its weight."
                 )
 
-    def at(self, step: int) -> Sequence[Example]:
+    def at(self, step: int, rows: slice = _ALL) -> Sequence[Example]:
         """Batch k of a part is due at the time (k + ½) / its share, and the steps take them as they come due."""
         given = np.ceil(max(0, step - len(self.parts)) * self.shares - 0.5)  # Those surely due before this step.
         while True:
             part = int(((given + 0.5) / self.shares).argmin())
             if given.sum() == step:
-                return self.parts[part].at(int(given[part]))
+                return self.parts[part].at(int(given[part]), rows)
             given[part] += 1
 
     def readings(self, steps: int) -> float:

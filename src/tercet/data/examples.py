@@ -102,6 +102,10 @@ class Examples(ABC, Generic[T]):
     @abstractmethod
     def draw(self, indices: Ids, epoch: Epoch) -> Sequence[T]: ...
 
+    def draw_part(self, indices: Ids, epoch: Epoch, part: slice) -> Sequence[T]:
+        """`draw(indices, epoch)[part]`, without the work for the rest."""
+        return self.draw(indices[part], epoch)
+
 
 @dataclass
 class ExampleList(Examples[Example]):

@@ -53,9 +53,9 @@ def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
     separate = {}
     places = set()
     for name, value in weights.items():  # The format has no strides, and no two tensors that begin at one place.
-        fits = value.is_contiguous() and value.data_ptr() not in places
-        separate[name] = value if fits else value.clone(memory_format=torch.contiguous_format)
-        places.add(value.data_ptr())
+        fits = value.is_cpu and value.is_contiguous() and value.data_ptr() not in places
+        separate[name] = value if fits else value.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        places.add(separate[name].data_ptr())
     path.touch()
     mode = path.stat().st_mode
     try:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tercet.bounds import Count
 from tercet.nn import kernels
@@ -31,9 +30,9 @@ class Mask(NamedTuple):
         return scores if self.bias is None else scores + self.bias
 
     def forbidding(self, forbidden: Tensor) -> "Mask":
-        """With the pairs that are True in `forbidden` (T, S) ruled out too."""
+        """With the pairs that are True in `forbidden` (T, S) ruled out too. The queries are the latest keys."""
         if self.causal:
-            forbidden = forbidden | torch.ones_like(forbidden).triu(1)
+            forbidden = forbidden | torch.ones_like(forbidden).triu(1 + forbidden.size(1) - forbidden.size(0))
         return Mask(_forbid(self.bias, forbidden[None, None]))
 
 
@@ -91,26 +90,30 @@ class Attention(nn.Module):
 
     def for_each_head(self, x: Tensor) -> Tensor:
         """With grouped queries (Ainslie et al., 2023), neighbouring heads share their keys and values."""
-        return x if self.kv_heads == self.n_heads else x.repeat_interleave(self.n_heads // self.kv_heads, dim=1)
+        return x if x.size(1) == self.n_heads else x.repeat_interleave(self.n_heads // x.size(1), dim=1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
-        """From queries (B, H, T, K), keys (B, H, S, K) and values (B, H, S, D) to the output (B, T, C)."""
+        """From queries (B, H, T, K), keys (B, H or G, S, K) and values (B, H or G, S, D) to the output (B, T, C)."""
         if self.observer is not None:
-            self.observer(attention_weights(queries, keys, mask, self.scale))
-        dropout = self.dropout.p if self.training else 0.0
+            self.observer(attention_weights(queries, self.for_each_head(keys), mask, self.scale))
 
         def written_out(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return self.dropout(attention_weights(q, k, mask, self.scale)) @ v
+            return self.dropout(attention_weights(q, self.for_each_head(k), mask, self.scale)) @ self.for_each_head(v)
 
-        def fused(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return F.scaled_dot_product_attention(q, k, v, mask.bias, dropout, mask.causal, scale=self.scale)
+        mixed = kernels.attention(written_out, queries, keys, values, mask, dropout_p=self.drops, scale=self.scale)
+        return self.output(mixed.transpose(1, 2).flatten(2))  # From (B, H, T, D).
 
-        mixed = kernels.attention(written_out, fused, queries, keys, values, drops=dropout > 0)  # (B, H, T, D)
-        return self.output(mixed.transpose(1, 2).flatten(2))
+    @property
+    def drops(self) -> float:
+        """The share of the weights that dropout takes now."""
+        return self.dropout.p if self.training else 0.0
 
 
 class SelfAttention(Attention):
     """Queries, keys and values come from one sequence. The mask makes it causal or not."""
+
+    reach: int | None = None
+    """How many earlier tokens the cache must keep, if not all."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
@@ -127,22 +130,35 @@ class SelfAttention(Attention):
         queries, keys, values = self.queries_keys_values(x)
         queries, keys = rotate(queries), rotate(keys)
         if cache is not None:
-            keys, values = cache.extend(self, keys, values)
-        return self.attend(queries, self.for_each_head(keys), self.for_each_head(values), mask)
+            keys, values = cache.extend(self, keys, values, self.reach)
+        if type(self).attend not in (Attention.attend, WindowAttention.attend):  # Any other is promised H heads.
+            keys, values = self.for_each_head(keys), self.for_each_head(values)
+        return self.attend(queries, keys, values, mask)
 
 
 class WindowAttention(SelfAttention):
-    """A token sees those less than `window` away, as in Mistral. The others are masked, which saves no work."""
+    """A token sees those less than `window` away, as in Mistral. So its work does not grow with the text."""
 
     def __init__(self, config: ModelConfig, window: Count = 32) -> None:
         super().__init__(config)
-        self.window = window
+        self.window = self.reach = window
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Mask) -> Tensor:
-        if keys.size(2) > self.window:
-            positions = torch.arange(keys.size(2), device=keys.device)  # The queries are the latest of them.
-            mask = mask.forbidding((positions[-queries.size(2) :, None] - positions).abs() >= self.window)
-        return super().attend(queries, keys, values, mask)
+        n_queries, n_keys = queries.size(2), keys.size(2)
+        if n_keys <= self.window:
+            return super().attend(queries, keys, values, mask)
+        positions = torch.arange(n_keys, device=keys.device)  # The queries are the latest of them.
+        bias = None if mask.bias is None else mask.bias[..., -n_keys:].expand(-1, -1, n_queries, -1)
+        bands = kernels.bands(queries, keys, behind=self.window - 1, ahead=0 if mask.causal else self.window - 1)
+        if self.observer is not None or self.drops:  # The weights are shown, and their noise is drawn, all at once.
+            bands = [(slice(None), slice(None))]
+
+        outputs = []
+        for rows, near in bands:
+            too_far = (positions[-n_queries:][rows, None] - positions[near]).abs() >= self.window
+            band = Mask(None if bias is None else bias[:, :, rows, near], mask.causal).forbidding(too_far)
+            outputs.append(super().attend(queries[:, :, rows], keys[:, :, near], values[:, :, near], band))
+        return torch.cat(outputs, dim=1)
 
 
 class CrossAttention(Attention):
@@ -157,7 +173,7 @@ class CrossAttention(Attention):
         def project() -> KeysValues:
             fused = self.key_value(memory.states).split(self.key_value.widths, dim=-1)
             keys, values = (self.split_heads(part, self.kv_heads) for part in fused)
-            return self.for_each_head(self.key_norm(keys)), self.for_each_head(values)
+            return self.key_norm(keys), values
 
         keys, values = project() if cache is None else cache.once(self, project)
         # Beam search has several rows for each source. Laid side by side as queries, they share its keys.

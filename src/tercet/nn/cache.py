@@ -11,25 +11,32 @@ KeysValues = tuple[Tensor, Tensor]
 class _History:
     """A layer's keys or values, with room for more. Time comes first, so that a new token's go at the end."""
 
-    def __init__(self, like: Tensor) -> None:
+    def __init__(self, like: Tensor, reach: int | None) -> None:
         self.length = 0
+        self.reach = reach
         self.room = like.permute(2, 0, 1, 3)[:0]  # (room, B, H, K)
 
     def extend(self, new: Tensor) -> Tensor:
-        """Append (B, H, T, K), and return (B, H, S, K) of all tokens."""
+        """Append (B, H, T, K), and return (B, H, S, K) of all tokens that it holds."""
+        if self.length + new.size(2) > len(self.room):
+            past = self._within_reach()
+            self.length = len(past)
+            self.room = new.new_empty(2 * (self.length + new.size(2)), *past.shape[1:])
+            self.room[: self.length] = past
         start = self.length
         self.length += new.size(2)
-        if self.length > len(self.room):
-            full = self.room
-            self.room = new.new_empty(2 * self.length, *self.room.shape[1:])
-            self.room[:start] = full[:start]
         self.room[start : self.length] = new.permute(2, 0, 1, 3)
         return self.room[: self.length].permute(1, 2, 0, 3)
 
     def keep(self, rows: Tensor) -> None:
-        past = self.room[: self.length]
+        past = self._within_reach()
+        self.length = len(past)
         self.room = past.new_empty(self.length + 1, len(rows), *past.shape[2:])
         torch.index_select(past, 1, rows, out=self.room[: self.length])
+
+    def _within_reach(self) -> Tensor:
+        past = self.room[: self.length]
+        return past if self.reach is None else past[-self.reach :]
 
 
 class Cache:
@@ -41,10 +48,10 @@ class Cache:
         self._states: dict[nn.Module, dict[str, Tensor]] = {}  # The same.
         self._memory: dict[nn.Module, KeysValues] = {}  # A row for each source, shared by its hypotheses.
 
-    def extend(self, layer: nn.Module, keys: Tensor, values: Tensor) -> KeysValues:
-        """Append the keys and values of new tokens, and return those of all tokens."""
+    def extend(self, layer: nn.Module, keys: Tensor, values: Tensor, reach: int | None = None) -> KeysValues:
+        """Append the keys and values of new tokens, and return those of all, or of at least `reach` earlier ones."""
         if layer not in self._past:
-            self._past[layer] = _History(keys), _History(values)
+            self._past[layer] = _History(keys, reach), _History(values, reach)
         past_keys, past_values = self._past[layer]
         return past_keys.extend(keys), past_values.extend(values)
 

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+if TYPE_CHECKING:
+    from tercet.nn.attention import Mask
 
 AttentionKernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -16,7 +19,9 @@ _CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "")
 _ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and "Intel" not in _CPU_NAME
 _FEW_ROWS = 32  # For fewer, the smaller overhead of `F.linear` wins.
 _ROW_MULTIPLE = 64
+_WIDEST_FLASH_HEAD = 128  # That every GPU with FlashAttention can train.
 _FEW_KEYS = 32
+_CPU_BAND, _GPU_BAND = 128, 1024  # Queries at a time. Fewer would cost more in calls than they save in scores.
 
 _CPU_LOGITS = 2**20  # At a time: few enough to stay in its cache.
 _GPU_LOGITS = 2**27  # Enough to keep it busy.
@@ -31,6 +36,8 @@ def widened(x: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`."""
+    if weight.itemsize < x.itemsize and not torch.is_autocast_enabled(x.device.type):
+        weight = weight.to(x.dtype)  # A matrix that is kept in 16 bits is widened for this product alone.
     n_rows = x.numel() // x.size(-1)
     if x.is_cpu and not torch.compiler.is_compiling() and n_rows >= _FEW_ROWS:
         if torch.is_autocast_enabled("cpu"):
@@ -73,13 +80,51 @@ def for_attention(x: Tensor) -> Tensor:
 
 
 def attention(
-    written_out: AttentionKernel, fused: AttentionKernel, queries: Tensor, keys: Tensor, values: Tensor, drops: bool
+    written_out: AttentionKernel, queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask", **options: Any
 ) -> Tensor:
-    """The quicker of the two. A CPU's fused kernel has no dropout, and is slow to learn from short rows."""
-    learns_from_few = keys.size(2) < _FEW_KEYS and queries.requires_grad
-    kernel = written_out if queries.is_cpu and (drops or learns_from_few) else fused
+    """The quicker of `written_out` and the fused kernel, which takes the `options`."""
+    if queries.is_cpu:  # Its fused kernel has no dropout, and is slow to learn from short rows.
+        writes_out = options["dropout_p"] > 0 or (keys.size(2) < _FEW_KEYS and queries.requires_grad)
+    else:  # CUDA's crashes if only the mask needs a gradient, as in a frozen first block (PyTorch's issue 148476).
+        learns = queries.requires_grad or keys.requires_grad or values.requires_grad
+        writes_out = mask.bias is not None and mask.bias.requires_grad and not learns
+    inputs = for_attention(queries), for_attention(keys), for_attention(values)
     with torch.autocast("cpu", enabled=False):
-        return kernel(for_attention(queries), for_attention(keys), for_attention(values))
+        return written_out(*inputs) if writes_out else _fused(*inputs, mask, **options)
+
+
+def _fused(queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask", **options: Any) -> Tensor:
+    """Grouped keys and values (B, G, S, ...) are copied for each head only where no kernel can share them."""
+    fused = partial(F.scaled_dot_product_attention, attn_mask=mask.bias, is_causal=mask.causal, **options)
+    batch, n_heads, length, width = queries.shape
+    n_groups = keys.size(1)
+    if n_groups == n_heads:
+        return fused(queries, keys, values)
+    if not mask.causal and (mask.bias is None or mask.bias.shape[1:3] == (1, 1)):
+        # All queries have one mask, so the heads of a group can pass for further queries of one head.
+        return fused(queries.reshape(batch, n_groups, -1, width), keys, values).reshape(batch, n_heads, length, -1)
+    if queries.is_cpu or _flash_takes(queries, keys, values, mask):
+        return fused(queries, keys, values, enable_gqa=True)
+    copies = n_heads // n_groups  # Otherwise CUDA would fall back on a kernel that holds all the scores.
+    return fused(queries, keys.repeat_interleave(copies, dim=1), values.repeat_interleave(copies, dim=1))
+
+
+def _flash_takes(queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask") -> bool:
+    """Autocast will give the queries and keys the type of the values, which come straight from a product."""
+    if not queries.is_cuda or mask.bias is not None:
+        return False
+    in_16_bits = values.itemsize == 2
+    widths_fit = keys.size(-1) == values.size(-1) and keys.size(-1) <= _WIDEST_FLASH_HEAD
+    return in_16_bits and widths_fit and torch.cuda.get_device_capability(queries.device) >= (8, 0)
+
+
+def bands(queries: Tensor, keys: Tensor, behind: int, ahead: int) -> list[tuple[slice, slice]]:
+    """Stretches of the queries, each with the keys that are within its reach. The queries are the latest keys."""
+    n_queries, n_keys = queries.size(2), keys.size(2)
+    size = max(behind, _CPU_BAND if queries.is_cpu else _GPU_BAND)
+    past = n_keys - n_queries
+    starts = [number * size for number in range((n_queries + size - 1) // size)]
+    return [(slice(at, at + size), slice(max(0, past + at - behind), past + at + size + ahead)) for at in starts]
 
 
 def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:

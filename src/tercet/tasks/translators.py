@@ -145,8 +145,13 @@ class _WithLengths(ObjectiveExamples):
         self.every = every
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Example]:
-        clozes = [replace(cloze, label=NO_LABEL) for cloze in super().draw(indices, epoch)]
-        asked = self.pairs.draw(indices[(indices + epoch.number) % self.every == 0], epoch)
+        return self.draw_part(indices, epoch, slice(None))
+
+    def draw_part(self, indices: Ids, epoch: Epoch, part: slice) -> list[Example]:
+        rows = joined(indices, indices[(indices + epoch.number) % self.every == 0])  # The questions come last.
+        is_cloze = np.arange(len(rows))[part] < len(indices)
+        clozes = [replace(cloze, label=NO_LABEL) for cloze in super().draw(rows[part][is_cloze], epoch)]
+        asked = self.pairs.draw(rows[part][~is_cloze], epoch)
         return clozes + [
             _length_question(pair.context, self.tokenizer, pair.n_tokens) for pair in asked if pair.context is not None
         ]

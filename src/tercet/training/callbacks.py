@@ -5,6 +5,7 @@ Each runs on every rank, and takes its decisions alike on all.
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -243,6 +244,7 @@ class Interruption(StepCallback):
         self.complete = False
         self.signal = 0
         self.weights: Weights = {}
+        self._votes = deque[Callable[[], list[float]]]()
 
     @property
     def happened(self) -> bool:
@@ -255,15 +257,25 @@ class Interruption(StepCallback):
 
     def on_step_end(self, trainer: Trainer, module: TaskModule) -> None:
         self.complete = trainer.should_stop or trainer.global_step == trainer.max_steps
-        self._agree(trainer, module, late=not self.complete and time.perf_counter() > self._deadline)
+        self._vote(module, late=time.perf_counter() > self._deadline)
+        # The hosts of several GPUs each run ahead of their device. They count a step later, so as not to wait.
+        lag = 1 if module.world.gpu and module.world.size > 1 else 0
+        if len(self._votes) > lag:
+            self._count(trainer, module)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         """A signal may have come during the last checkpoint."""
-        self._agree(trainer, module, late=False)
+        self._vote(module, late=False)
+        while self._votes:
+            self._count(trainer, module)
 
-    def _agree(self, trainer: Trainer, module: TaskModule, late: bool) -> None:
-        reason = module.world.combine(max(self.stop.received, default=0 if late else -1), ReduceOp.MAX)
-        if reason >= 0:  # A signal's number, or 0 for the time.
+    def _vote(self, module: TaskModule, late: bool) -> None:
+        reason = max(self.stop.received, default=0 if late else -1)  # A signal's number, or 0 for the time.
+        self._votes.append(module.world.start_combining([reason], ReduceOp.MAX))
+
+    def _count(self, trainer: Trainer, module: TaskModule) -> None:
+        [reason] = self._votes.popleft()()
+        if reason > 0 or (reason == 0 and not self.complete):
             self.signal = int(reason)
             self.weights = module.weights()
             trainer.should_stop = True

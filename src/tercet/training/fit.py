@@ -28,7 +28,8 @@ from tercet.training import callbacks
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
 from tercet.training.estimate import peak_tokens_per_second
 from tercet.training.leaks import LeakGuard, leak_check
-from tercet.training.module import TaskData, TaskModule
+from tercet.training.loading import TaskData
+from tercet.training.module import TaskModule
 from tercet.training.plan import Plan
 from tercet.training.run_spec import RunSpec
 
@@ -116,7 +117,7 @@ def _trainer(
     loggers: Sequence[Logger],
     folder: RunFolder,
 ) -> Trainer:
-    return Trainer(
+    trainer = Trainer(
         accelerator=world.device.type,
         devices=[world.device_index] if world.gpu else 1,
         num_nodes=world.size,
@@ -137,6 +138,10 @@ def _trainer(
         enable_progress_bar=False,
         enable_model_summary=False,
     )
+    # Before each pass Lightning sends a flag for SIGTERM through the GPUs and waits for it, and no setting stops that
+    # (its issue 21487). `Interruption` does the same job on the hosts.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    return trainer
 
 
 def _strategy(module: TaskModule) -> Strategy | str:

@@ -1,20 +1,20 @@
-"""A task and its model as a LightningModule, and its batches as a DataModule."""
+"""A task and its model as a LightningModule."""
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule, LightningModule
+from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 
-from tercet.data.batching import Batches, MicroBatch, micro_batch, moved
+from tercet.data.batching import MicroBatch
 from tercet.distributed import World
 from tercet.migrations.checkpoints import upgrade_checkpoint
 from tercet.models.spec import ModelSpec
@@ -143,26 +143,3 @@ def _checkpointed(forward: Callable[..., Any], x: Tensor, side: SideInputs, *mor
 def _output_last(block: Block, inputs: Any, output: Any) -> Any:
     """FSDP gathers a block's weights when the backward pass reaches its output. So it must get there first."""
     return output.clone() if isinstance(output, Tensor) else output
-
-
-class TaskData(LightningDataModule):
-    """Training is one stream of steps, whatever the epochs, and every rank has a part in each.
-
-    It has no worker processes, which a scheduler's signal would kill before the checkpoint. The host draws a batch
-    while a GPU is still busy with the one before.
-    """
-
-    def __init__(self, batches: Batches, steps: range, passes: int, world: World) -> None:
-        super().__init__()
-        self.batches, self.steps = batches, steps
-        self.passes, self.world = passes, world
-
-    def train_dataloader(self) -> Iterator[MicroBatch]:
-        passes = self.passes
-        for step in self.steps:
-            examples = self.batches.at(step)
-            for number in range(self.world.rank * passes, (self.world.rank + 1) * passes):
-                yield micro_batch(examples, number, self.world.size * passes)
-
-    def transfer_batch_to_device(self, part: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
-        return part._replace(batch=moved(part.batch, device))

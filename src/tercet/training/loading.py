@@ -1,0 +1,50 @@
+"""A rank's shares of the training batches, as a DataModule."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import torch
+from pytorch_lightning import LightningDataModule
+
+from tercet.data.batching import Batches, Counts, MicroBatch, moved
+from tercet.data.examples import Example, collate
+from tercet.distributed import World
+
+
+class _Drawn(NamedTuple):
+    step: int
+    shares: list[Sequence[Example]]
+    """One for each pass."""
+    totals: Callable[[], list[float]]
+    """The counts of the whole batch, which are on their way from the other ranks."""
+
+
+class TaskData(LightningDataModule):
+    """Training is one stream of steps, whatever the epochs, and every rank has a part in each.
+
+    A rank draws only its own examples, and does so a step ahead. By the time that it needs the counts of the whole
+    batch, the other ranks have sent theirs. There are no worker processes, which a scheduler's signal would kill
+    before the checkpoint: the host draws while a GPU is still busy.
+    """
+
+    def __init__(self, batches: Batches, steps: range, passes: int, world: World) -> None:
+        super().__init__()
+        self.batches, self.steps = batches, steps
+        self.passes, self.world = passes, world
+
+    def train_dataloader(self) -> Iterator[MicroBatch]:
+        for drawn, _ in pairwise(chain(map(self._draw, self.steps), [None])):  # It reads one ahead.
+            assert drawn is not None
+            whole = Counts(*map(int, drawn.totals()))
+            for share in drawn.shares:
+                yield MicroBatch(collate(share or self.batches.at(drawn.step, slice(1))), whole, 1 if share else 0)
+
+    def _draw(self, step: int) -> _Drawn:
+        first = self.world.rank * self.passes
+        n_parts = self.world.size * self.passes
+        shares = [self.batches.at(step, slice(part, None, n_parts)) for part in range(first, first + self.passes)]
+        return _Drawn(step, shares, self.world.start_combining(Counts.of(list(chain(*shares)))))
+
+    def transfer_batch_to_device(self, part: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
+        return part._replace(batch=moved(part.batch, device))
