@@ -16,7 +16,7 @@ from pathlib import Path
 from threading import Timer
 
 ROOT = Path(__file__).parents[1]
-SECONDS = 460  # With the wheels' installation, under eight minutes.
+SECONDS = 580  # With the wheels' installation, under ten minutes.
 TOY = "model.d_model=32 model.n_heads=2 model.n_layers=1 model.d_ff=64 data.batch_tokens=200 data.length=48"
 
 
@@ -61,6 +61,23 @@ class Checks:
         if [stopped["status"], ended["status"]] != ["unfinished", "finished"]:
             raise CheckError(f"it was {stopped['status']}, and then {ended['status']}")
         yield f"Stop and resume: from step {stopped['steps']}, to a loss of {ended['metrics']['val/loss']:.2f}"
+
+    def study(self) -> Iterator[str]:
+        """Small models leave a GPU idle, so a study runs several on it. That is set against one run at a time."""
+        seeds, steps = ("1", 5) if self.cpu else ("1,2,3", 300)
+        job = ["task=lm", "logger=none", f"trainer.max_steps={steps}", *self.settings]
+        self.run("-m", "tercet", "prepare", *job)  # So that neither side tokenises.
+        seconds = {}
+        for name, launcher in {"shared": [], "single": ["hydra.launcher.n_jobs=1"]}.items():
+            start = time.monotonic()
+            grid = ["-m", "pe=rope,alibi", f"seed={seeds}", f"output_dir={name}"]
+            self.run("-m", "tercet", "train", *grid, *job, *launcher)
+            seconds[name] = time.monotonic() - start
+        n_runs = len(list((self.folder / "shared").glob("*/*/result.json")))
+        yield (
+            f"A study of {n_runs} small runs: {seconds['shared']:.0f} s to its report, and {seconds['single']:.0f} s "
+            f"with one run at a time, which is {seconds['single'] / seconds['shared']:.2f}× as long"
+        )
 
     def throughput(self, *more: str) -> Iterator[str]:
         toy = ["tokenizer.vocab_size=300", "trainer.max_steps=5", "trainer.log_every_n_steps=1"] * self.cpu
@@ -108,7 +125,7 @@ def main() -> None:
     lines = [f"Software: Python {platform.python_version()}, {libraries}"]
     with tempfile.TemporaryDirectory() as folder:
         checks = Checks(cpu, Path(folder))
-        for name in ("main_job", "gpu_tests", "stop_and_resume", "throughput", "compiled_throughput"):
+        for name in ("main_job", "gpu_tests", "stop_and_resume", "study", "throughput", "compiled_throughput"):
             try:
                 for line in getattr(checks, name)():
                     lines.append(line)

@@ -17,6 +17,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 import chat
 import decoding
+import host
 import mixers
 import nanogpt
 import races
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "recipes": training.recipes,
     "utilisation": training.utilisation,
     "framework": training.framework_cost,
+    "host": host.one_rank_of_eight,
     "decoding": decoding.beam_search,
     "mixers": mixers.long_range,
     "chat": chat.replies,

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import tercet
 import toys
 from harness import only_run, result, rows, same_bits, train
+from tercet.nn.positions import Relative
 
 DEVICE = os.environ.get("TERCET_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
 ON_DEVICE = [f"trainer.accelerator={'cpu' if DEVICE == 'cpu' else 'gpu'}", "trainer.devices=1"]
@@ -44,6 +45,27 @@ def test_every_attention_takes_a_fused_kernel_and_a_padded_row_gives_no_nan(pe, 
     states.mean().backward()
 
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("pe", ["rope", "alibi"])
+def test_grouped_keys_take_a_fused_kernel_and_give_the_states_of_a_cpu(pe):
+    model, tokens = toys.model("enc_dec", pe, d_model=128, n_heads=4, n_kv_heads=2), torch.randint(17, (3, 40))
+    for parameter in model.parameters():
+        parameter.data *= 0.2 if parameter.ndim > 1 else 1  # Sharper scores would magnify the rounding.
+    expected = model.decode(tokens, model.encode(tokens))
+
+    with sdpa_kernel(FUSED), torch.autocast(DEVICE, torch.float16):
+        found = model.to(DEVICE).decode(tokens.to(DEVICE), model.encode(tokens.to(DEVICE)))
+
+    torch.testing.assert_close(found.cpu(), expected, atol=0.02, rtol=0.02)
+
+
+def test_a_relative_bias_learns_where_nothing_else_does():
+    model = toys.model("decoder", "none", d_model=128, n_heads=2).requires_grad_(False)
+    model.decoder.positions = Relative(model.config)
+    model.to(DEVICE).decode(torch.randint(17, (3, 64), device=DEVICE))[..., 0].sum().backward()
+
+    assert 0 < model.decoder.positions.table.weight.grad.norm() < torch.inf
 
 
 def test_a_deterministic_run_on_a_gpu_resumes_to_the_same_bits(tmp_path, corpus):

@@ -153,4 +153,5 @@ def test_the_gpu_check_passes_on_a_cpu():
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert table.count("the speed of transformers") == 6
-    assert "14 passed in" in table
+    assert "17 passed in" in table
+    assert "| A study of 2 small runs |" in table

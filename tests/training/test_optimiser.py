@@ -118,6 +118,6 @@ def test_the_chosen_weights_are_the_best_the_last_or_the_mean(select, expected):
     selection = Selection(steps, SimpleNamespace(paused=nullcontext), validation)
     for step in range(1, 11):
         trainer = SimpleNamespace(global_step=step, max_steps=10, should_stop=False)
-        selection.on_step_end(trainer, SimpleNamespace(weights=weights))
+        selection.on_step_end(trainer, SimpleNamespace(weights=weights, constant={}))
 
     assert selection.weights["w"] == pytest.approx(expected)

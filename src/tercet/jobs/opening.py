@@ -209,6 +209,6 @@ def _restore_model(plan: Plan, folder: RunFolder) -> None:
         raise InputError(
             f"{folder.path} has lost its model and its last checkpoint. Pass existing=rerun to train again."
         )
-    model = TrainedModel.build(plan.spec, load_tokenizer(folder.tokenizer), selected_weights(checkpoint))
+    model = plan.trained_model(selected_weights(checkpoint), load_tokenizer(folder.tokenizer))
     replace(model, history=plan.dataset.history).save(folder.model)
     notice("Its model was missing, and has been made again from its last checkpoint.")

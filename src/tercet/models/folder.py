@@ -20,9 +20,9 @@ from tercet.data.history import History
 from tercet.data.layouts import Record
 from tercet.errors import InputError
 from tercet.files import atomic, file_digest, write_text
-from tercet.models.devices import default_device
+from tercet.models.devices import default_device, device_memory
 from tercet.models.spec import ModelSpec
-from tercet.models.weights import Undrawn, open_weights, save_weights
+from tercet.models.weights import Undrawn, narrow, open_weights, save_weights
 from tercet.nn.architectures import Transformer
 from tercet.runs.folder import RunFolder
 from tercet.tasks.base import Task
@@ -48,10 +48,13 @@ class TrainedModel:
     """Whether the code that it names may be run."""
 
     @classmethod
-    def build(cls, spec: ModelSpec, tokenizer: Tokenizer, weights: Mapping[str, Tensor]) -> Self:
+    def build(cls, spec: ModelSpec, tokenizer: Tokenizer, weights: Mapping[str, Tensor], compact: bool = False) -> Self:
+        """A `compact` model gives the same results from less memory, and in fp32 more slowly."""
         task = spec.build_task(tokenizer)
         with Undrawn():
             module = spec.build_transformer(task)
+        if compact and not spec.users_parts:  # Those may read a matrix in any way.
+            narrow(module, weights)
         module.load_weights(weights)
         return cls(spec, task, module.eval())
 
@@ -62,6 +65,7 @@ class TrainedModel:
         device: str | None = None,
         trust_code: bool = False,
         chosen: Collection[str] = (),
+        compact: bool = False,
     ) -> Self:
         """With `trust_code`, it runs the source that it has stored.
 
@@ -77,12 +81,14 @@ class TrainedModel:
                     f"{folder} needs the class {component.get('_target_')}, and importing it runs its code. "
                     "If you trust it, add --trust-code (in Python, trust_code=True)."
                 )
+        place = _device(device)
         try:
             _require_intact(folder)
-            model = cls.build(spec, load_tokenizer(folder), open_weights(folder / WEIGHTS))
+            compact = compact or (folder / WEIGHTS).stat().st_size > device_memory(place) / 2
+            model = cls.build(spec, load_tokenizer(folder), open_weights(folder / WEIGHTS), compact)
         except (OSError, SafetensorError, ValueError, RuntimeError) as error:
             raise InputError(f"{folder / WEIGHTS} cannot be loaded ({error}). Restore it from a copy.") from None
-        model.module.to(_device(device))
+        model.module.to(place)
         run = RunFolder(folder.parent)
         is_in_run = run.exists() and run.model == folder
         return replace(model, history=History.read(folder), run=run if is_in_run else None, trusted=trust_code)

@@ -11,6 +11,8 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from tercet.nn.layers import Linear
+
 
 class LazyWeights(Mapping[str, Tensor]):
     """Gets each tensor when it is asked for, and keeps none."""
@@ -38,6 +40,17 @@ class Undrawn(TorchFunctionMode):
         if func in (nn.init.kaiming_uniform_, nn.init.normal_) and isinstance(kwargs["tensor"], nn.Parameter):
             return kwargs["tensor"]
         return func(*args, **kwargs or {})
+
+
+def narrow(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Before loading `weights`, give 16 bits to each of the blocks' matrices that loses nothing by it.
+
+    Most models are published so. Each product widens its matrix again, so the results stay the same to the bit.
+    """
+    for name, layer in model.named_modules():
+        if isinstance(layer, Linear) and ".blocks." in name and (matrix := weights.get(f"{name}.weight")) is not None:
+            lossless = (dtype for dtype in (torch.bfloat16, torch.float16) if matrix.to(dtype).float().equal(matrix))
+            layer.weight.data = torch.empty_like(layer.weight, dtype=next(lossless, torch.float32))
 
 
 def open_weights(path: Path) -> LazyWeights:

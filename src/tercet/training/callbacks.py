@@ -23,8 +23,10 @@ from tercet.models.evaluation import Evaluation, finite
 from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
 from tercet.training.checkpoints import LAST
+from tercet.training.finetuning import add_to_mean
 from tercet.training.module import TaskModule
 from tercet.training.optimiser import Schedule, whole
+from tercet.training.sharding import gathered
 
 Row = dict[str, float]
 Weights = dict[str, Tensor]
@@ -130,8 +132,8 @@ class Validation(StepCallback):
             module.eval()
             _call_hooks(trainer, "on_validation_start", "on_validation_epoch_start")
             with module.uncompiled():
-                self.means = self.evaluation.means(module.whole_model().eval())
-            self.weights = module.weights()
+                self.means = self.evaluation.means(module.scoring_model().eval())
+            self.weights = module.snapshot()
             scores = self.means.metrics
             _require_finite(scores["val/loss"], "validation loss", module)
             self.step = trainer.global_step
@@ -171,14 +173,15 @@ class Selection(StepCallback):
         else:
             keeps = len(self.averaged_steps) == 1 and step == trainer.max_steps
         if keeps:
-            self.weights = validated
+            with self.meter.paused(module):
+                self.weights = gathered(validated)
             self.best_loss = loss
             self.means = self.validation.means
         elif step in self.averaged_steps:
             with self.meter.paused(module):
-                for name, value in module.weights().items():
-                    share = value / len(self.averaged_steps) + self.weights.get(name, 0)
-                    self.weights[name] = share if value.is_floating_point() else value  # A buffer may count or index.
+                # A mean that a checkpoint of format 2 has begun holds shares of the constant weights too.
+                begun = {name: value.float() for name, value in module.constant.items() if name in self.weights}
+                add_to_mean(self.weights, begun | module.weights(), len(self.averaged_steps))
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "best_loss": self.best_loss}
@@ -244,11 +247,8 @@ class Interruption(StepCallback):
         self.complete = False
         self.signal = 0
         self.weights: Weights = {}
+        self.happened = False
         self._votes = deque[Callable[[], list[float]]]()
-
-    @property
-    def happened(self) -> bool:
-        return bool(self.weights)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.stop.listen()  # In place of Lightning's handler, which can hang the ranks.
@@ -276,6 +276,7 @@ class Interruption(StepCallback):
     def _count(self, trainer: Trainer, module: TaskModule) -> None:
         [reason] = self._votes.popleft()()
         if reason > 0 or (reason == 0 and not self.complete):
+            self.happened = True
             self.signal = int(reason)
             self.weights = module.weights()
             trainer.should_stop = True

@@ -13,7 +13,7 @@ from tercet.files import atomic
 from tercet.migrations.checkpoints import upgrade_checkpoint
 from tercet.runs.folder import require_format
 
-FORMAT = 2
+FORMAT = 3
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 
 

@@ -3,16 +3,19 @@
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from tercet.config.schema import FinetuneConfig
 from tercet.errors import InputError
+from tercet.models.weights import LazyWeights
 from tercet.nn.architectures import Transformer
 from tercet.nn.layers import Linear
 
 _PATH = ".adapter."
+_DOWN, _UP = f"{_PATH}down.weight", f"{_PATH}up.weight"
 
 
 class Adapter(nn.Module):
@@ -52,13 +55,27 @@ def restrict(model: Transformer, config: FinetuneConfig, inherited: Collection[s
     return model
 
 
-def merged(weights: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
-    """The weights of a plain model that computes the same. The adapted ones are changed in place."""
-    plain = {name: value for name, value in weights.items() if _PATH not in name}
-    for layer in {name.partition(_PATH)[0] for name in weights.keys() - plain.keys()}:
-        down, up = (weights[f"{layer}{_PATH}{part}.weight"] for part in ("down", "up"))
-        plain[f"{layer}.weight"].addmm_(up, down, alpha=scale)
-    return plain
+def merged(weights: Mapping[str, Tensor], scale: float) -> LazyWeights:
+    """The weights of a plain model that computes the same. Each is worked out when it is asked for."""
+
+    def plain(name: str) -> Tensor:
+        layer = name.removesuffix(".weight")
+        if layer + _DOWN not in weights:
+            return weights[name]
+        return weights[name].float().addmm(weights[layer + _UP], weights[layer + _DOWN], alpha=scale)
+
+    return LazyWeights({name: partial(plain, name) for name in weights if _PATH not in name})
+
+
+def add_to_mean(mean: dict[str, Tensor], weights: Mapping[str, Tensor], count: int) -> None:
+    """Add one of `count` sets of weights. Adapters are laid side by side, so that it is their products that add up."""
+    for name, value in weights.items():
+        if name.endswith(_DOWN):
+            mean[name] = torch.cat([mean.get(name, value[:0]), value])  # (ranks, inputs)
+        elif name.endswith(_UP):
+            mean[name] = torch.cat([mean.get(name, value[:, :0]), value / count], dim=1)  # (outputs, ranks)
+        else:  # A buffer may count or index.
+            mean[name] = value / count + mean.get(name, 0) if value.is_floating_point() else value
 
 
 def _add_adapter(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:

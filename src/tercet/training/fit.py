@@ -64,7 +64,7 @@ def fit(
 ) -> Fitted:
     """Train in an open run folder to the last step, or until asked to stop."""
     keep_memory()
-    module = TaskModule(plan.starting_model(), plan.spec, plan.task, spec.step, world)
+    module = TaskModule(plan.starting_model(), plan.spec, plan.task, spec.step, world, plan.constant_weights)
     data = TaskData(plan.batches, range(resume.step if resume else 0, spec.steps), spec.step.passes, world)
     check_for_leaks = leak_check(plan)
     stop = StopRequest()
@@ -90,7 +90,7 @@ def fit(
         trainer = _trainer(spec, world, _strategy(module), in_order, loggers, folder)
         trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
 
-    model = TrainedModel.build(plan.spec, plan.task.tokenizer, interruption.weights or selection.weights)
+    model = plan.trained_model(interruption.weights or selection.weights, plan.task.tokenizer)
     if interruption.happened:
         return Fitted(model, interrupted=True, signal=interruption.signal)
     check_for_leaks(model.module.to(world.device))

@@ -41,7 +41,8 @@ class InitModel:
                 f"init={name} has another shape than this config. It needs {overrides}: pass that, or leave out what "
                 "says otherwise, such as a size or recipe."
             )
-        model = TrainedModel.load(folder, "cpu", chosen=[part["_target_"] for part in spec.components.values()])
+        chosen = [part["_target_"] for part in spec.components.values()]
+        model = TrainedModel.load(folder, "cpu", chosen=chosen, compact=True)
         return cls(name, folder, model, history_of(model, spec.data))
 
     @property

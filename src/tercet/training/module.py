@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from tercet.data.batching import MicroBatch
 from tercet.distributed import World
 from tercet.migrations.checkpoints import upgrade_checkpoint
 from tercet.models.spec import ModelSpec
+from tercet.models.weights import LazyWeights, Undrawn
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import Block, SideInputs
 from tercet.tasks.base import Loss, Task
@@ -25,11 +26,23 @@ from tercet.training.finetuning import merged
 from tercet.training.losses import training_loss, without_losses
 from tercet.training.optimiser import build_optimiser, whole
 from tercet.training.run_spec import StepSpec
+from tercet.training.sharding import block_by_block, copied, gathered
 
 
 class TaskModule(LightningModule):
-    def __init__(self, model: Transformer, model_spec: ModelSpec, task: Task, spec: StepSpec, world: World) -> None:
+    def __init__(
+        self,
+        model: Transformer,
+        model_spec: ModelSpec,
+        task: Task,
+        spec: StepSpec,
+        world: World,
+        constant: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """The `constant` weights are in the model already and stay as they are, so they are never copied or saved."""
         super().__init__()
+        self.constant = constant or {}
+        self.strict_loading = not constant
         self.model, self.model_spec, self.task = model, model_spec, task
         self.spec, self.world = spec, world
         self._configured = False
@@ -43,8 +56,11 @@ class TaskModule(LightningModule):
             return
         self._configured = True
         # Blocks are gathered in the precision that they compute in. The embeddings and heads stay in fp32.
-        gathered = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(self.spec.precision)
-        policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        mixed = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(self.spec.precision)
+        policy = MixedPrecisionPolicy(mixed, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        if mixed and not self.spec.sharded:  # What was published in 16 bits need not be widened, only to be cast again.
+            for name, value in self.constant.items():
+                self.model.get_parameter(name).data = value
         for block in self.model.blocks():
             forward = torch.compile(block.forward, dynamic=True) if self.spec.compiled else block.forward
             if self.spec.activation_checkpointing:  # Outside: the compiler gives up on what is inside.
@@ -84,23 +100,41 @@ class TaskModule(LightningModule):
         progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
         for count in ("total", "current"):
             progress[count] = dict.fromkeys(progress[count], 0)
+        constant = set(map(self.model.get_parameter, self.constant))
+        for name, parameter in self.named_parameters(remove_duplicate=False):  # A tied matrix has two names.
+            if parameter in constant:
+                checkpoint["state_dict"].pop(name, None)  # Under FSDP only the first rank has them.
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         upgrade_checkpoint(checkpoint)
 
-    def weights(self) -> dict[str, Tensor]:
-        """A copy on the CPU, with any adapters merged. Every rank must take part."""
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of this rank's part of the weights that can change."""
         weights = without_losses(self.model.weights())
-        copies = {name: whole(value).to("cpu", copy=True) for name, value in weights.items()}
-        return merged(copies, self.spec.lora_scale)
+        return copied({name: value for name, value in weights.items() if name not in self.constant})
+
+    def weights(self) -> dict[str, Tensor]:
+        """The same of all ranks, on the CPU. Every rank must take part."""
+        return gathered(self.snapshot())
 
     def whole_model(self) -> Transformer:
         """The model as one rank can run it alone. A sharded one would wait for the others in every block."""
         if not self.spec.sharded:
             return self.model
-        model = self.model_spec.build_transformer(self.task)
-        model.load_weights(self.weights())
+        model, weights = self._plain()
+        model.load_weights(weights)
         return model.to(self.device)
+
+    def scoring_model(self) -> Transformer:
+        """The model in fp32, for as many passes on each rank. Of a sharded one, it holds one block at a time."""
+        return block_by_block(*self._plain(), self.device) if self.spec.sharded else self.model
+
+    def _plain(self) -> tuple[Transformer, Mapping[str, Tensor]]:
+        """An empty model without shards or adapters, and its weights, each of which is gathered when it is read."""
+        shards = without_losses(self.model.weights())
+        weights = LazyWeights({name: partial(whole, shard) for name, shard in shards.items()})
+        with Undrawn():
+            return self.model_spec.build_transformer(self.task), merged(weights, self.spec.lora_scale)
 
     def uncompiled(self) -> AbstractContextManager[Any]:
         """For passes outside training, each of which would compile another graph."""

@@ -1,6 +1,7 @@
 """Preparing a run: its data, its task, its budget and its starting weights. None of it depends on the devices."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,13 +15,14 @@ from tercet.data.dataset import Dataset, Split
 from tercet.data.examples import Example, Examples, joined
 from tercet.errors import InputError
 from tercet.files import digest
+from tercet.models.folder import TrainedModel
 from tercet.models.spec import ModelSpec
 from tercet.nn.architectures import Transformer
 from tercet.nn.initialisation import initialise
 from tercet.tasks.base import Settings, Task, prior_nats
 from tercet.text.tokenizer import Tokenizer
 from tercet.training import notes
-from tercet.training.finetuning import restrict
+from tercet.training.finetuning import merged, restrict
 from tercet.training.flops import count_flops
 from tercet.training.init import InitModel
 from tercet.training.losses import add_losses
@@ -136,6 +138,20 @@ class Plan:
     def inherited(self) -> set[str]:
         """The names of the weights that `init` gives."""
         return set(self.init.weights_for(self.spec, self.meta_model) if self.init else ())
+
+    @cached_property
+    def constant_weights(self) -> dict[str, torch.Tensor]:
+        """Those that stay as `init` gives them, so that no checkpoint needs them. The user's code may change any."""
+        if self.init is None or self.runs_users_code or self.config.callbacks:
+            return {}
+        frozen = {name for name, parameter in self.meta_learner.named_parameters() if not parameter.requires_grad}
+        given = self.init.weights_for(self.spec, self.meta_model)
+        return {name: value for name, value in given.items() if name in frozen}
+
+    def trained_model(self, learnt: Mapping[str, torch.Tensor], tokenizer: Tokenizer) -> TrainedModel:
+        """A plain model from the weights that training keeps, which lack the constant ones and may hold adapters."""
+        weights = merged({**self.constant_weights, **learnt}, self.config.finetune.lora_scale)
+        return TrainedModel.build(self.spec, tokenizer, weights)
 
     def restricted(self, model: Transformer) -> Transformer:
         return restrict(model, self.config.finetune, self.inherited, self.config.seed)
