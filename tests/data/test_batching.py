@@ -98,7 +98,7 @@ def test_held_out_batches_hold_each_example_once_within_the_padded_budget(sizes,
 @pytest.mark.parametrize("task", ["lm", "chat"])
 def test_weights_give_each_training_file_its_share_of_the_batches(plan_of, tmp_path, task):
     for letter, count in {"x": 300, "z": 30}.items():
-        (tmp_path / f"{letter}.csv").write_text("q,a\n" + f"{letter} {letter},{letter}\n" * count)
+        (tmp_path / f"{letter}.csv").write_text("q,a\n" + "".join(f"{letter} {n},{letter}\n" for n in range(count)))
     overrides = [f"task={task}", "data=files", f"data.train=[{tmp_path}/x.csv,{tmp_path}/z.csv]", "tokenizer=char"]
     overrides += ["data.length=32", "data.batch_tokens=64"]
     plan = plan_of(*overrides, "data.weights=[1,3]")
