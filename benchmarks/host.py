@@ -22,7 +22,7 @@ from timing import Row, run_timed, speed_up, spread
 
 N_RANKS, N_PAIRS, N_WORDS = 8, 25_000, 2000
 EPOCH_STEPS = 28  # About. A round so holds the sorting of one epoch, as the steps of a real corpus do on average.
-ROUNDS = 7
+ROUNDS = 4
 SETTINGS = ["experiment=vaswani_base", "data=files", "tokenizer.vocab_size=3000", "logger=none"]
 
 

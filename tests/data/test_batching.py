@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from harness import SMALL
 from tercet.data import batching
-from tercet.data.batching import Batches, held_out_batches, micro_batch
+from tercet.data.batching import Batches, Counts, held_out_batches, micro_batch
 from tercet.data.examples import Example, Examples
 from tercet.distributed import World
 from tercet.errors import InputError
@@ -71,6 +71,15 @@ def test_rows_that_are_drawn_alone_are_those_of_the_whole_batch(plan_of, corpus,
 
     for rows in (slice(0, 1), slice(1, None, 3), slice(99, None, 100)):
         np.testing.assert_equal([vars(one) for one in batches.at(2, rows)], [vars(one) for one in batches.at(2)[rows]])
+
+
+@pytest.mark.parametrize("arch", ["enc_dec", "decoder", "encoder"])
+@pytest.mark.parametrize("task", ["translation", "lm"])
+def test_counts_that_are_known_beforehand_are_those_of_the_drawn_batch(plan_of, corpus, task, arch):
+    batches = plan_of(*SMALL, *corpus[task], f"arch={arch}").batches
+
+    for step in range(batches.steps_per_epoch + 1):
+        assert batches.counts(step) == (None if arch == "encoder" else Counts.of(batches.at(step)))
 
 
 def test_a_rank_draws_its_own_share_alone_and_a_step_ahead(monkeypatch):

@@ -54,12 +54,24 @@ class Batches:
 
     def at(self, step: int, rows: slice = _ALL) -> Sequence[Example]:
         """The batch of a step, counted from 0, or some `rows` of it."""
+        examples, indices, epoch = self._locate(step)
+        return examples.draw_part(indices, epoch, rows)
+
+    def counts(self, step: int) -> Counts | None:
+        """Of a step's batch, if they are known without drawing it."""
+        examples, indices, _ = self._locate(step)
+        if not examples.exact_sizes:
+            return None
+        n_tokens = int(examples.sizes(indices).sum())
+        return Counts(len(indices), n_tokens, n_tokens)
+
+    def _locate(self, step: int) -> tuple[Examples[Example], Ids, Epoch]:
         epoch, place = divmod(step, self.steps_per_epoch)
         for pool in np.random.default_rng([self.seed, epoch]).permutation(self._n_pools):
             if place < self._pool_steps[pool]:
                 break
             place -= self._pool_steps[pool]
-        return self.examples.draw_part(self._plan(epoch, int(pool))[place], Epoch(self.seed, epoch), rows)
+        return self.examples, self._plan(epoch, int(pool))[place], Epoch(self.seed, epoch)
 
     def _members(self, pool: int) -> tuple[Ids, Ids]:
         indices = np.arange(pool, len(self.examples), self._n_pools)
@@ -93,13 +105,13 @@ class Mixture(Batches):
                     f"All examples of corpus {number} in data.train {whole.left_out_because}. Remove it and its weight."
                 )
 
-    def at(self, step: int, rows: slice = _ALL) -> Sequence[Example]:
+    def _locate(self, step: int) -> tuple[Examples[Example], Ids, Epoch]:
         """Batch k of a part is due at the time (k + ½) / its share, and the steps take them as they come due."""
         given = np.ceil(max(0, step - len(self.parts)) * self.shares - 0.5)  # Those surely due before this step.
         while True:
             part = int(((given + 0.5) / self.shares).argmin())
             if given.sum() == step:
-                return self.parts[part].at(int(given[part]), rows)
+                return self.parts[part]._locate(int(given[part]))
             given[part] += 1
 
     def readings(self, steps: int) -> float:

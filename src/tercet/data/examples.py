@@ -83,6 +83,8 @@ class Examples(ABC, Generic[T]):
     left_out_because = ""
     notes: Sequence[str] = ()
     """What else the user should hear of, such as texts that were cut short."""
+    exact_sizes = False
+    """Whether each counts for exactly its size and has as many targets, so that a batch can be counted undrawn."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -48,8 +47,11 @@ class Evaluation:
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))  # A total, and a count.
         n_owners = self.task.n_owners(self.examples, self.split)
         each: dict[str, Array] = defaultdict(lambda: np.zeros((n_owners, 2)))  # The same, by example.
-        batches = held_out_batches(self.examples, BATCH_TOKENS, self.most_examples)
-        for indices in islice(batches, self.rank, None, self.n_ranks):
+        batches = list(held_out_batches(self.examples, BATCH_TOKENS, self.most_examples))
+        share = batches[self.rank :: self.n_ranks]
+        if len(share) * self.n_ranks < len(batches):  # A sharded model needs every rank for every pass.
+            measure(model, moved(self._batch(batches[-1][:1]), model.device))
+        for indices in share:
             batch = self._batch(indices)
             for name, measured in measure(model, moved(batch, model.device)).items():
                 values = measured.cpu().double().flatten()

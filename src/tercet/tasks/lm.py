@@ -151,6 +151,8 @@ class Windows(Examples[Continuation]):
     model reads the start token first, in place of a token of the text.
     """
 
+    exact_sizes = True
+
     def __init__(
         self, tokens: Ids, start: int, length: int, shifted: bool, prefixed: bool = False, opened: bool = False
     ) -> None:

@@ -119,6 +119,7 @@ class ObjectiveExamples(Examples[Example]):
         self.arch = arch
         self.tokenizer = tokenizer
         self.left_out_because = examples.left_out_because
+        self.exact_sizes = examples.exact_sizes and arch != "encoder"  # A cloze asks for some of the tokens.
 
     def __len__(self) -> int:
         return len(self.examples)

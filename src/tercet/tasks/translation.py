@@ -133,6 +133,7 @@ class Pairs(Examples[Continuation]):
         self.store = store
         self.tokenizer = tokenizer
         self.limit = limit
+        self.exact_sizes = len(tokenizer.lead) == 1  # Any further token of the lead is given, and so no target.
         self.left_out_because = f"have an empty side, or one of over data.length={limit} tokens"
 
     def __len__(self) -> int:
@@ -152,8 +153,15 @@ class Pairs(Examples[Continuation]):
         return self._lengths(indices)
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
-        texts = self.store.texts
-        return [_sentence_pair(texts(2 * index), texts(2 * index + 1), self.tokenizer) for index in indices.tolist()]
+        """`_sentence_pair` for many at once."""
+        lead, end = self.tokenizer.lead, [self.tokenizer.end]
+        sources = self.store.framed(2 * indices, self.tokenizer.opening, end)
+        targets = self.store.framed(2 * indices + 1, lead, end)
+        places = np.arange(max(map(len, targets), default=0))
+        return [
+            Continuation(target, source, asked=places[len(lead) : len(target)])
+            for source, target in zip(sources, targets, strict=True)
+        ]
 
     def _lengths(self, indices: Ids) -> tuple[Ids, Ids]:
         """Of the sources and the targets, with the special tokens that their stacks read."""

@@ -13,19 +13,20 @@ from tercet.distributed import World
 
 
 class _Drawn(NamedTuple):
-    step: int
     shares: list[Sequence[Example]]
     """One for each pass."""
-    totals: Callable[[], list[float]]
-    """The counts of the whole batch, which are on their way from the other ranks."""
+    stand_in: Sequence[Example]
+    """For a pass whose share is empty."""
+    totals: Callable[[], Sequence[float]]
+    """The counts of the whole batch, which may be on their way from the other ranks."""
 
 
 class TaskData(LightningDataModule):
     """Training is one stream of steps, whatever the epochs, and every rank has a part in each.
 
-    A rank draws only its own examples, and does so a step ahead. By the time that it needs the counts of the whole
-    batch, the other ranks have sent theirs. There are no worker processes, which a scheduler's signal would kill
-    before the checkpoint: the host draws while a GPU is still busy.
+    A rank draws only its own examples, and does so a step ahead. Where the counts of the whole batch depend on what is
+    drawn, the other ranks have sent theirs by the time that it needs them. There are no worker processes, which a
+    scheduler's signal would kill before the checkpoint: the host draws while a GPU is still busy.
     """
 
     def __init__(self, batches: Batches, steps: range, passes: int, world: World) -> None:
@@ -38,13 +39,16 @@ class TaskData(LightningDataModule):
             assert drawn is not None
             whole = Counts(*map(int, drawn.totals()))
             for share in drawn.shares:
-                yield MicroBatch(collate(share or self.batches.at(drawn.step, slice(1))), whole, 1 if share else 0)
+                yield MicroBatch(collate(share or drawn.stand_in), whole, weight=1 if share else 0)
 
     def _draw(self, step: int) -> _Drawn:
         first = self.world.rank * self.passes
         n_parts = self.world.size * self.passes
         shares = [self.batches.at(step, slice(part, None, n_parts)) for part in range(first, first + self.passes)]
-        return _Drawn(step, shares, self.world.start_combining(Counts.of(list(chain(*shares)))))
+        stand_in = [] if all(shares) else self.batches.at(step, slice(1))
+        if counts := self.batches.counts(step):
+            return _Drawn(shares, stand_in, lambda: counts)
+        return _Drawn(shares, stand_in, self.world.start_combining(Counts.of(list(chain(*shares)))))
 
     def transfer_batch_to_device(self, part: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
         return part._replace(batch=moved(part.batch, device))
