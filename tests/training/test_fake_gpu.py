@@ -181,6 +181,7 @@ def test_two_ranks_wait_for_nothing_in_a_quiet_step_and_learn_what_a_cpu_does(tm
     )
 
 
+@pytest.mark.slow
 def test_the_stand_in_sees_lightnings_wait_for_the_device_and_a_wait_for_another_rank(tmp_path, corpus, log):
     (tmp_path / "mine.py").write_text(
         "from pytorch_lightning import Callback\nclass Waits(Callback):\n"
