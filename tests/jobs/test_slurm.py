@@ -6,10 +6,19 @@ import tempfile
 
 import pytest
 
+import tercet
 from fake_gpu import events
 from harness import ROOT, SMALL, curve, only_run, reached, result, runs, same_bits, train, wait_until
 
 LAUNCHER = ["-m", "hydra/launcher=slurm", "hydra.launcher.partition=local", "hydra.launcher.cpus_per_task=1"]
+
+
+def test_without_slurm_its_launcher_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(tercet.InputError, match="srun is not on the PATH"):
+        tercet.study("task=lm", "hydra/launcher=slurm", f"output_dir={tmp_path}/out")
+
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.fixture(scope="module")

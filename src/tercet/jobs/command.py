@@ -1,6 +1,7 @@
 """A command as the Hydra program that it is: one run, a study, or another sweeper's search."""
 
 import math
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, redirect_stderr
@@ -168,6 +169,11 @@ class Command:
         return folder.read_result().metrics[name]
 
     def _through_hydra(self, start: Callable[..., Any], task_function: Callable[..., Any], *more: str) -> Any:
+        if self.composed.hydra.launcher._target_.endswith(".SlurmLauncher") and not shutil.which("srun"):
+            raise InputError(
+                "This launcher needs SLURM, and srun is not on the PATH. Run the command on the cluster's login node, "
+                "or leave out hydra/launcher to train here."
+            )
         import_callbacks(self.composed)
         overrides = [*self.composer.search_path, *self.overrides, *more]
         with clear_errors(), without_hydras_heading():
