@@ -40,7 +40,7 @@ observers: {}
 match: null
 design: grid
 rung: null
-tokens_per_parameter: 20
+tokens_per_parameter: auto
 
 decide:
   margin: null

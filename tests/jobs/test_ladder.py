@@ -4,12 +4,15 @@ import shutil
 import pytest
 
 import tercet
-from harness import Command, result, runs, train
+from harness import ROOT, Command, result, runs, train
 from tercet.config.schema import Config
 from tercet.config.validation import validate
 from tercet.errors import InputError
+from tercet.jobs import command as commands
 from tercet.jobs.compose import Composer
-from tercet.jobs.ladder import narrowed
+from tercet.jobs.ladder import FEWEST_STEPS, narrowed
+from tercet.jobs.study import Study
+from tercet.jobs.sweep import Sweep
 from tercet.training.plan import Plan
 
 LADDER = ["sweep=scale", "ffn=mlp,swiglu", "rung=0.25,0.5,0.75,1", "tokens_per_parameter=0.4", "optim.lr=0.04"]
@@ -43,8 +46,7 @@ def test_the_report_has_a_verdict_for_each_rung_and_a_law_for_each_variant(climb
     assert [row["verdict"] for row in report["rows"]] == ["baseline", "undecided"] * 4
     assert not [warning for warning in report["warnings"] if "differ" in warning]
     assert base["flops"][-1] == pytest.approx(plan.flops_per_step * plan.steps)
-    assert gated["compute_shares"][1]["low"] < gated["compute_shares"][1]["share"]
-    assert "To reach a loss of" in command.stdout
+    assert all(f"{variant['prediction_error']:+.1%}" in command.stdout for variant in (base, gated))
     assert 'id="scaling"' in (study / "report.html").read_text()
 
 
@@ -85,6 +87,21 @@ def test_a_ladder_that_would_repeat_its_data_says_which_ratio_would_not(tmp_path
 
     assert "would read the data" not in said(fitting)
     assert not runs(tmp_path)
+
+
+def test_by_default_no_rung_repeats_its_data_or_is_short_of_steps_and_a_ladder_with_runs_keeps_its_plan(tmp_path):
+    def planned():
+        sizes = ["model.d_model=32", "model.n_layers=1", "tokenizer.vocab_size=450", "data.length=16"]
+        ladder = ["sweep=scale", "rung=0.5,1", "seed=1", "task=lm", *sizes, f"output_dir={tmp_path}", "study=old"]
+        return [job.config for job in Study(Sweep(commands.Command(ladder))).jobs]
+
+    lowest, top = map(Plan.make, planned())
+    assert 0.9 < top.batches.readings(top.steps) <= 1
+    assert FEWEST_STEPS <= lowest.steps < 2.2 * FEWEST_STEPS
+    assert lowest.config.data.batch_tokens == top.config.data.batch_tokens < 1500
+
+    shutil.copytree(ROOT / "tests/released/format_5/runs/scale", tmp_path / "old")
+    assert {(config.tokens_per_parameter, config.data.batch_tokens) for config in planned()} == {(20, 1500)}
 
 
 def test_rungs_that_come_to_one_width_and_a_rung_without_a_ladder_are_refused(tmp_path):

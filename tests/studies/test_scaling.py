@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from scipy.optimize import curve_fit
 
+from tercet.studies.formats import scaling
+from tercet.studies.report import build_report
 from tercet.studies.scaling import Fit, Law, Saving, sign
 
 FLOPS = np.geomspace(1e12, 5e13, 5)
@@ -93,3 +95,26 @@ def test_the_prediction_of_the_top_rung_has_not_seen_it():
     losses = [np.array([[BASE.loss(flops) * (1.05 if flops == FLOPS[-1] else 1)]]) for flops in FLOPS]
 
     assert Fit.of(FLOPS[None], losses).prediction_error() == pytest.approx(1 / 1.05 - 1, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("baseline_is_off", "variant_is_off", "sentence"),
+    [
+        ([0, 0, 0, 0, 0], [0, 0, 0, 0, 0], "pe=rope needs 50%"),
+        ([0, 0, 0, 0, 0], [0, 0, 0, 0, 0.04], "The law of pe=rope does not fit its rungs"),
+        ([0, 0, 0, 0, 0], [0, 0.03, 0, 0, 0], "The law of pe=rope does not fit its rungs"),
+        ([0, 0, 0, 0, -0.04], [0, 0, 0, 0, 0], "since the baseline's law does not fit its rungs"),
+    ],
+)
+def test_a_report_takes_figures_only_from_laws_that_fit(study, baseline_is_off, variant_is_off, sentence):
+    for pe, law, misses in [("sinusoidal", BASE, baseline_is_off), ("rope", cheaper(2), variant_is_off)]:
+        for rung, flops, miss in zip([0.25, 0.375, 0.5, 0.75, 1], FLOPS, misses, strict=True):
+            scores = [float(law.loss(flops)) * (1 + miss) * (1 + noise) for noise in (-0.001, 0.001)]
+            study.add({"pe": pe, "rung": rung}, scores, "test/loss", flops_per_step=flops / 100)
+
+    found = scaling.as_values(build_report(study.path).ladder)
+
+    fits = [not any(baseline_is_off), not any(variant_is_off)]
+    assert [variant["law_fits"] for variant in found["variants"]] == fits
+    assert ("compute_shares" in found["variants"][1]) == all(fits)
+    assert sentence in " ".join(found["findings"])

@@ -278,7 +278,7 @@ class Config:
     """Which of `decide.budgets` the study has scaled its steps to."""
     design: Literal["grid", "fraction"] = "grid"
     rung: Positive | None = None
-    tokens_per_parameter: Positive = 20.0
+    tokens_per_parameter: Positive | Literal["auto"] = "auto"
     row: str | None = None
     varied: dict[str, str] = field(default_factory=dict)
     config_files: dict[str, str] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Planning a ladder: each rung's widths and budget, and what the whole will cost."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tercet.config.schema import Config
@@ -11,6 +11,9 @@ Changes = dict[str, dict[str, Any]]
 """For each variant, the settings that the study derives."""
 
 BUDGETS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_tokens", "trainer.max_flops")
+MOST_TOKENS_PER_PARAMETER = 20  # The best use of compute, in Hoffmann et al. (2022).
+FEWEST_STEPS = 200
+"""A shorter run is held back by its number of steps more than by its compute, and lies above the law."""
 
 
 class Cost(NamedTuple):
@@ -18,6 +21,7 @@ class Cost(NamedTuple):
 
     parameters: int
     tokens: int
+    steps: int
     epochs: float
     """Of the corpus that it reads most often."""
     flops: float
@@ -50,9 +54,28 @@ def only_budget(key: str, value: int) -> dict[str, int | None]:
     return dict.fromkeys(BUDGETS) | {key: value}
 
 
+def fresh_tokens_per_parameter(top_rung: Iterable[Cost], parameters: int) -> float:
+    """As many as can be had without reading any text twice. Repeated text would bend the top of the curve."""
+    tokens = min(cost.tokens / cost.epochs for cost in top_rung)
+    return min(MOST_TOKENS_PER_PARAMETER, _round_down(tokens / parameters))
+
+
+def count_halvings(lowest_rung: Iterable[Config], tokens: float) -> int:
+    """Of the batch, until that rung has enough steps. All rungs get the same batch, so that one rate serves them."""
+    steps = tokens / max(config.data.batch_tokens for config in lowest_rung)
+    return max(0, math.ceil(math.log2(FEWEST_STEPS / steps)))
+
+
+def halved_batch(config: Config, halvings: int) -> int:
+    """It still holds an example of full length."""
+    batch = config.data.batch_tokens
+    return min(batch, max(config.data.length, batch // 2**halvings))
+
+
 def describe_costs(found: Mapping[str, Cost], n_seeds: int, tokens_per_parameter: float) -> str:
     lines = [
-        f"  {name}: {cost.parameters:,} parameters, {cost.tokens:,} tokens, {cost.flops:.2e} FLOPs"
+        f"  {name}: {cost.parameters:,} parameters, {cost.tokens:,} tokens, {cost.steps:,} steps, "
+        f"{cost.flops:.2e} FLOPs"
         for name, cost in found.items()
     ]
     flops = [cost.flops for cost in found.values()]
@@ -66,6 +89,12 @@ def describe_costs(found: Mapping[str, Cost], n_seeds: int, tokens_per_parameter
         lines.append(
             f"Note: {name} would read the data {most:,.2f} times, so the laws will describe repeated data. For fresh "
             f"data, give more of it, or tokens_per_parameter={_round_down(tokens_per_parameter / most):g}."
+        )
+    name, fewest = min(((name, cost.steps) for name, cost in found.items()), key=lambda item: item[1])
+    if fewest < FEWEST_STEPS:
+        lines.append(
+            f"Note: {name} takes only {fewest} steps, so a law may not fit. For {FEWEST_STEPS} or more, give more "
+            "data, or a smaller data.batch_tokens and data.length."
         )
     return "\n".join(lines)
 

@@ -112,7 +112,8 @@ def costs(variants: Mapping[str, Config]) -> dict[str, Cost]:
         plan = Plan.make(config)
         tokens = round(plan.steps / plan.batches.steps_per_epoch * plan.batches.n_tokens)
         flops = plan.flops_per_step * plan.steps
-        found[name] = Cost(plan.meta_model.count_parameters(), tokens, plan.batches.readings(plan.steps), flops)
+        epochs = plan.batches.readings(plan.steps)
+        found[name] = Cost(plan.meta_model.count_parameters(), tokens, plan.steps, epochs, flops)
     return found
 
 

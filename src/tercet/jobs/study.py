@@ -79,7 +79,7 @@ class Study:
         if self.config.rung:
             rising = {name: job.config for group in self._groups().values() for name, job in group.items()}
             costs = call("tercet.jobs.preflight.costs", rising)
-            notice(ladder.describe_costs(costs, len(self._given_seeds()), self.config.tokens_per_parameter))
+            notice(ladder.describe_costs(costs, len(self._given_seeds()), self.plan.tokens_per_parameter))
         if self.budgets:
             self.jobs = self._at_each_budget()
         if self.tunes:
@@ -274,10 +274,36 @@ class Study:
         if any(probe for _, probe in self._groups()):
             raise InputError("A ladder fits a law to the loss on text, and a probe is solved or not. Use task=lm.")
         self._change(ladder.narrowed({rung: _configs(variants) for (rung, _), variants in self._groups().items()}))
-        for variants in self._groups().values():  # All read as many tokens as the baseline, so that verdicts are fair.
-            parameters = call("tercet.jobs.preflight.count_parameters", self._baseline(variants).config)
-            budget = ladder.only_budget("trainer.max_tokens", math.ceil(self.config.tokens_per_parameter * parameters))
-            self._change(dict.fromkeys(variants, budget))
+        self._budget_rungs()
+
+    def _budget_rungs(self) -> None:
+        """All variants read as many tokens as their rung's baseline. A ladder that has runs keeps what it chose."""
+        rungs = [_configs(variants) for variants in self._groups().values()]
+        baselines = [self._baseline(variants).config for variants in self._groups().values()]
+        parameters = [call("tercet.jobs.preflight.count_parameters", baseline) for baseline in baselines]
+        is_new = not find_runs(self.folder)
+        ratio = self.plan.tokens_per_parameter
+        if self.config.tokens_per_parameter != "auto":
+            ratio = self.config.tokens_per_parameter
+        elif is_new:
+            top_rung = call("tercet.jobs.preflight.costs", rungs[-1])
+            ratio = ladder.fresh_tokens_per_parameter(top_rung.values(), parameters[-1])
+            notice(f"The ladder takes tokens_per_parameter={ratio:g}, at which no rung reads any text twice.")
+        halvings = self.plan.batch_halvings
+        if "data.batch_tokens" in (*map(key_of, self.sweep.command.typed), *self.config.varied):
+            halvings = 0
+        elif is_new:
+            halvings = ladder.count_halvings(rungs[0].values(), ratio * parameters[0])
+        self.plan = replace(self.plan, tokens_per_parameter=ratio, batch_halvings=halvings)
+
+        for variants, count in zip(rungs, parameters, strict=True):
+            budget = ladder.only_budget("trainer.max_tokens", math.ceil(ratio * count))
+            for name, config in variants.items():
+                batch = ladder.halved_batch(config, halvings)
+                self._change({name: {**budget, "tokens_per_parameter": ratio, "data.batch_tokens": batch}})
+        if halvings:
+            batch = ladder.halved_batch(self.config, halvings)
+            notice(f"Every rung takes data.batch_tokens={batch}, so that the lowest has more steps.")
 
     def _derive(self, changes: ladder.Changes) -> None:
         for name, settings in changes.items():

@@ -29,6 +29,8 @@ class Climb:
     mismatch: Mismatch | None = None
     """Why its losses are incomparable with the baseline's."""
     fit: Fit | None = None
+    misfit: Fit | None = None
+    """In place of `fit`, a law that does not fit the rungs. No figure is taken from it."""
     saving: Saving | None = None
     caveat: str = ""
     """Why it has no law, or no saving."""
@@ -70,9 +72,17 @@ def _climb(name: str, rungs: Rungs, base: Rungs, metric: str, comparisons: int) 
         mismatch=incomparable(scored[-1], top_of_base, metric),
     )
     try:
-        climb = replace(climb, fit=_fit([rungs], metric))
+        fit = _fit([rungs], metric)
     except _UntoldError as reason:
         return replace(climb, caveat=f"{name} has no law, since {reason}.")
+    if not fit.fits:
+        caveat = (
+            f"The law of {name} does not fit its rungs, so no figure is taken from it. It misses one by "
+            f"{fit.worst_miss():.1%}, and its prediction of the top one is off by {fit.prediction_error():+.1%}. "
+            "More seeds, more data or wider rungs may mend that."
+        )
+        return replace(climb, misfit=fit, caveat=caveat)
+    climb = replace(climb, fit=fit)
     if rungs is base or climb.mismatch:
         return climb
     try:
@@ -84,7 +94,10 @@ def _climb(name: str, rungs: Rungs, base: Rungs, metric: str, comparisons: int) 
 def _saving(base: Rungs, rungs: Rungs, metric: str, comparisons: int) -> Saving:
     if failed := [run for variant in [*rungs.values(), *base.values()] for run in variant.failures(metric).values()]:
         raise _UntoldError(f"{failed[0].name} failed")
-    if saving := Saving.of(_fit([base, rungs], metric), comparisons):
+    fit = _fit([base, rungs], metric)
+    if not _fit([base], metric).fits:
+        raise _UntoldError("the baseline's law does not fit its rungs")
+    if saving := Saving.of(fit, comparisons):
         return saving
     raise _UntoldError("it and the baseline reach no loss in common. Add rungs")
 

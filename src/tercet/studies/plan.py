@@ -41,6 +41,9 @@ class StudyPlan:
     changes: list[str] = field(default_factory=list)
     """What was changed in the above after runs had finished."""
     budgets: list[float] = field(default_factory=list)
+    tokens_per_parameter: float = 20
+    batch_halvings: int = 0
+    """Both are a ladder's, and follow from its data and its rungs unless they were given."""
     match: str | None = None
     steps: dict[str, int] = field(default_factory=dict)
     """From `match=seconds`: those with which each variant takes its baseline's time."""

@@ -23,6 +23,9 @@ FEWEST_RUNGS = N_PARAMETERS + 1
 NARROWEST_RANGE = 8
 HOLDS_WITHIN = 1.25
 """A saving holds if it surely changes by less than this factor."""
+MOST_MISS = 0.01
+MOST_PREDICTION_ERROR = 0.02
+"""A law fits if it is this near to every rung's loss, and this near to the top rung's when fitted without that."""
 _EXPONENTS = (0.01, 2.0)
 
 
@@ -107,6 +110,16 @@ class Fit:
         law = self.laws[0]
         found = [self.estimate(math.log(law.loss(point)), law.influence(point)[None]) for point in flops]
         return np.exp([estimate.interval or () for estimate in found]).T
+
+    def worst_miss(self) -> float:
+        """The largest share by which the first law misses a rung's loss."""
+        law = self.laws[0]
+        return float(np.abs(law.loss(law.rungs) / np.exp(_means(self.log_losses)[0]) - 1).max())
+
+    @property
+    def fits(self) -> bool:
+        """Of the first law."""
+        return self.worst_miss() <= MOST_MISS and abs(self.prediction_error()) <= MOST_PREDICTION_ERROR
 
     def prediction_error(self) -> float:
         """By what share the first law, fitted without the top rung, misses its loss."""

@@ -23,7 +23,10 @@ def cells(climb: Climb) -> list[str]:
     if climb.fit:
         law = climb.fit.laws[0]
         formula = f"{law.floor:.3f} + {law.scale:.3f} C^-{law.exponent:.3f}"
-        error = f"{climb.fit.prediction_error():+.1%}"
+    if climb.misfit:
+        formula = "does not fit"
+    if tried := climb.fit or climb.misfit:
+        error = f"{tried.prediction_error():+.1%}"
     name = f"{climb.name} (incomparable)" if climb.mismatch else climb.name
     return [name, str(len(climb.flops)), formula, f"{climb.flops[-1]:.2e}", error]
 
@@ -83,10 +86,11 @@ def _values(climb: Climb) -> dict[str, Any]:
     found: dict[str, Any] = {"variant": climb.name, "flops": climb.flops, "losses": climb.losses}
     if climb.mismatch:
         found["verdict"] = "incomparable"
-    if climb.fit:
-        law = climb.fit.laws[0]
+    if tried := climb.fit or climb.misfit:
+        law = tried.laws[0]
         found["law"] = {"floor": law.floor, "scale": law.scale, "exponent": law.exponent}
-        found["prediction_error"] = climb.fit.prediction_error()
+        found["law_fits"] = tried.fits
+        found["prediction_error"] = tried.prediction_error()
     if saving := climb.saving:
         found["trend"] = saving.trend
         found["compute_shares"] = [
