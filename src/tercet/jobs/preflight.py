@@ -15,13 +15,13 @@ from tercet.data.corpora.named import open_corpus
 from tercet.distributed import World
 from tercet.errors import InputError, not_started
 from tercet.interop.importing import find_model
-from tercet.jobs.ladder import Changes, Cost, only_budget
+from tercet.jobs.ladder import BUDGETS, Changes, Cost, only_budget
 from tercet.jobs.placement import count_devices, device_type
 from tercet.jobs.provenance import tercet_digest
 from tercet.jobs.slots import Machine
 from tercet.models.spec import ModelSpec
 from tercet.runs.folder import find_runs
-from tercet.runs.identity import run_name, runs_like, users_targets
+from tercet.runs.identity import run_name, runs_like, settings_of, users_targets
 from tercet.training.estimate import device_memory, estimate
 from tercet.training.plan import Plan
 from tercet.training.run_spec import resolve_precision
@@ -47,18 +47,31 @@ def check_all(configs: Sequence[Config]) -> None:
 
 def belongs_in(folder: Path, configs: Sequence[Config]) -> bool:
     """Whether some of these jobs sit the same test as a run that is in the folder, or are that run."""
-    placed = [replace(config, study=folder.name) for config in configs]
-    if any(stored.data.split_rule != config.data.split_rule for config in placed for _, stored in runs_like(config)):
-        return True  # Its digests are of another kind.
     stored = set()
     for run in find_runs(folder):
         with suppress(InputError):
             stored.add(_test_of(run.read_result().fingerprints))
+            earlier = run.config()
+            if any(
+                earlier.data.split_rule != config.data.split_rule and _led_to(config, earlier) for config in configs
+            ):
+                return True  # Its digests are of another kind.
     for config in {repr([config.data, config.task, config.init]): config for config in configs}.values():
         with suppress(InputError):  # The job will say so itself.
             if _test_of(Plan.make(config).fingerprints()) in stored:
                 return True
     return False
+
+
+def _led_to(job: Config, run: Config) -> bool:
+    """Whether a job has a run's settings, but for those that the run's study worked out for it."""
+    derived: list[str] = []
+    if run.rung or run.match:
+        derived += [*BUDGETS, "model.d_model", "model.d_ff", "model.d_k", "model.d_v"]
+    if run.tune.lr is True:
+        derived.append("optim.lr")
+    ignored = dict.fromkeys(derived)
+    return settings_of(job) | ignored == settings_of(run) | ignored
 
 
 def _test_of(fingerprints: Mapping[str, str]) -> str | None:
@@ -110,10 +123,9 @@ def costs(variants: Mapping[str, Config]) -> dict[str, Cost]:
     found = {}
     for name, config in variants.items():
         plan = Plan.make(config)
-        tokens = round(plan.steps / plan.batches.steps_per_epoch * plan.batches.n_tokens)
         flops = plan.flops_per_step * plan.steps
         epochs = plan.batches.readings(plan.steps)
-        found[name] = Cost(plan.meta_model.count_parameters(), tokens, plan.steps, epochs, flops)
+        found[name] = Cost(plan.meta_model.count_parameters(), plan.tokens, plan.steps, epochs, flops)
     return found
 
 
