@@ -98,10 +98,10 @@ def test_by_default_no_rung_repeats_its_data_or_is_short_of_steps_and_a_ladder_w
     lowest, top = map(Plan.make, planned())
     assert 0.9 < top.batches.readings(top.steps) <= 1
     assert FEWEST_STEPS <= lowest.steps < 2.2 * FEWEST_STEPS
-    assert lowest.config.data.batch_tokens == top.config.data.batch_tokens < 1500
+    assert lowest.config.data.batch_tokens == top.config.data.batch_tokens < 768
 
     shutil.copytree(ROOT / "tests/released/format_5/runs/scale", tmp_path / "old")
-    assert {(config.tokens_per_parameter, config.data.batch_tokens) for config in planned()} == {(20, 1500)}
+    assert {(config.tokens_per_parameter, config.data.batch_tokens) for config in planned()} == {(20, 768)}
 
 
 def test_rungs_that_come_to_one_width_and_a_rung_without_a_ladder_are_refused(tmp_path):

@@ -28,6 +28,7 @@ def test_the_ladder_is_found_by_its_command_and_gives_the_same_report(commands):
         assert {key: new[key] for key in old} == pytest.approx(old)
     for old, new in zip(stored["scaling"]["variants"], again["scaling"]["variants"], strict=True):
         assert new["law"] == pytest.approx(old["law"], abs=0.01)
+        assert not new["law_fits"]  # Their predictions are off by 31% and 7%.
 
 
 @pytest.mark.usefixtures("commands")
