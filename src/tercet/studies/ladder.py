@@ -9,7 +9,7 @@ import numpy as np
 from tercet.studies.notes import CONDITIONS
 from tercet.studies.scaling import FEWEST_RUNGS, NARROWEST_RANGE, Fit, Saving
 from tercet.studies.scores import Mismatch, incomparable, mismatch, quantity, split_of
-from tercet.studies.variants import RATE, RUNG, Variant, finished_runs
+from tercet.studies.variants import RUNG, Variant, finished_runs
 
 Rungs = dict[float, Variant]
 
@@ -45,13 +45,13 @@ class Ladder:
     """The conditions that are not alike in all its runs."""
 
 
-def read_ladder(groups: Sequence[Sequence[Variant]], metric: str, best_lr: bool) -> Ladder | None:
-    """`groups` are the variants of each rung, its baseline first. With `best_lr`, a variant's rate may vary by rung."""
+def read_ladder(groups: Sequence[Sequence[Variant]], metric: str) -> Ladder | None:
+    """`groups` are the variants of each rung, its baseline first. A rate that was tuned may vary by rung."""
     if quantity(metric) not in ("loss", "bits_per_byte"):  # No other score follows a power law.
         metric = f"{split_of(metric)}/loss"
     by_name: dict[str, Rungs] = {}
     for variant in (variant for group in groups for variant in group):
-        name = variant.name_on_any_rung(RATE) if best_lr else variant.name_on_any_rung()
+        name = variant.name_on_any_rung(*variant.tuned)
         by_name.setdefault(name or "all runs", {})[float(variant.settings[RUNG])] = variant
     by_name = {name: rungs for name, rungs in by_name.items() if _scored(rungs, metric)}
     if not by_name:

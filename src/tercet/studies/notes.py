@@ -9,11 +9,9 @@ from tercet.runs.folder import Result
 from tercet.studies.plan import StudyPlan
 from tercet.studies.probes import are_probes
 from tercet.studies.rates import rate_families
+from tercet.studies.scope import COST_NAMES, TOLERANCES, best_trial, cost_ratios
 from tercet.studies.scores import badness, length_of, split_of
 from tercet.studies.variants import PATHS, PRESETS, RATE, SOURCE, StudyRun, Variant, factors, finished_runs
-
-_TOLERANCES = {"parameters": ("parameters", 0.01), "train_tokens": ("tokens", 0.02)}
-"""Widths are whole numbers and batches hold whole examples, so that equal costs come out a little unequal."""
 
 CONDITIONS: dict[str, Callable[[StudyRun], object]] = {
     "precision": lambda run: run.result.resolved.get("precision"),
@@ -31,7 +29,7 @@ def other_differences(variant: Variant, baseline: Variant) -> list[str]:
     pairs = [(run, baseline.counted[seed]) for seed, run in variant.counted.items() if seed in baseline.counted]
     found = list(_unequal_costs(variant, baseline))
     if named.isdisjoint(PRESETS):  # A preset stands for whatever it sets.
-        found += _unnamed_settings(variant, baseline, named)
+        found += _unnamed_settings(variant, baseline, named | (set(variant.tuned) & set(baseline.tuned)))
         sections = {key.partition(".")[0] for key in named}
         for kind, label in _CONTENTS.items():
             differs = any(
@@ -46,10 +44,9 @@ def other_differences(variant: Variant, baseline: Variant) -> list[str]:
 
 
 def _unequal_costs(variant: Variant, baseline: Variant) -> Iterator[str]:
-    for key, (label, tolerance) in _TOLERANCES.items():
-        cost, base = variant.mean(key), baseline.mean(key)
-        if cost and base and abs(cost / base - 1) > tolerance:
-            yield f"{label} ({cost / base - 1:+.0%})"
+    for cost, ratio in cost_ratios(variant, baseline).items():
+        if cost != "train_seconds" and abs(ratio - 1) > TOLERANCES[cost]:  # Seconds differ each time a study is run.
+            yield f"{COST_NAMES[cost]} ({ratio - 1:+.0%})"
 
 
 def _unnamed_settings(variant: Variant, baseline: Variant, named: set[str]) -> list[str]:
@@ -140,10 +137,10 @@ def _untrained_positions(variants: Sequence[Variant], metrics: Sequence[str]) ->
 def _rates(variants: Sequence[Variant], plan: StudyPlan) -> Iterator[str]:
     if RATE in factors(variants) and len(rate_families(variants)) < len(variants):
         yield "The study tried several learning rates. To show each variant at its best one, pass --best-lr."
-    for name, tried in plan.rates.items():
-        scored = [(badness(plan.rate_metric or "loss", score), rate) for rate, score in tried if score is not None]
-        if scored and min(scored)[1] in (tried[0][0], tried[-1][0]):
-            yield f"The best learning rate of {name} is at the limit of the search, so a better one may lie beyond."
+    for what, searches in (("learning rate", plan.rates), ("weight decay", plan.decays)):
+        for name, tried in searches.items():
+            if best_trial(tried, plan) in (tried[0][0], tried[-1][0]) and not are_probes(variants):
+                yield f"The best {what} of {name} is at the limit of the search, so a better one may lie beyond."
 
 
 def find_warnings(variants: Sequence[Variant], metric: str) -> list[str]:

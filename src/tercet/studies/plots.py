@@ -21,7 +21,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from tercet.studies.formats import effects
 from tercet.studies.formats.text import CONFIDENCE, direction, number_format, one_line
 from tercet.studies.probes import DIFFICULTIES, SOLVED, counts_solved
-from tercet.studies.scores import alike, badness, leading, length_of, lower_is_better, stem_of
+from tercet.studies.scope import chosen_rate
+from tercet.studies.scores import alike, leading, length_of, lower_is_better, stem_of
+from tercet.studies.search import score_at
 from tercet.studies.statistics import Comparison, paired_differences
 from tercet.studies.variants import Variant, factors, natural_order
 from tercet.studies.verdicts import Findings, Row, Table
@@ -397,13 +399,14 @@ def _rates(report: Findings) -> Plot | None:
     for (name, tried), colour in zip(report.plan.rates.items(), cycle(LINE_COLOURS)):
         scored = [(rate, score) for rate, score in tried if score is not None]
         axes.plot(*zip(*scored, strict=True), "o-", color=colour, markersize=4, label=_label(name or "all runs"))
-        axes.plot(*min(scored, key=lambda point: badness(metric, point[1])), "o", color=colour, markersize=9)
-    rates = sorted({rate for tried in report.plan.rates.values() for rate, _ in tried})
+        rate = chosen_rate(name, report.plan)
+        axes.plot(rate, score_at(rate, tried), "o", color=colour, markersize=9, markerfacecolor="none")
+    rates = [rate for rate, _ in max(report.plan.rates.values(), key=len)]
     axes.set(xscale="log", xlabel="learning rate", ylabel=_label(metric))
     axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])
     axes.minorticks_off()
     _add_legend(figure, axes)
-    caption = "One run at each rate, with a seed that the verdicts do not use. The large dot is the chosen rate."
+    caption = "One run at each rate, with a seed that the verdicts do not use. The ring is the chosen rate."
     return Plot("Against the learning rate", f"{caption} A run that failed has no dot.", figure)
 
 

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,11 +20,15 @@ from tercet.studies.notes import departure_warning, find_notes, find_warnings
 from tercet.studies.plan import StudyPlan
 from tercet.studies.plots import draw_plots
 from tercet.studies.rates import at_best_rates
+from tercet.studies.scope import scope_of
 from tercet.studies.scores import choose_metric, leading, metrics_by_length, metrics_by_test, quantity
+from tercet.studies.statistics import Comparison
+from tercet.studies.trends import Stage, Trend, find_trends
 from tercet.studies.variants import RUNG, LeftOut, StudyRun, factors, find_variants, matches, read_runs
 from tercet.studies.verdicts import (
     Findings,
     Groups,
+    Row,
     Rule,
     Table,
     choose_rule,
@@ -115,7 +119,7 @@ def build_report(
     metrics = list(dict.fromkeys([metric, *metrics_by_length(runs, metric), *metrics_by_test(runs, metric)]))
 
     if best_lr:
-        variants, on_rates = at_best_rates(variants, metric)
+        variants, on_rates = at_best_rates(variants, metric, by)
         notes += on_rates
         groups = group_variants(variants, plan, baseline, by)
 
@@ -123,7 +127,7 @@ def build_report(
         "metric": not is_planned_metric,
         "baseline": not _has_planned_baselines(groups, plan),
         "margin": margin != plan.margin,
-        "choice of variants": bool(by) or best_lr or len(directories) > 1,
+        "choice of variants": bool(by) or any(variant.chosen for variant in variants) or len(directories) > 1,
     }
     departed = [name for name, differs in departures.items() if differs and plan.margin]
     rule = choose_rule(groups, metrics, plan, as_planned=not departed)
@@ -132,7 +136,7 @@ def build_report(
     if n_late := sum(len(variant.runs) for variant in variants) - sum(len(variant.runs) for variant in shown):
         notes.append(f"{n_late:,} finished runs are not counted, since the plan stops a variant at its first verdict.")
 
-    tables = _tables(groups, metrics, margin, rule, plan)
+    tables = [_with_scopes(table, plan) for table in _tables(groups, metrics, margin, rule, plan)]
     notes += resolution.notes(tables, rule)
 
     featured = leading(shown, metric, MOST_FEATURED)
@@ -152,7 +156,8 @@ def build_report(
         notes=[*find_notes(shown, metrics, plan), *notes],
         warnings=[*warnings, *plan.changes, *find_warnings(shown, metric), *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
-        ladder=read_ladder(list(groups.values()), metric, best_lr) if is_ladder else None,
+        ladder=read_ladder(list(groups.values()), metric) if is_ladder else None,
+        trends=_trends([table for table in tables if table.metric == metric], metric, rule),
     )
 
 
@@ -165,6 +170,31 @@ def _tables(groups: Groups, metrics: Sequence[str], margin: float | None, rule: 
         scored = {name: group for name, group in groups.items() if any(variant.scores(metric) for variant in group)}
         tables += [tabulate(group, metric, same_margin, rule, name) for name, group in scored.items()]
     return tables
+
+
+def _with_scopes(table: Table, plan: StudyPlan) -> Table:
+    def scoped(row: Row) -> Row:
+        if row.difference is None:
+            return row
+        return replace(row, scope=scope_of(row.variant, table.rows[0].variant, table.metric, row.difference.mean, plan))
+
+    return replace(table, rows=list(map(scoped, table.rows)))
+
+
+def _trends(tables: Sequence[Table], metric: str, rule: Rule) -> list[Trend]:
+    stages = [stage for table in tables for stage in _stages(table)]
+    if any(row.solved is not None for table in tables for row in table.rows):  # Counts of seeds have no t-test.
+        return find_trends(stages, lambda changes: dict.fromkeys(changes, Comparison(None)))
+    on_all_seeds = replace(rule, stops_on=None)
+    return find_trends(stages, lambda changes: on_all_seeds.judge(changes, metric, None))
+
+
+def _stages(table: Table) -> Iterator[Stage]:
+    for row in table.rows[1:]:
+        sides = (row.variant, table.rows[0].variant)
+        subject = " against ".join(side.name_on_any_rung(*side.tuned) for side in sides)
+        if row.comparison:
+            yield Stage(subject, dict(zip(sides, (1, -1), strict=True)), row.comparison)
 
 
 def _has_planned_baselines(groups: Groups, plan: StudyPlan) -> bool:

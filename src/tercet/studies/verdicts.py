@@ -13,6 +13,7 @@ from tercet.studies.ladder import Ladder
 from tercet.studies.notes import other_differences
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.probes import compare_solved, counts_solved, n_solved, probe_of
+from tercet.studies.scope import Scope
 from tercet.studies.scores import Mismatch, incomparable, lower_is_better, quantity, split_of
 from tercet.studies.statistics import (
     ALPHA,
@@ -28,6 +29,7 @@ from tercet.studies.statistics import (
     unbroken,
     with_failures,
 )
+from tercet.studies.trends import Trend
 from tercet.studies.variants import BUDGET, RUNG, SOURCE, LeftOut, StudyRun, Variant, choose_baseline, factors, matches
 
 Groups = dict[str, list[Variant]]
@@ -50,6 +52,8 @@ class Row:
     """The difference's interval over seeds and examples, even where the plan's verdicts count seeds alone."""
     solved: int | None = None
     """How many of its seeds solved their probe, if the score is a probe's accuracy."""
+    scope: Scope | None = None
+    """Where its verdict holds."""
 
     @property
     def verdict(self) -> str:
@@ -222,6 +226,8 @@ class Findings:
     ladder: Ladder | None = None
     logged: dict[str, list[Curve]] = field(default_factory=dict)
     """The curves of what parts and callbacks logged, by its name."""
+    trends: list[Trend] = field(default_factory=list)
+    """What becomes of each difference in the main metric as the budget grows."""
 
     @property
     def metric(self) -> str:

@@ -22,7 +22,8 @@ from tercet.studies.variants import SOURCE, Variant
 from tercet.studies.verdicts import Findings
 
 TABLE = "report/comparison"
-_WORDS = ("metric", "verdict", "verdict_on_test_set", "loss_verdict", "reason")  # Columns whose text is Tercet's own.
+# The columns whose text is Tercet's own.
+_WORDS = ("metric", "verdict", "verdict_on_test_set", "loss_verdict", "reason", "holds", "trend")
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,7 @@ def _log(report: Findings, public: Public, mode: Literal["online", "offline"]) -
         group=_shared(report, "study"),
         job_type="report",
         name=os.environ.get("WANDB_NAME") or f"report on {_title(report)}",
-        notes=os.environ.get("WANDB_NOTES")
-        or f"report.html has {len(report.notes)} notes and {len(report.warnings)} warnings on this table.",
+        notes=os.environ.get("WANDB_NOTES") or _notes(report),
         config={"metric": report.metric, "margin": report.tables[0].margin},
         reinit="create_new",
         settings=client_settings(_shared(report, "logger.timeout") or LoggerConfig.timeout),
@@ -129,6 +129,13 @@ def _log(report: Findings, public: Public, mode: Literal["online", "offline"]) -
     run.log({TABLE: table, **images})
     run.finish()
     return run
+
+
+def _notes(report: Findings) -> str:
+    notes = f"report.html has {len(report.notes)} notes and {len(report.warnings)} warnings on this table."
+    if any(trend.course == "reverses" for trend in report.trends):
+        return f"A verdict reverses as training goes on: see the column trend. {notes}"
+    return notes
 
 
 def _title(report: Findings) -> str:

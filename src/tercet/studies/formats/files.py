@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.files import write_json, write_text
-from tercet.studies.formats import effects, resolution, scaling
+from tercet.studies.formats import effects, resolution, scaling, scope
 from tercet.studies.formats.text import as_latex, as_markdown, facts, method, rows_section, sections
 from tercet.studies.notes import is_training_score, mean_cut_outputs
 from tercet.studies.plots import INK, MUTED, RULE, VERDICT_COLOURS, Plot
@@ -52,6 +52,7 @@ def as_records(report: Findings) -> list[dict[str, Any]]:
             "variant": row.variant.name,
             **{key: row.variant.choices.get(key) for key in keys},
             **_numbers(row, table),
+            **scope.fields(row, report),
         }
         for table in report.tables
         for row in table.rows
@@ -70,6 +71,7 @@ def as_json(report: Findings) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "study": report.study,
+        "headlines": scope.headlines(report),
         "facts": facts(report),
         "metric": report.metric,
         "lower_is_better": lower_is_better(report.metric),
@@ -80,6 +82,8 @@ def as_json(report: Findings) -> dict[str, Any]:
         "margin": report.tables[0].margin,
         "max_seeds": len(report.rule.seeds) or None,
         "learning_rates": report.plan.rates,
+        "weight_decays": report.plan.decays,
+        "trends": list(map(scope.trend_values, report.trends)),
         "scaling": report.ladder and scaling.as_values(report.ladder),
         "rows": as_records(report),
         "effects": effects.as_values(report.tables),
@@ -143,6 +147,7 @@ def as_html(report: Findings, plots: Mapping[str, Plot]) -> str:
     )
     return environment.get_template("report.html.jinja").render(
         report=report,
+        headlines=scope.headlines(report),
         facts=facts(report),
         sections=sections(report),
         method=method(report),

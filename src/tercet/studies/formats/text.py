@@ -11,7 +11,7 @@ from statistics import fmean, median
 from rich.cells import cell_len
 
 from tercet.console import train_command
-from tercet.studies.formats import effects, resolution, scaling
+from tercet.studies.formats import effects, resolution, scaling, scope
 from tercet.studies.notes import is_training_score, listed
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.probes import SOLVED, counts_solved, fewest_seeds, n_solved
@@ -173,6 +173,8 @@ def rows_section(report: Findings, table: Table) -> Section:
     else:
         columns[f"Difference [{CONFIDENCE}]"] = differences
     columns["Verdict"] = [row.verdict for row in rows]
+    if len(rows) > 1:
+        columns[scope.HEADING] = [scope.rate_cell(row.variant) for row in rows]
     if any(row.on_test_set for row in rows):
         columns[resolution.HEADING] = [(row.on_test_set or row).verdict if row.difference else NOTHING for row in rows]
     if any(row.on_loss for row in rows):
@@ -191,7 +193,7 @@ def rows_section(report: Findings, table: Table) -> Section:
     title = f"{table.metric} ({direction(table.metric)})"
     if table.group:
         title += f", at {table.group}"
-    words = ("Variant", "Verdict", resolution.HEADING, "On loss", "Also differs in")
+    words = ("Variant", "Verdict", scope.HEADING, resolution.HEADING, "On loss", "Also differs in")
     findings = [_finding(report, table, row, spec) for row in rows[1:]]
     return Section(
         title,
@@ -242,10 +244,11 @@ def _finding(report: Findings, table: Table, row: Row, spec: str) -> str:
         sentences.append(f"Seed {failures[0].seed} failed in {failures[0].name}, and no other takes its place.")
     elif row.difference and not report.rule.seeds and _seeds_differ(row, table):
         sentences.append(f"The difference is over the {row.difference.seeds} seeds that both have.")
-    if row.also_differs:
-        sentences.append(f"The two also differ in {listed(row.also_differs)}.")
     if not failures:
         sentences.append(_other_interval(row, spec))
+    sentences += scope.sentences(row, table.rows[0].variant)
+    if (trend := scope.trend_of(row, report)) and trend.stages[-1].comparison is row.comparison:
+        sentences.append(scope.describe_course(trend))
     if row.verdict == "undecided" and table.metric == report.metric and split_of(table.metric):
         sentences.append(_cure_for(failures[0]) if failures else _next_step(report, table, row, spec))
     return " ".join(filter(None, sentences))
@@ -411,7 +414,7 @@ def _summarised(values: Iterable[str]) -> str:
 
 
 def as_text(report: Findings) -> str:
-    blocks = [[f"Study {report.study}", _summary(report)]]
+    blocks = [[f"Study {report.study}", _summary(report)], scope.headlines(report)]
     for section in sections(report):
         blocks += [[section.title, *text_table(section)], section.findings]
     blocks.append(
@@ -430,7 +433,8 @@ def text_table(section: Section) -> list[str]:
 
 
 def as_markdown(report: Findings) -> str:
-    blocks = [[f"# Study {_markdown(report.study)}"], [_markdown(_summary(report))]]
+    headlines = [[f"**{_markdown(headline)}**"] for headline in scope.headlines(report)]
+    blocks = [[f"# Study {_markdown(report.study)}"], *headlines, [_markdown(_summary(report))]]
     for section in sections(report):
         header, *rows = _aligned(section, _markdown)
         rule = [
@@ -452,9 +456,8 @@ def as_latex(report: Findings) -> str:
     for section in sections(report):
         header, *rows = (" & ".join(cells) + r" \\" for cells in _aligned(section, _latex))
         columns = "".join("l" if column in section.text_columns else "r" for column in range(len(section.header)))
-        caption = " ".join(
-            [f"{section.title}.", f"{_summary(report)}.", method(report), *section.reasons, *report.notes]
-        )
+        opening = [f"{section.title}.", *scope.headlines(report), f"{_summary(report)}."]
+        caption = " ".join([*opening, method(report), *section.reasons, *report.notes])
         blocks.append(
             [
                 *(f"% Warning: {one_line(warning)}" for warning in report.warnings),

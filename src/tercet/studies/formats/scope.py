@@ -1,0 +1,111 @@
+"""In words and in columns: where a verdict holds, and what becomes of it as the budget grows."""
+
+from typing import Any
+
+from tercet.studies.notes import listed
+from tercet.studies.scope import COST_NAMES, Scope
+from tercet.studies.statistics import difference_fields
+from tercet.studies.trends import Trend
+from tercet.studies.variants import DECAY, RATE, Variant
+from tercet.studies.verdicts import Findings, Row
+
+HEADING = "Learning rate"
+AT_ONE_RATE = "at one rate"
+_MULTIPLES = {0.5: "half", 2: "twice"}
+
+
+def rate_cell(variant: Variant) -> str:
+    if variant.tuned:
+        return f"tuned, {_tuned_values(variant)}"
+    return variant.choices.get(RATE, AT_ONE_RATE)
+
+
+def sentences(row: Row, baseline: Variant) -> list[str]:
+    """What was tuned, what was held equal and what else differs. Then how the sign fares at other rates."""
+    if (scope := row.scope) is None:
+        return []
+    rates = _rates(row)
+    if scope.tuned:
+        rates += f" ({_tuned_values(row.variant)} against {_tuned_values(baseline)})"
+    differs = list(row.also_differs)
+    if "train_seconds" in scope.costs and not scope.is_equal("train_seconds"):
+        differs.append(f"seconds ({scope.costs['train_seconds'] - 1:+.0%})")
+    clauses = [f"The two were compared {rates}", _held_equal(scope)]
+    if differs:
+        clauses.append(f"and also differ in {listed(differs)}")
+    return [f"{', '.join(filter(None, clauses))}.", _signs(scope)]
+
+
+def _rates(row: Row) -> str:
+    if row.scope and row.scope.tuned:
+        return "at tuned rates and weight decays" if DECAY in row.scope.tuned else "at tuned rates"
+    return "at the rates given" if RATE in row.variant.choices else AT_ONE_RATE
+
+
+def _tuned_values(variant: Variant) -> str:
+    return " with decay ".join(f"{float(variant.settings[key]):.3g}" for key in variant.tuned)
+
+
+def _held_equal(scope: Scope) -> str:
+    # Seconds are named only where they were meant to be equal, since they differ each time that a study is run.
+    costs = [cost for cost in scope.costs if cost != "train_seconds" or scope.matched == "seconds"]
+    equal = [COST_NAMES[cost] for cost in costs if scope.is_equal(cost)]
+    if scope.matched == "flops":
+        equal.append("FLOPs")
+    return f"with equal {listed(equal)}" if equal else ""
+
+
+def _signs(scope: Scope) -> str:
+    clauses = []
+    for holds, verb in ((True, "holds"), (False, "does not hold")):
+        if multiples := [_MULTIPLES[multiple] for multiple, found in scope.sign_holds.items() if found == holds]:
+            clauses.append(f"{verb} at {listed(multiples)} the rate")
+    return f"In the tuning trials, on one seed, the sign {', but '.join(clauses)}." if clauses else ""
+
+
+def fields(row: Row, report: Findings) -> dict[str, Any]:
+    scope = row.scope
+    trend = trend_of(row, report)
+    return {
+        "holds": scope and ", ".join(filter(None, [_rates(row), _held_equal(scope)])),
+        "tuned_rate": float(row.variant.settings[RATE]) if RATE in row.variant.tuned else None,
+        "tuned_weight_decay": float(row.variant.settings[DECAY]) if DECAY in row.variant.tuned else None,
+        **{f"sign_holds_at_{word}_rate": scope and scope.sign_holds.get(key) for key, word in _MULTIPLES.items()},
+        "seconds_ratio": scope and scope.costs.get("train_seconds"),
+        "trend": trend and trend.course,
+    }
+
+
+def trend_of(row: Row, report: Findings) -> Trend | None:
+    return next((trend for trend in report.trends if trend.follows(row.comparison)), None)
+
+
+def headlines(report: Findings) -> list[str]:
+    return [
+        f"The verdict on {trend.subject} reverses as training goes on: it is {_stages(trend)}."
+        for trend in report.trends
+        if trend.course == "reverses"
+    ]
+
+
+def describe_course(trend: Trend) -> str:
+    if trend.course == "undecided":
+        return f"The runs do not show that the difference changes with the budget: it is {_stages(trend)}."
+    return f"The difference {trend.course} as training goes on: it is {_stages(trend)}."
+
+
+def _stages(trend: Trend) -> str:
+    stages = [f"{one.comparison.verdict} ({one.difference:+.3g}) at budget={one.budget:g}" for one in trend.stages]
+    return listed(stages, limit=len(stages))
+
+
+def trend_values(trend: Trend) -> dict[str, Any]:
+    change = difference_fields(trend.change)
+    return {
+        "subject": trend.subject,
+        "trend": trend.course,
+        "budgets": [stage.budget for stage in trend.stages],
+        "differences": [stage.difference for stage in trend.stages],
+        "verdicts": [stage.comparison.verdict for stage in trend.stages],
+        **{f"change{end}": change[f"difference{end}"] for end in ("", "_low", "_high")},
+    }

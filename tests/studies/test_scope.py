@@ -1,0 +1,122 @@
+import csv
+import io
+import math
+
+import pytest
+
+from tercet.studies.formats.dashboard import Public
+from tercet.studies.plan import StudyPlan
+from tercet.studies.report import build_report
+
+NOISE = [0.01, -0.02, 0.01]
+
+
+def add_budgets(study, short, long):
+    """RoPE gains so much BLEU at a quarter of the budget, and at all of it."""
+    for budget, gain in ((0.25, short), (1.0, long)):
+        steps = {"budget": budget, "trainer.max_steps": int(400 * budget)}
+        study.add(steps | {"pe": "sinusoidal"}, [20.0, 21.0, 22.0])
+        noise = NOISE if budget == 1 else NOISE[1:] + NOISE[:1]
+        study.add(steps | {"pe": "rope"}, [20 + seed + gain + noise[seed] for seed in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("short", "long", "trend"),
+    [
+        (-1, 1, "reverses"),
+        (1, 2, "grows"),
+        (-1, -2, "grows"),
+        (2, 1, "shrinks"),
+        (2, -0.01, "shrinks"),
+        (1, 1, "undecided"),
+        (0.01, -0.01, "undecided"),
+    ],
+)
+def test_a_difference_is_followed_through_the_budgets(study, short, long, trend):
+    add_budgets(study, short, long)
+
+    report = build_report(study.path)
+
+    assert [row["trend"] for row in report.rows] == [None, trend, None, trend]
+    assert [row["difference"] for row in report.rows[1::2]] == pytest.approx([short, long])
+    assert report.trends[0].change.difference.mean == pytest.approx(long - short)
+    assert ("reverses" in repr(report)) == (trend == "reverses")
+
+
+def test_a_reversal_comes_first_in_every_format(study, capsys):
+    add_budgets(study, -1, 1)
+    headline = (
+        "The verdict on pe=rope against pe=sinusoidal reverses as training goes on: "
+        "it is worse (-1) at budget=0.25 and better (+1) at budget=1."
+    )
+
+    assert study.report()["headlines"] == [headline]
+    for text in (capsys.readouterr().out, study.read("md"), study.read("html")):
+        assert text.index(headline) < text.index("higher is better")
+    assert [row["trend"] for row in csv.DictReader(io.StringIO(study.read("csv")))] == ["", "reverses"] * 2
+    assert Public.of(build_report(study.path), {}).records[1]["trend"] == "reverses"
+
+
+def test_an_untuned_verdict_says_so_and_what_was_equal(study):
+    study.add({"pe": "sinusoidal"}, [20.0, 21.0])
+    study.add({"pe": "learned"}, [20.5, 21.6], parameters=1_500_000, train_seconds=60.0)
+
+    report = build_report(study.path)
+
+    [line] = [line for line in repr(report).splitlines() if line.startswith("pe=learned  ")]
+    assert "at one rate" in line
+    assert "at one rate, with equal tokens, and also differ in parameters (+20%) and seconds (+20%)." in repr(report)
+    assert Public.of(report, {}).records[1]["holds"] == "at one rate, with equal tokens"
+
+
+def add_tuned(study, curves):
+    """`curves` give each variant's best rate, its BLEU there, and what half and twice that rate cost."""
+    rates = {}
+    tuned = {}
+    for pe, (rate, best, costs) in curves.items():
+        settings = {"pe": pe, "optim.lr": rate, "tune": {"lr": True}, "varied.pe": pe}
+        study.add(settings, [best + noise * best for noise in NOISE])
+        half, twice = (None if math.isinf(cost) else best - cost for cost in costs)
+        rates[f"pe={pe}"] = [(rate / 2, half), (rate, best), (rate * 2, twice)]
+        tuned[f"pe={pe}"] = {"optim.lr": rate}
+    StudyPlan(rate_metric="val/bleu", rates=rates, tuned=tuned).write(study.path)
+
+
+@pytest.mark.parametrize(
+    ("costs", "holds", "words"),
+    [
+        ((1, 1), [True, True], "holds at half and twice the rate."),
+        ((5, 1), [False, True], "holds at twice the rate, but does not hold at half the rate."),
+        ((1, math.inf), [True, False], "holds at half the rate, but does not hold at twice the rate."),
+    ],
+)
+def test_a_tuned_verdict_says_whether_its_sign_holds_at_other_rates(study, costs, holds, words):
+    add_tuned(study, {"sinusoidal": (0.01, 20.0, (1, 1)), "rope": (0.03, 22.0, costs)})
+
+    report = build_report(study.path)
+
+    row = report.rows[1]
+    assert [row["sign_holds_at_half_rate"], row["sign_holds_at_twice_rate"]] == holds
+    assert (row["variant"], row["tuned_rate"], row["also_differs"]) == ("pe=rope", 0.03, None)
+    assert "at tuned rates (0.03 against 0.01), with equal parameters and tokens." in repr(report)
+    assert words in repr(report)
+    assert "at one rate" not in repr(report)
+
+
+def test_best_lr_names_the_variants_of_a_tuned_study_with_their_rates(study):
+    add_tuned(study, {"sinusoidal": (0.01, 20.0, (1, 1)), "rope": (0.03, 22.0, (1, 1))})
+
+    assert [row["optim.lr"] for row in study.rows(best_lr=True)] == ["0.01", "0.03"]
+
+
+def test_best_lr_shows_each_variant_of_a_grid_at_its_best_pair(study):
+    best = {"sinusoidal": (0.01, 0.1), "rope": (0.02, 0.0)}
+    for pe in best:
+        for pair in [(rate, decay) for rate in (0.01, 0.02) for decay in (0.0, 0.1)]:
+            settings = {"pe": pe, "optim.lr": pair[0], "optim.weight_decay": pair[1]}
+            study.add(settings, [20.0 + (pair == best[pe])], metric="val/bleu")
+
+    rows = study.rows(best_lr=True)
+
+    assert [(row["tuned_rate"], row["tuned_weight_decay"]) for row in rows] == list(best.values())
+    assert len(study.rows(best_lr=True, by="optim.weight_decay")) == 4
