@@ -26,7 +26,17 @@ def test_the_printed_table_has_scores_verdicts_and_costs(two_variants, capsys):
 
     lines = capsys.readouterr().out.splitlines()
     cells = next(re.split(r"\s{2,}", line) for line in lines if line.startswith("pe=learned"))
-    assert cells == ["pe=learned", "3", "25.00 ± 7.70", "+2.00 [+1.75, +2.25]", "better", "1.25M", "2,000", "50.0 s"]
+    assert cells == [
+        "pe=learned",
+        "3",
+        "25.00 ± 7.70",
+        "+2.00 [+1.75, +2.25]",
+        "better",
+        "at one rate",
+        "1.25M",
+        "2,000",
+        "50.0 s",
+    ]
     assert "recipe: fast; data: multi30k; budget: 100 steps, 100k tokens; seeds: 1, 2, 3" in lines[1]
     assert sorted(path.suffix for path in two_variants.path.glob("report.*")) == [".csv", ".html", ".json", ".md"]
 
@@ -54,7 +64,7 @@ def test_markdown_renders_users_text_as_it_was_typed(awkward):
 
     tokens = MarkdownIt().enable("table").parse(awkward.read("md"))
     cells = [tokens[index + 1].children for index, token in enumerate(tokens) if token.type == "td_open"]
-    assert [(part.type, part.content) for part in cells[8]] == [("text", f"row={AWKWARD}")]
+    assert [(part.type, part.content) for part in cells[9]] == [("text", f"row={AWKWARD}")]
 
 
 def test_latex_escapes_every_special_character(awkward):
