@@ -1,6 +1,7 @@
 import csv
 import io
 import math
+from itertools import product
 
 import pytest
 
@@ -55,6 +56,19 @@ def test_a_reversal_comes_first_in_every_format(study, capsys):
         assert text.index(headline) < text.index("higher is better")
     assert [row["trend"] for row in csv.DictReader(io.StringIO(study.read("csv")))] == ["", "reverses"] * 2
     assert Public.of(build_report(study.path), {}).records[1]["trend"] == "reverses"
+
+
+def test_an_effect_that_reverses_leads_the_headlines(study):
+    for budget, gain in ((0.25, -1), (1.0, 1)):
+        for corner, (pe, heads) in enumerate(product(("sinusoidal", "rope"), (2, 4))):
+            scores = [20 + gain * (pe == "rope") + noise * corner**2 * budget / 10 for noise in NOISE]
+            study.add({"budget": budget, "pe": pe, "model.n_heads": heads}, scores)
+
+    found = study.report()
+
+    assert found["headlines"][0].startswith("The verdict on the effect of pe=rope reverses")
+    assert [trend["trend"] for trend in found["trends"][:3]] == ["reverses", "undecided", "undecided"]
+    assert "These effects were measured at one rate." in study.read("md")
 
 
 def test_an_untuned_verdict_says_so_and_what_was_equal(study):

@@ -5,13 +5,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tercet.console import notice
 from tercet.errors import InputError
 from tercet.studies.curves import learning_curves, logged_curves, read_logs
-from tercet.studies.effects import with_effects
+from tercet.studies.effects import rule_of_effects, with_effects
 from tercet.studies.formats import effects, resolution
 from tercet.studies.formats.files import as_html, as_records, write_report
 from tercet.studies.formats.text import as_text
@@ -24,7 +25,7 @@ from tercet.studies.scope import scope_of
 from tercet.studies.scores import choose_metric, leading, metrics_by_length, metrics_by_test, quantity
 from tercet.studies.statistics import Comparison
 from tercet.studies.trends import Stage, Trend, find_trends
-from tercet.studies.variants import RUNG, LeftOut, StudyRun, factors, find_variants, matches, read_runs
+from tercet.studies.variants import BUDGET, RUNG, LeftOut, StudyRun, factors, find_variants, matches, read_runs
 from tercet.studies.verdicts import (
     Findings,
     Groups,
@@ -157,7 +158,7 @@ def build_report(
         warnings=[*warnings, *plan.changes, *find_warnings(shown, metric), *faults],
         left_out=[*(_leave_out(run) for run in runs if not run.finished), *damaged],
         ladder=read_ladder(list(groups.values()), metric) if is_ladder else None,
-        trends=_trends([table for table in tables if table.metric == metric], metric, rule),
+        trends=_trends([table for table in tables if table.metric == metric], metric, rule, plan),
     )
 
 
@@ -181,15 +182,28 @@ def _with_scopes(table: Table, plan: StudyPlan) -> Table:
     return replace(table, rows=list(map(scoped, table.rows)))
 
 
-def _trends(tables: Sequence[Table], metric: str, rule: Rule) -> list[Trend]:
-    stages = [stage for table in tables for stage in _stages(table)]
+def _trends(tables: Sequence[Table], metric: str, rule: Rule, plan: StudyPlan) -> list[Trend]:
+    """Those of the effects, and then of the rows. Each change is judged as strictly as what changes."""
+    of_rows = [stage for table in tables for stage in _stages_of_rows(table)]
     if any(row.solved is not None for table in tables for row in table.rows):  # Counts of seeds have no t-test.
-        return find_trends(stages, lambda changes: dict.fromkeys(changes, Comparison(None)))
-    on_all_seeds = replace(rule, stops_on=None)
-    return find_trends(stages, lambda changes: on_all_seeds.judge(changes, metric, None))
+        return find_trends(of_rows, lambda changes: dict.fromkeys(changes, Comparison(None)))
+    of_effects = [stage for table in tables for stage in _stages_of_effects(table)]
+    families = [(of_effects, rule_of_effects(rule, plan, len(of_effects))), (of_rows, replace(rule, stops_on=None))]
+    return [
+        trend
+        for stages, judged_by in families
+        for trend in find_trends(stages, partial(judged_by.judge, metric=metric, margin=None))
+    ]
 
 
-def _stages(table: Table) -> Iterator[Stage]:
+def _stages_of_effects(table: Table) -> Iterator[Stage]:
+    group = [term for term in table.group.split() if not term.startswith(f"{BUDGET}=")]
+    for effect in table.effects:
+        changes = " + ".join(" × ".join(map(str, part)) for part in effect.term.parts)
+        yield Stage(" at ".join([f"the effect of {changes}", *group]), effect.weights, effect.comparison)
+
+
+def _stages_of_rows(table: Table) -> Iterator[Stage]:
     for row in table.rows[1:]:
         sides = (row.variant, table.rows[0].variant)
         subject = " against ".join(side.name_on_any_rung(*side.tuned) for side in sides)

@@ -1,7 +1,9 @@
 """Where a verdict holds: what its two sides had in common, and how it fares at other learning rates."""
 
+import math
 from dataclasses import dataclass
 
+from tercet.studies.contrasts import Weights
 from tercet.studies.plan import StudyPlan, Trials
 from tercet.studies.scores import alike, badness
 from tercet.studies.search import score_at
@@ -36,33 +38,35 @@ def cost_ratios(variant: Variant, baseline: Variant) -> dict[str, float]:
 
 def scope_of(variant: Variant, baseline: Variant, metric: str, difference: float, plan: StudyPlan) -> Scope:
     matches = {run.config.get("match") for run in variant.finished}
-    trials_score_alike = plan.rate_metric == f"val/{metric.rpartition('/')[2]}"
     return Scope(
         tuned=tuple(key for key in variant.tuned if key in baseline.tuned),
         costs=cost_ratios(variant, baseline),
         matched=matches.pop() if len(matches) == 1 else None,
-        sign_holds=_sign_holds(variant, baseline, badness(metric, difference), plan) if trials_score_alike else {},
+        sign_holds=sign_holds({variant: 1, baseline: -1}, metric, difference, plan),
     )
 
 
-def _sign_holds(variant: Variant, baseline: Variant, loss: float, plan: StudyPlan) -> dict[float, bool]:
-    """`loss` is by how much the variant is worse at the tuned rates."""
+def sign_holds(weights: Weights, metric: str, difference: float, plan: StudyPlan) -> dict[float, bool]:
+    """At half and at twice each variant's own rate, as far as the trials tell."""
+    if plan.rate_metric != f"val/{metric.rpartition('/')[2]}":
+        return {}
     found = {}
     for multiple in (0.5, 2):
-        tried, base = (_trial_loss(side, multiple, plan) for side in (variant, baseline))
-        if loss and tried is not None and base is not None and tried != base:
-            found[multiple] = (tried > base) == (loss > 0)
+        tried = sum(weight * _trial_loss(variant, multiple, plan) for variant, weight in weights.items())
+        if difference and tried and not math.isnan(tried):  # As it is too if both sides diverged.
+            found[multiple] = (tried > 0) == (badness(metric, difference) > 0)
     return found
 
 
-def _trial_loss(variant: Variant, multiple: float, plan: StudyPlan) -> float | None:
+def _trial_loss(variant: Variant, multiple: float, plan: StudyPlan) -> float:
+    """Lower is better. NaN where the trials do not reach."""
     if not (trials := _trials_of(variant, plan)):
-        return None
+        return math.nan
     rate = multiple * float(variant.settings[RATE])
     if any(score is None and tried / 2 < rate <= tried for tried, score in trials):
-        return float("inf")
+        return math.inf
     score = score_at(rate, trials)
-    return None if score is None else badness(plan.rate_metric or "loss", score)
+    return math.nan if score is None else badness(plan.rate_metric or "loss", score)
 
 
 def _trials_of(variant: Variant, plan: StudyPlan) -> Trials:

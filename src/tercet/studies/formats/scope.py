@@ -1,13 +1,15 @@
 """In words and in columns: where a verdict holds, and what becomes of it as the budget grows."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from tercet.studies.formats import effects
 from tercet.studies.notes import listed
-from tercet.studies.scope import COST_NAMES, Scope
-from tercet.studies.statistics import difference_fields
+from tercet.studies.scope import COST_NAMES, Scope, sign_holds
+from tercet.studies.statistics import Comparison, difference_fields
 from tercet.studies.trends import Trend
 from tercet.studies.variants import DECAY, RATE, Variant
-from tercet.studies.verdicts import Findings, Row
+from tercet.studies.verdicts import Findings, Row, Table
 
 HEADING = "Learning rate"
 AT_ONE_RATE = "at one rate"
@@ -20,8 +22,8 @@ def rate_cell(variant: Variant) -> str:
     return variant.choices.get(RATE, AT_ONE_RATE)
 
 
-def sentences(row: Row, baseline: Variant) -> list[str]:
-    """What was tuned, what was held equal and what else differs. Then how the sign fares at other rates."""
+def sentences(row: Row, baseline: Variant, report: Findings) -> list[str]:
+    """What was tuned, what was held equal and what else differs. Then how it fares at other rates and budgets."""
     if (scope := row.scope) is None:
         return []
     rates = _rates(row)
@@ -33,13 +35,32 @@ def sentences(row: Row, baseline: Variant) -> list[str]:
     clauses = [f"The two were compared {rates}", _held_equal(scope)]
     if differs:
         clauses.append(f"and also differ in {listed(differs)}")
-    return [f"{', '.join(filter(None, clauses))}.", _signs(scope)]
+    return [f"{', '.join(filter(None, clauses))}.", _signs(scope.sign_holds), _course(row.comparison, report)]
+
+
+def of_effects(table: Table, report: Findings) -> list[str]:
+    """The same for a table's effects: for those that have a verdict, or that change with the budget."""
+    tuned = all(row.variant.tuned for row in table.rows)
+    found = [f"These effects were measured {'at tuned rates' if tuned else _untuned(table.rows[0].variant)}."]
+    for effect in table.effects:
+        said = []
+        if effect.difference and effect.verdict in ("better", "worse"):
+            said.append(_signs(sign_holds(effect.weights, table.metric, effect.difference.mean, report.plan)))
+        if (trend := trend_of(effect.comparison, report)) and trend.course != "undecided":
+            said.append(_course(effect.comparison, report))
+        if any(said):
+            found.append(f"{effects.label(effect.term)}: {' '.join(filter(None, said))}")
+    return found
 
 
 def _rates(row: Row) -> str:
     if row.scope and row.scope.tuned:
         return "at tuned rates and weight decays" if DECAY in row.scope.tuned else "at tuned rates"
-    return "at the rates given" if RATE in row.variant.choices else AT_ONE_RATE
+    return _untuned(row.variant)
+
+
+def _untuned(variant: Variant) -> str:
+    return "at the rates given" if RATE in variant.choices else AT_ONE_RATE
 
 
 def _tuned_values(variant: Variant) -> str:
@@ -55,17 +76,17 @@ def _held_equal(scope: Scope) -> str:
     return f"with equal {listed(equal)}" if equal else ""
 
 
-def _signs(scope: Scope) -> str:
+def _signs(signs: Mapping[float, bool]) -> str:
     clauses = []
     for holds, verb in ((True, "holds"), (False, "does not hold")):
-        if multiples := [_MULTIPLES[multiple] for multiple, found in scope.sign_holds.items() if found == holds]:
+        if multiples := [_MULTIPLES[multiple] for multiple, found in signs.items() if found == holds]:
             clauses.append(f"{verb} at {listed(multiples)} the rate")
     return f"In the tuning trials, on one seed, the sign {', but '.join(clauses)}." if clauses else ""
 
 
 def fields(row: Row, report: Findings) -> dict[str, Any]:
     scope = row.scope
-    trend = trend_of(row, report)
+    trend = trend_of(row.comparison, report)
     return {
         "holds": scope and ", ".join(filter(None, [_rates(row), _held_equal(scope)])),
         "tuned_rate": float(row.variant.settings[RATE]) if RATE in row.variant.tuned else None,
@@ -76,8 +97,8 @@ def fields(row: Row, report: Findings) -> dict[str, Any]:
     }
 
 
-def trend_of(row: Row, report: Findings) -> Trend | None:
-    return next((trend for trend in report.trends if trend.follows(row.comparison)), None)
+def trend_of(comparison: Comparison | None, report: Findings) -> Trend | None:
+    return next((trend for trend in report.trends if trend.follows(comparison)), None)
 
 
 def headlines(report: Findings) -> list[str]:
@@ -88,7 +109,11 @@ def headlines(report: Findings) -> list[str]:
     ]
 
 
-def describe_course(trend: Trend) -> str:
+def _course(comparison: Comparison | None, report: Findings) -> str:
+    """It is said once, at the longest budget."""
+    trend = trend_of(comparison, report)
+    if trend is None or trend.stages[-1].comparison is not comparison:
+        return ""
     if trend.course == "undecided":
         return f"The runs do not show that the difference changes with the budget: it is {_stages(trend)}."
     return f"The difference {trend.course} as training goes on: it is {_stages(trend)}."

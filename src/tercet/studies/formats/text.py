@@ -146,7 +146,7 @@ def _effects_section(report: Findings, table: Table) -> Section:
     }
     if any(effect.comparison.on_test_set for effect in found):
         columns[resolution.HEADING] = [(effect.comparison.on_test_set or effect).verdict for effect in found]
-    findings = effects.findings(table, spec)
+    findings = [*effects.findings(table, spec), *scope.of_effects(table, report)]
     if not table.margin and split_of(table.metric) and any(effect.verdict == "undecided" for effect in found):
         findings.append(_next_step_for_effects(report, table))
     return Section(
@@ -246,9 +246,7 @@ def _finding(report: Findings, table: Table, row: Row, spec: str) -> str:
         sentences.append(f"The difference is over the {row.difference.seeds} seeds that both have.")
     if not failures:
         sentences.append(_other_interval(row, spec))
-    sentences += scope.sentences(row, table.rows[0].variant)
-    if (trend := scope.trend_of(row, report)) and trend.stages[-1].comparison is row.comparison:
-        sentences.append(scope.describe_course(trend))
+    sentences += scope.sentences(row, table.rows[0].variant, report)
     if row.verdict == "undecided" and table.metric == report.metric and split_of(table.metric):
         sentences.append(_cure_for(failures[0]) if failures else _next_step(report, table, row, spec))
     return " ".join(filter(None, sentences))
