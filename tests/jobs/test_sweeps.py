@@ -5,6 +5,9 @@ import signal
 import pytest
 
 from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, rows, runs, same_bits, train, wait_until
+from tercet.errors import InputError
+from tercet.jobs import command
+from tercet.jobs.sweep import Sweep
 
 GRID = ["-m", "pe=sinusoidal,learned", "seed=1,2"]
 ONE_AT_A_TIME = ["hydra.launcher.n_jobs=1"]
@@ -14,6 +17,13 @@ def table(study):
     """The report's rows, but for the times."""
     found = json.loads((study / "report.json").read_text())["rows"]
     return [{k: v for k, v in row.items() if "second" not in k} for row in found]
+
+
+def test_a_large_grid_says_its_size_before_it_composes_a_job(capsys):
+    with pytest.raises(InputError, match="No job was started"):
+        Sweep(command.Command(["model.n_heads=range(7,2007)"]))
+
+    assert "Checking the configs of 2,000 jobs." in capsys.readouterr().err
 
 
 def test_adding_a_seed_trains_only_the_new_runs_and_jobs_equal_single_runs(tmp_path, corpus, trained):

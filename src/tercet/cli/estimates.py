@@ -92,9 +92,9 @@ def print_estimate(config: Config) -> None:
     print_table(
         [
             ["parameters", f"{cost.parameters:,}"],
-            ["steps", f"{cost.steps:,}"],
-            ["epochs", f"{cost.steps / plan.batches.steps_per_epoch:,.2f}"],
-            ["training tokens", f"{cost.tokens:,}"],
+            ["steps", f"{plan.steps:,}"],
+            ["epochs", f"{plan.steps / plan.batches.steps_per_epoch:,.2f}"],
+            ["training tokens", f"{plan.tokens:,}"],
             ["training FLOPs", f"{cost.flops:.2e}"],
             ["devices", f"{n_ranks}"],
             ["passes per step", f"{count_passes(config, n_ranks)}"],

@@ -244,7 +244,9 @@ class FinetuneConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class ModelChoices:
+    """The groups that say which classes a model is built from. A model's folder stores them too."""
+
     arch: Architecture
     task: Component
     pe: Component
@@ -253,6 +255,10 @@ class Config:
     norm_layer: Component = field(default_factory=PARTS["norm_layer"].copy)
     block: Component = field(default_factory=PARTS["block"].copy)
     stack: Component = field(default_factory=PARTS["stack"].copy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(ModelChoices):
     size: str
     recipe: str
     model: ModelConfig

@@ -87,7 +87,7 @@ def supervise(
     def hear(message: Progress | str | _OtherRank) -> None:
         nonlocal folder
         if isinstance(message, _OtherRank):
-            ranks.append(Worker(message.work, (), message.env, hear))
+            ranks.append(Worker(message.work, message.env, hear))
             return
         if isinstance(message, Progress):
             folder = message.folder
@@ -95,7 +95,7 @@ def supervise(
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            ranks.append(Worker(work, (), {**env, "TERCET_SCRATCH": scratch}, hear, timeout))
+            ranks.append(Worker(work, {**env, "TERCET_SCRATCH": scratch}, hear, timeout))
             failure = _watch(ranks, stop)
         finally:
             for rank in ranks:

@@ -18,6 +18,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recvfds, sendfds
 from pkgutil import resolve_name
@@ -41,7 +42,7 @@ class _End(NamedTuple):
 
 
 class Worker:
-    """Runs `function(send, *arguments)` with the caller's folder, `sys.path` and environment, and `env` on top.
+    """Runs `function(send)` with the caller's folder, `sys.path` and environment, and `env` on top.
 
     `on_message` is given whatever the function passes to `send`, and its notices as strings. A worker that sends
     nothing for `timeout` seconds is killed.
@@ -50,7 +51,6 @@ class Worker:
     def __init__(
         self,
         function: Callable[..., Any],
-        arguments: Sequence[Any],
         env: Mapping[str, str],
         on_message: Callable[[Any], None] = notice,
         timeout: float | None = None,
@@ -66,7 +66,7 @@ class Worker:
             SERVER.request(messages, control)
         with suppress(OSError):  # If it is dead already, `poll` says so.
             self._messages.send((os.getcwd(), sys.path, {**os.environ, **env}))  # noqa: PTH109
-            self._messages.send((function, arguments))
+            self._messages.send(function)
         self._heard: float | None = None  # Until it has begun, the time is the server's.
 
     def signal(self, number: int) -> None:
@@ -111,7 +111,7 @@ def poll_all(workers: Sequence[Worker]) -> None:
 
 def call(name: str, *arguments: Any, timeout: float | None = None) -> Any:
     """Call the function of this full name in a worker, so that the caller need not import it, nor torch with it."""
-    worker = Worker(_call, (name, *arguments), {}, timeout=timeout)
+    worker = Worker(partial(_call, name, arguments), {}, timeout=timeout)
     try:
         while worker.running:
             poll_all([worker])
@@ -122,7 +122,7 @@ def call(name: str, *arguments: Any, timeout: float | None = None) -> Any:
     return worker.result[0]
 
 
-def _call(send: object, name: str, *arguments: Any) -> tuple[Any]:
+def _call(name: str, arguments: Sequence[Any], send: object) -> tuple[Any]:
     return (resolve_name(name)(*arguments),)  # A bare None would pass for a worker that died.
 
 
@@ -198,8 +198,8 @@ def _work(messages: Connection) -> None:
     redirect_notices(messages.send)
     try:
         messages.send(_Begun)
-        function, arguments = messages.recv()
-        messages.send(_End(function(messages.send, *arguments)))
+        function = messages.recv()
+        messages.send(_End(function(messages.send)))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:

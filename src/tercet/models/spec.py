@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import nn
 
 from tercet.config.components import classes_in, factory, is_hybrid, is_ours, is_recurrent
-from tercet.config.schema import COMPONENTS, PARTS, Component, Config, DataConfig
+from tercet.config.schema import COMPONENTS, PARTS, Component, Config, DataConfig, ModelChoices
 from tercet.config.source import importing_from
 from tercet.config.validation import plain
 from tercet.data.layouts import LAYOUTS
@@ -20,7 +20,7 @@ from tercet.files import write_json
 from tercet.migrations.configs import upgrade_model_config
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import Block
-from tercet.nn.config import Architecture, ModelConfig, hybrid
+from tercet.nn.config import ModelConfig, hybrid
 from tercet.nn.positions import PositionEncoding
 from tercet.nn.stack import Stack
 from tercet.runs.folder import read_stored
@@ -50,16 +50,8 @@ class SentencePooling:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSpec:
+class ModelSpec(ModelChoices):
     format: int = FORMAT
-    arch: Architecture
-    task: Component
-    pe: Component
-    attention: Component = field(default_factory=PARTS["attention"].copy)
-    ffn: Component = field(default_factory=PARTS["ffn"].copy)
-    norm_layer: Component = field(default_factory=PARTS["norm_layer"].copy)
-    block: Component = field(default_factory=PARTS["block"].copy)
-    stack: Component = field(default_factory=PARTS["stack"].copy)
     model: ModelConfig
     data: DataConfig
     data_digest: str = ""

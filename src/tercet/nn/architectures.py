@@ -125,7 +125,7 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        """Every parameter must be given. A buffer that is not keeps its value."""
+        """Every parameter must be given. A buffer that is not keeps its value, since some stored models have none."""
         present = self.weights()
         for name in sorted(dict(self.named_parameters()).keys() | weights.keys()):
             given = weights.get(name)  # Once, since this may read it from a file.

@@ -177,7 +177,7 @@ class Relative(PositionEncoding):
             buckets = self._buckets(behind.clamp(min=0), self.table.num_embeddings)
         else:  # Half of the buckets are for what lies ahead.
             half = self.table.num_embeddings // 2
-            buckets = self._buckets(behind.abs(), half) + half * (behind < 0)
+            buckets = self._buckets(behind.abs(), half) + torch.where(behind < 0, half, 0)
         return (self.scale * self.table(buckets)).permute(2, 0, 1).contiguous()
 
     def _buckets(self, distances: Tensor, count: int) -> Tensor:

@@ -42,8 +42,6 @@ _PEAKS = {
 @dataclass(frozen=True)
 class Estimate:
     parameters: int
-    steps: int
-    tokens: int
     flops: float
     """Of the matrix products of the forward and backward passes."""
     state_bytes: int
@@ -69,7 +67,7 @@ def estimate(plan: Plan, n_ranks: int, precision: str) -> Estimate:
     logits = vocab_size and vocab_size * min(Counts.of(examples).targets, chunk_rows(vocab_size, cpu=False))
     kept = _kept_bytes(plan, micro_batch(traced, 0, 1), precision) * len(examples) // len(traced)
     activations = kept + 12 * logits  # Logits, probabilities and their casts.
-    return Estimate(parameters, plan.steps, plan.tokens, flops, 4 * floats // shards, activations)
+    return Estimate(parameters, flops, 4 * floats // shards, activations)
 
 
 def _learning(module: torch.nn.Module) -> int:
