@@ -186,6 +186,11 @@ class TrainerConfig:
     compile: bool | Literal["auto"] = False
     deterministic: bool = False
 
+    @property
+    def devices_in_a_slot(self) -> int:
+        """Where a study's jobs share a machine, each takes one unless it names a number."""
+        return 1 if self.devices == "auto" else self.devices
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointConfig:

@@ -10,7 +10,7 @@ from tercet.config.schema import Config, TrainerConfig
 from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.models.devices import default_device, has_cuda, unusable_gpu
-from tercet.runs.environment import restarts, slurm_tasks
+from tercet.runs.environment import restarts, slurm_tasks, users_threads
 
 
 def device_type(config: TrainerConfig) -> str:
@@ -37,7 +37,7 @@ def count_devices(config: TrainerConfig) -> int:
 
 def share_threads(threads: int | None = None, n_ranks: int = 1) -> None:
     """Give this rank its part of a slot's threads, or of the machine's. The user's OMP_NUM_THREADS is for each."""
-    if threads is None and "OMP_NUM_THREADS" not in os.environ:
+    if threads is None and not users_threads():
         threads = min(torch.get_num_threads(), cpu_count())
     if threads is not None:
         torch.set_num_threads(max(1, threads // n_ranks))

@@ -104,9 +104,7 @@ def measure_machine(configs: Sequence[Config]) -> tuple[Machine, int]:
     for config in {repr(replace(config, seed=0, varied={})): config for config in configs}.values():
         with suppress(InputError):  # The job will say so itself.
             precision = resolve_precision(config, device)
-            cost = estimate(
-                Plan.make(config), 1 if config.trainer.devices == "auto" else config.trainer.devices, precision
-            )
+            cost = estimate(Plan.make(config), config.trainer.devices_in_a_slot, precision)
             needs.append(cost.state_bytes + cost.activation_bytes)
     return Machine(cpu_count(), gpus, device_memory(device)), max(needs)
 

@@ -126,7 +126,7 @@ def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | 
     for split in [plan.splits[name] for name in plan.dataset.held_out_names]:
         evaluation = Evaluation(plan.task, split, data.split_seed, world.rank, world.size)
         scores = evaluation.scores(model, data.eval_lengths, validated if split.name == "val" else None)
-        found["examples"] |= {name: np.asarray(own, np.float32) for name, own in scores.examples.items()}
+        found["examples"] |= {name: np.asarray(rows, np.float32) for name, rows in scores.examples.items()}
         found["metrics"] |= scores.metrics
         found["signatures"] |= scores.signatures
         if split.name not in data.extra_tests:

@@ -1,6 +1,5 @@
 """Running a study's jobs side by side on this machine. Each takes a slot: a share of the cores and the GPUs."""
 
-import os
 import queue
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from tercet.console import notice_once
 from tercet.errors import BusyError
 from tercet.jobs.launch import Send, supervise
 from tercet.jobs.progress import Display, Outcome
-from tercet.runs.environment import started_once
+from tercet.runs.environment import started_once, users_threads
 from tercet.signals import StopRequest
 
 _USABLE_MEMORY = 0.8  # Estimates leave out the allocator's slack.
@@ -50,13 +49,13 @@ def share(
 ) -> Sharing:
     """`n_jobs` is how many are asked for at a time, and `threads` those that the study's earlier runs had."""
     trainers = [config.trainer for config in configs]
-    devices = max(1 if trainer.devices == "auto" else trainer.devices for trainer in trainers)
+    devices = max(trainer.devices_in_a_slot for trainer in trainers)
     spread = devices > 1 or any(trainer.strategy != "auto" or trainer.num_nodes > 1 for trainer in trainers)
     large = bool(machine.gpus) and (job_bytes > machine.memory / 2 or len(configs) < len(machine.gpus))
     if not started_once() or (n_jobs is None and (spread or large)):
         return Sharing()
 
-    threads = None if machine.gpus else threads or int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0] or 0)
+    threads = None if machine.gpus else threads or users_threads()
     if n_jobs is None:
         n_jobs = machine.cores // (threads or 1)
     elif n_jobs < 0:  # As in joblib, -1 is one for each core.

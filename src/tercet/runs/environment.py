@@ -13,6 +13,11 @@ def restarts() -> int:
     return sum(int(os.environ.get(name, 0)) for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))
 
 
+def users_threads() -> int:
+    """For each rank, or 0 if the user has not said. OpenMP takes a list, whose other numbers are for nested loops."""
+    return int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or 0)
+
+
 def slurm_tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))  # Set by srun, and not in the batch script around it.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tercet.config.schema import Config
+from tercet.config.schema import PARTS, Config
 from tercet.config.validation import flatten, plain, validate
 from tercet.errors import InputError
 from tercet.migrations.results import source_digest
@@ -27,30 +27,13 @@ SOURCE = "source"
 PRESETS = (RUNG, BUDGET, "tokens_per_parameter", "pretraining", "row", "experiment", "recipe", "size")
 """Choices that set keys all over the config."""
 
-GROUPS = (
-    "task",
-    "arch",
-    "pe",
-    "attention",
-    "ffn",
-    "norm_layer",
-    "block",
-    "stack",
-    "losses",
-    "data",
-    "tokenizer",
-    "optim",
-)
+GROUPS = ("task", "arch", "pe", *PARTS, "losses", "data", "tokenizer", "optim")
 
 CONVENTIONAL = {
     "pretraining": "task.nsp=true",
     "row": "base",
     "pe": "sinusoidal",
-    "attention": "full",
-    "ffn": "mlp",
-    "norm_layer": "layernorm",
-    "block": "standard",
-    "stack": "standard",
+    **{group: part["name"] for group, part in PARTS.items()},
     "losses": "none",
     "model.norm": "post",
     "model.n_kv_heads": "null",
