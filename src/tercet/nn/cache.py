@@ -64,7 +64,7 @@ class Cache:
         state = self.state(layer)
         past = state["last_inputs"] if "last_inputs" in state else x.new_zeros(len(x), n, x.size(2))
         joined = torch.cat([past, x], dim=1)
-        state["last_inputs"] = joined[:, -n:]
+        state["last_inputs"] = joined[:, x.size(1) :]
         return joined
 
     def once(self, layer: nn.Module, compute: Callable[[], KeysValues]) -> KeysValues:

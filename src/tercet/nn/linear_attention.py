@@ -104,10 +104,8 @@ class CausalConvolution(nn.Module):
 
     def forward(self, x: Tensor, cache: Cache | None) -> Tensor:
         length = x.size(1)
-        kept = {} if cache is None else cache.state(self)
-        before = kept["inputs"] if kept else x.new_zeros(len(x), len(self.weight) - 1, x.size(2))
-        padded = torch.cat([before, x], dim=1)
-        kept["inputs"] = padded[:, length:]
+        n_before = len(self.weight) - 1
+        padded = F.pad(x, (0, 0, n_before, 0)) if cache is None else cache.after_last(self, x, n_before)
         total = x * self.weight[-1]
         for start, weight in enumerate(self.weight[:-1]):
             total = total.addcmul(padded[:, start : start + length], weight)
