@@ -123,4 +123,4 @@ def test_the_study_matches_parameters_and_budgets_and_compares_only_like_with_li
     }
     assert report["metric"] == "test/next_token_loss"
     by_loss = Command("report", tmp_path / "arch", "--metric", "loss").succeeded()
-    assert "have no test/loss" in by_loss.stdout + by_loss.stderr
+    assert "row=encoder is incomparable with row=decoder" in by_loss.stdout
