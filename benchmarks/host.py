@@ -1,11 +1,10 @@
 """What a step's batch costs the host of one rank of eight, beside the release in the checkout that RELEASE names.
 
-Eight real ranks take their batches from the loader that training uses, and exchange over gloo whatever it sends. There
-is no model. Each side runs this very file in a process of its own, with its own source first on the path.
+The rank takes its batches from the loader that training uses. For sentence pairs that needs no word from the others, so
+they need not run. Each side runs this very file in a process of its own, with its own source first on the path.
 """
 
 import json
-import multiprocessing
 import os
 import statistics
 import sys
@@ -14,15 +13,18 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from tercet.data.batching import MicroBatch
+from tercet.distributed import World
+from tercet.jobs.compose import Composer
+from tercet.training.plan import Plan
 from timing import Row, run_timed, speed_up, spread
 
 N_RANKS, N_PAIRS, N_WORDS = 8, 25_000, 2000
 EPOCH_STEPS = 28  # About. A round so holds the sorting of one epoch, as the steps of a real corpus do on average.
-ROUNDS = 4
+ROUNDS = 7
 SETTINGS = ["experiment=vaswani_base", "data=files", "tokenizer.vocab_size=3000", "logger=none"]
 
 
@@ -37,7 +39,7 @@ def write_pairs(folder: Path) -> list[str]:
     return [f"data.{split}={folder / split}.tsv" for split in ("train", "val", "test")]
 
 
-def loader(plan: Any, world: Any) -> Iterator[Any]:
+def loader(plan: Plan, world: World) -> Iterator[MicroBatch]:
     try:
         from tercet.training.loading import TaskData
     except ImportError:  # The release has it elsewhere.
@@ -47,35 +49,15 @@ def loader(plan: Any, world: Any) -> Iterator[Any]:
     return TaskData(plan.batches, range(plan.steps), passes=1, world=world).train_dataloader()
 
 
-def take_batches(plan: Any, rank: int, meeting: Path) -> None:
-    """The first rank prints its CPU time for a step in each round, that of gloo's threads included."""
-    from tercet.distributed import World
-
-    world = World(rank=rank, size=N_RANKS, rendezvous=f"file://{meeting}")
-    with world.joined():
-        batches, seconds = loader(plan, world), []
-        for _ in range(1 + ROUNDS):
-            start = time.process_time()
-            tokens = [part.whole.tokens for part in islice(batches, EPOCH_STEPS)]
-            seconds.append((time.process_time() - start) / EPOCH_STEPS)
-        if world.leads:
-            print(json.dumps({"seconds": seconds[1:], "tokens": tokens}), flush=True)
-
-
 def one_side(overrides: list[str]) -> None:
-    import tercet.training.fit  # noqa: F401 (once, before the ranks fork)
-    from tercet.jobs.compose import Composer
-    from tercet.training.plan import Plan
-
+    """Print the CPU time for a step in each round, and the tokens of the last round's batches."""
     plan = Plan.make(Composer().config([*SETTINGS, *overrides]))
-    with tempfile.TemporaryDirectory() as folder:
-        fork = multiprocessing.get_context("fork")
-        ranks = [fork.Process(target=take_batches, args=(plan, rank, Path(folder, "meet"))) for rank in range(N_RANKS)]
-        for rank in ranks:
-            rank.start()
-        for rank in ranks:
-            rank.join()
-    sys.exit(any(rank.exitcode for rank in ranks))
+    batches, seconds = loader(plan, World(size=N_RANKS)), []
+    for _ in range(1 + ROUNDS):
+        start = time.process_time()
+        tokens = [part.whole.tokens for part in islice(batches, EPOCH_STEPS)]
+        seconds.append((time.process_time() - start) / EPOCH_STEPS)
+    print(json.dumps({"seconds": seconds[1:], "tokens": tokens}))
 
 
 def one_rank_of_eight() -> Iterator[Row]:
