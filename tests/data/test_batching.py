@@ -82,6 +82,14 @@ def test_counts_that_are_known_beforehand_are_those_of_the_drawn_batch(plan_of, 
         assert batches.counts(step) == (None if arch == "encoder" else Counts.of(batches.at(step)))
 
 
+@pytest.mark.parametrize("lead", [[], [7], [7, 8]])
+def test_texts_that_are_framed_together_are_each_between_the_lead_and_the_end(plan_of, corpus, lead):
+    store, texts = plan_of(*SMALL, *corpus["translation"]).splits["train"].store, np.array([5, 0, 2, 9])
+
+    assert [row.tolist() for row in store.framed(texts, lead, 3)] == [[*lead, *store.texts(at), 3] for at in texts]
+    assert store.framed(texts[:0], lead, 3) == []
+
+
 def test_a_rank_draws_its_own_share_alone_and_a_step_ahead(monkeypatch):
     examples, drawn = Numbered([5] * 640), []
     batches = Batches(examples, 320, seed=1)

@@ -81,7 +81,9 @@ class Batches:
     def _plan_pool(self, epoch: int, pool: int) -> list[Ids]:
         rng = np.random.default_rng([self.seed, epoch, pool + 1])
         indices, sizes = self._members(pool)
-        order = np.lexsort((rng.random(len(indices)), *self.examples.sort_keys(indices)))
+        # Keys of 16 bits or fewer are sorted by radix, in a fraction of the time.
+        keys = [key.astype(np.min_scalar_type(key.max())) for key in self.examples.sort_keys(indices)]
+        order = np.lexsort((rng.random(len(indices)), *keys))
         batches = _cut(indices[order], sizes[order], int(self._pool_steps[pool]))
         return [batches[index] for index in rng.permutation(len(batches))]
 

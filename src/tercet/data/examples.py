@@ -51,11 +51,12 @@ class Example:
 def collate(examples: Sequence[Example]) -> Batch:
     """A place counts through the flattened batch."""
     tokens, real = pad([one.tokens for one in examples])
+    row_starts = np.repeat(np.arange(len(examples)) * tokens.size(1), [len(one.places) for one in examples])
     batch = {
         "tokens": tokens,  # (B, T, ...)
         "real": real,  # (B, T)
-        "places": _flat([row * tokens.size(1) + one.places for row, one in enumerate(examples)]),  # (N)
-        "targets": _flat([one.targets for one in examples]),  # (N, ...)
+        "places": torch.from_numpy(row_starts + np.concatenate([one.places for one in examples])),  # (N)
+        "targets": torch.from_numpy(np.concatenate([one.targets for one in examples])),  # (N, ...)
     }
     if contexts := [one.context for one in examples if one.context is not None]:
         batch["context"], batch["context_real"] = pad(contexts)  # (B, S, ...)
@@ -147,7 +148,3 @@ def pad(rows: Sequence[Array | list[int]]) -> tuple[Tensor, Tensor]:
 
 def joined(*runs: Ids | list[int]) -> Ids:
     return np.concatenate(runs, dtype=np.int64, casting="unsafe")  # An empty list counts as floats.
-
-
-def _flat(rows: Sequence[Array]) -> Tensor:
-    return torch.from_numpy(np.concatenate(rows))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +37,15 @@ class TokenStore:
         """The tokens of one text, or of all from `first` up to `stop`."""
         return self.tokens[self.text_starts[first] : self.text_starts[stop or first + 1]].astype(np.int64)
 
-    def framed(self, texts: Ids, before: list[int], after: list[int]) -> list[Ids]:
-        """Each text's tokens between `before` and `after`. One copy for all is much quicker than one for each."""
-        head, tail = np.array(before, self.tokens.dtype), np.array(after, self.tokens.dtype)
-        spans = zip(self.text_starts[texts].tolist(), self.text_starts[texts + 1].tolist(), strict=True)
-        pieces = [piece for start, stop in spans for piece in (head, self.tokens[start:stop], tail)]
-        tokens = np.concatenate(pieces or [head]).astype(np.int64)
-        ends = np.cumsum(self.lengths(texts) + len(head) + len(tail))
-        return [tokens[start:stop] for start, stop in pairwise([0, *ends.tolist()])]
+    def framed(self, texts: Ids, lead: list[int], end: int) -> list[Ids]:
+        """Each text's tokens between `lead` and `end`. One copy for all is much quicker than one for each."""
+        lengths = self.lengths(texts)
+        columns = np.arange(lengths.max(initial=0))
+        real = columns < lengths[:, None]  # (B, T)
+        rows = np.full((len(texts), len(lead) + len(columns) + 1), end, np.int64)
+        rows[:, : len(lead)] = lead
+        rows[:, len(lead) : -1][real] = self.tokens[(self.text_starts[texts, None] + columns)[real]]
+        return [row[:size] for row, size in zip(rows, (len(lead) + lengths + 1).tolist(), strict=True)]
 
     def lengths(self, texts: Ids) -> Ids:
         return self.text_starts[texts + 1] - self.text_starts[texts]

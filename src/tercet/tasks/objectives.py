@@ -90,10 +90,9 @@ def to_example(example: Continuation | Cloze, arch: Architecture, tokenizer: Tok
         return Example(cloze.tokens, cloze.holes, cloze.answers, None, cloze.segments, cloze.label, 0, counted)
 
     continuation = example if isinstance(example, Continuation) else as_continuation(example, tokenizer)
-    asked = np.arange(1, len(continuation.target)) if continuation.asked is None else continuation.asked
-    tokens = continuation.target[:-1]
-    places = asked - 1
-    targets = continuation.target[asked]
+    tokens, following = continuation.target[:-1], continuation.target[1:]
+    places = np.arange(len(tokens)) if continuation.asked is None else continuation.asked - 1
+    targets = following if continuation.asked is None else following[places]
     if arch == "enc_dec" or continuation.context is None:
         return Example(
             tokens, places, targets, continuation.context, continuation.segments, continuation.label, 0, counted

@@ -154,12 +154,11 @@ class Pairs(Examples[Continuation]):
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Continuation]:
         """`_sentence_pair` for many at once."""
-        lead, end = self.tokenizer.lead, [self.tokenizer.end]
+        lead, end = self.tokenizer.lead, self.tokenizer.end
         sources = self.store.framed(2 * indices, self.tokenizer.opening, end)
         targets = self.store.framed(2 * indices + 1, lead, end)
-        places = np.arange(max(map(len, targets), default=0))
         return [
-            Continuation(target, source, asked=places[len(lead) : len(target)])
+            Continuation(target, source, asked=None if len(lead) == 1 else np.arange(len(lead), len(target)))
             for source, target in zip(sources, targets, strict=True)
         ]
 
