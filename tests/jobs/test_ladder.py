@@ -11,7 +11,7 @@ from tercet.errors import InputError
 from tercet.jobs import command as commands
 from tercet.jobs.compose import Composer
 from tercet.jobs.ladder import FEWEST_STEPS, narrowed
-from tercet.jobs.study import Study
+from tercet.jobs.lineup import Lineup
 from tercet.jobs.sweep import Sweep
 from tercet.training.plan import Plan
 
@@ -93,7 +93,7 @@ def test_by_default_no_rung_repeats_its_data_or_is_short_of_steps_and_a_ladder_w
     def planned():
         sizes = ["model.d_model=32", "model.n_layers=1", "tokenizer.vocab_size=450", "data.length=16"]
         ladder = ["sweep=scale", "rung=0.5,1", "seed=1", "task=lm", *sizes, f"output_dir={tmp_path}", "study=old"]
-        return [job.config for job in Study(Sweep(commands.Command(ladder))).jobs]
+        return [job.config for job in Lineup(Sweep(commands.Command(ladder))).jobs]
 
     lowest, top = map(Plan.make, planned())
     assert 0.9 < top.batches.readings(top.steps) <= 1

@@ -14,8 +14,8 @@ import tercet
 from harness import SMALL, Command, result, runs, train, wait_until
 from tercet.data.batching import micro_batch
 from tercet.jobs import command
+from tercet.jobs.lineup import Lineup
 from tercet.jobs.preflight import match_variants
-from tercet.jobs.study import Study
 from tercet.jobs.sweep import Sweep
 from tercet.studies.plan import StudyPlan
 
@@ -94,7 +94,7 @@ def test_a_seed_that_diverges_is_reported_and_never_replaced(tmp_path, corpus):
 
 
 def test_a_further_seed_reaches_what_follows_from_it():
-    jobs = Study(Sweep(command.Command(["pe=rope,none", "decide.margin=1", "data.split_seed=${seed}"]))).jobs
+    jobs = Lineup(Sweep(command.Command(["pe=rope,none", "decide.margin=1", "data.split_seed=${seed}"]))).jobs
 
     assert [(job.config.seed, job.config.data.split_seed) for job in jobs[::2]] == [(1, 1), (2, 2), (3, 3)]
 

@@ -92,10 +92,10 @@ def _ask_hydra(command: Command, options: list[str]) -> None:
 
 
 def _describe(command: Command, verb: str, sweeping: bool) -> None:
-    from tercet.jobs.study import Study
+    from tercet.jobs.lineup import Lineup
     from tercet.jobs.sweep import Sweep
 
-    configs = [job.config for job in Study(Sweep(command)).jobs] if sweeping else [command.config()]
+    configs = [job.config for job in Lineup(Sweep(command)).jobs] if sweeping else [command.config()]
     from tercet.cli.estimates import print_data, print_estimate  # Only now, since they need torch.
 
     for config in configs:
