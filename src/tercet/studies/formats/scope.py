@@ -78,9 +78,9 @@ def _held_equal(scope: Scope) -> str:
 
 def _signs(signs: Mapping[float, bool]) -> str:
     clauses = []
-    for holds, verb in ((True, "holds"), (False, "does not hold")):
+    for holds, verb, joiner in ((True, "holds", " and "), (False, "does not hold", " or ")):
         if multiples := [_MULTIPLES[multiple] for multiple, found in signs.items() if found == holds]:
-            clauses.append(f"{verb} at {listed(multiples)} the rate")
+            clauses.append(f"{verb} at {joiner.join(multiples)} the rate")
     return f"In the tuning trials, on one seed, the sign {', but '.join(clauses)}." if clauses else ""
 
 
