@@ -29,7 +29,7 @@ def findings(table: Table, spec: str) -> list[str]:
     if any(effect.term.is_aliased for effect in table.effects):
         found.append(
             "This fraction cannot tell apart the interactions that share a row. The row has their sum, in which they "
-            "may cancel. design=grid separates them."
+            "may cancel. The whole grid of these settings would separate them."
         )
     found += limits(table)
     if failures := [run for row in table.rows for run in row.variant.failures(table.metric).values()]:
