@@ -31,6 +31,10 @@ def redirect_notices(show: Callable[[str], object]) -> None:
     _show, console.quiet = show, True
 
 
+def plural(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def train_command(overrides: Iterable[str]) -> str:
     """A line to paste. Plain names lose Hydra's quotes, which are unreadable inside the shell's."""
     words = (override.replace("'", "") if _PLAIN_NAMES.fullmatch(override) else override for override in overrides)

@@ -15,7 +15,7 @@ import yaml
 from tercet.cli.printing import how_to_resume, print_run
 from tercet.config.schema import Config
 from tercet.config.validation import plain
-from tercet.console import notice
+from tercet.console import notice, plural
 from tercet.errors import InputError
 from tercet.files import bundled
 from tercet.jobs.command import Command
@@ -136,7 +136,7 @@ def _conclude_sweep(result: "StudyResult") -> None:
         "finished before" if outcome.status == "finished" and not outcome.trained else outcome.status
         for outcome in outcomes
     )
-    notice(f"{len(outcomes)} jobs: {', '.join(f'{count} {name}' for name, count in counts.items())}.")
+    notice(f"{plural(len(outcomes), 'job')}: {', '.join(f'{count} {name}' for name, count in counts.items())}.")
     for config, outcome in result.jobs:
         if outcome.status != "finished":
             notice(f"  {run_name(config)}: {outcome.error or f'unfinished. {how_to_resume(config)}'}")

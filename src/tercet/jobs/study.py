@@ -13,7 +13,7 @@ from hydra.plugins.launcher import Launcher
 
 from tercet.config.schema import Config
 from tercet.config.validation import plain
-from tercet.console import notice
+from tercet.console import notice, plural
 from tercet.errors import InputError
 from tercet.files import digest, write_json
 from tercet.jobs import ladder
@@ -85,7 +85,7 @@ class Study:
             yield from self._match_seconds()
         if lineup.tunes:
             yield from self._tune()
-        notice(f"{len(lineup.jobs)} jobs in {lineup.folder}")
+        notice(f"{plural(len(lineup.jobs), 'job')} in {lineup.folder}")
         yield lineup.jobs
         if lineup.config.decide.margin:
             yield from self._add_seeds()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tercet.config.validation import flatten, plain
-from tercet.console import notice
+from tercet.console import notice, plural
 from tercet.errors import DivergedError, InputError
 from tercet.files import digest
 from tercet.jobs.overrides import key_of
@@ -101,7 +101,7 @@ class Tuning:
         searches = {name: Search(self._start(name, key), _FACTORS[key], self.plan.fits_curve) for name in self.variants}
         self.trials[key] = {name: [] for name in searches}
         while due := [(name, power) for name, search in searches.items() for power in search.due()]:
-            notice(f"Tuning {key}: {len(due)} jobs")
+            notice(f"Tuning {key}: {plural(len(due), 'job')}")
             jobs = [self._trial(name, {key: searches[name].value(power)}) for name, power in due]
             outcomes = yield jobs
             for (name, power), job, outcome in zip(due, jobs, outcomes, strict=True):
