@@ -19,10 +19,11 @@ from tercet.jobs.ladder import BUDGETS, Changes, Cost, only_budget
 from tercet.jobs.placement import count_devices, device_type
 from tercet.jobs.provenance import tercet_digest
 from tercet.jobs.slots import Machine
+from tercet.models.devices import device_memory
 from tercet.models.spec import ModelSpec
 from tercet.runs.folder import find_runs
 from tercet.runs.identity import run_name, runs_like, settings_of, users_targets
-from tercet.training.estimate import device_memory, estimate
+from tercet.training.estimate import estimate
 from tercet.training.plan import Plan
 from tercet.training.run_spec import resolve_precision
 from tercet.training.settings import check_training
