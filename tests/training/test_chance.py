@@ -49,7 +49,10 @@ def train(task, rows, *overrides):
         "trainer.val_every_n_steps=1000",
         "output_dir=out",
     ]
-    config = Composer().config([*SMALL, *settings, *overrides])
+    settings = [*SMALL, *settings, *overrides]
+    if any(setting.startswith("init=") for setting in settings):  # The model brings its vocabulary.
+        settings = [setting for setting in settings if not setting.startswith("tokenizer.vocab_size")]
+    config = Composer().config(settings)
     return run_rank(config, World(), lambda progress: None).folder, path
 
 

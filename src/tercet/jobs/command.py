@@ -246,7 +246,7 @@ def without_hydras_heading() -> AbstractContextManager[Any]:
         def __getattr__(self, name: str) -> Any:
             return getattr(stream, name)
 
-    return redirect_stderr(Filtered())  # type: ignore[type-var]
+    return redirect_stderr(Filtered())
 
 
 def import_callbacks(composed: DictConfig) -> None:

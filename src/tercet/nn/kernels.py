@@ -95,7 +95,8 @@ def attention(
 
 def _fused(queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask", **options: Any) -> Tensor:
     """Grouped keys and values (B, G, S, ...) are copied for each head only where no kernel can share them."""
-    fused = partial(F.scaled_dot_product_attention, attn_mask=mask.bias, is_causal=mask.causal, **options)
+    options |= {"attn_mask": mask.bias, "is_causal": mask.causal}
+    fused: AttentionKernel = partial(F.scaled_dot_product_attention, **options)
     batch, n_heads, length, width = queries.shape
     n_groups = keys.size(1)
     if n_groups == n_heads:
@@ -104,7 +105,7 @@ def _fused(queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask", **option
         # All queries have one mask, so the heads of a group can pass for further queries of one head.
         return fused(queries.reshape(batch, n_groups, -1, width), keys, values).reshape(batch, n_heads, length, -1)
     if queries.is_cpu or _flash_takes(queries, keys, values, mask):
-        return fused(queries, keys, values, enable_gqa=True)
+        return F.scaled_dot_product_attention(queries, keys, values, enable_gqa=True, **options)
     copies = n_heads // n_groups  # Otherwise CUDA would fall back on a kernel that holds all the scores.
     return fused(queries, keys.repeat_interleave(copies, dim=1), values.repeat_interleave(copies, dim=1))
 

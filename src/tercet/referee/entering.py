@@ -31,7 +31,7 @@ class Idea:
         overrides = [
             f"++{override.lstrip('+')}" if _adds_setting(override) else override for override in self.overrides
         ]
-        command = Command(overrides, self.config_dir, stored=champion and champion.path, trust_code=True)
+        command = Command(overrides, self.config_dir, stored=champion.path if champion else None, trust_code=True)
         config = command.composer.config(command.overrides)
         if champion is not None:
             config = self._with_the_rest_of(champion, config)

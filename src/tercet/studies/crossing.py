@@ -88,8 +88,8 @@ def terms_of(variants: Sequence[Mapping[str, str]]) -> list[Term]:
         return []
     least_squares = np.linalg.pinv(model)[1:]  # (terms, variants)
     least_squares[np.isclose(least_squares, 0)] = 0  # So that a variant with no bearing on a term has no sign.
-    parts: list[list[tuple[Change, ...]]] = [*([(change,)] for change in changes), *interactions.values()]
-    return list(map(Term, parts, least_squares.tolist()))
+    main_effects: list[list[tuple[Change, ...]]] = [[(change,)] for change in changes]
+    return list(map(Term, [*main_effects, *interactions.values()], least_squares.tolist()))
 
 
 def _changes(variants: Sequence[Mapping[str, str]]) -> list[Change]:

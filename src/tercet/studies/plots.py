@@ -400,7 +400,8 @@ def _rates(report: Findings) -> Plot | None:
         scored = [(rate, score) for rate, score in tried if score is not None]
         axes.plot(*zip(*scored, strict=True), "o-", color=colour, markersize=4, label=_label(name or "all runs"))
         rate = chosen_rate(name, report.plan)
-        axes.plot(rate, score_at(rate, tried), "o", color=colour, markersize=9, markerfacecolor="none")
+        if (score := score_at(rate, tried)) is not None:
+            axes.plot(rate, score, "o", color=colour, markersize=9, markerfacecolor="none")
     rates = [rate for rate, _ in max(report.plan.rates.values(), key=len)]
     axes.set(xscale="log", xlabel="learning rate", ylabel=_label(metric))
     axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])

@@ -33,8 +33,13 @@ class Transcription(MediaToText):
             return rate.errors.item(), rate.total.item()
 
         pairs = list(zip(outputs, references, strict=True))
-        rates = {"word_error_rate": WordErrorRate(), "character_error_rate": CharErrorRate()}
-        return score_ratios({name: [count(rate, *pair) for pair in pairs] for name, rate in rates.items()})
+        words, characters = WordErrorRate(), CharErrorRate()
+        return score_ratios(
+            {
+                "word_error_rate": [count(words, *pair) for pair in pairs],
+                "character_error_rate": [count(characters, *pair) for pair in pairs],
+            }
+        )
 
 
 def _spoken(text: str) -> str:
