@@ -7,6 +7,7 @@ import the caller's `__main__`, which a notebook lacks and an unguarded script w
 
 import atexit
 import importlib
+import math
 import multiprocessing
 import os
 import signal
@@ -67,7 +68,8 @@ class Worker:
         with suppress(OSError):  # If it is dead already, `poll` says so.
             self._messages.send((os.getcwd(), sys.path, {**os.environ, **env}))  # noqa: PTH109
             self._messages.send(function)
-        self._heard: float | None = None  # Until it has begun, the time is the server's.
+        self._polled = time.monotonic()
+        self._silence = -math.inf  # Until it has begun, the time is the server's.
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
@@ -76,9 +78,11 @@ class Worker:
     def poll(self) -> None:
         """Pass on what has arrived, and note whether it has ended."""
         ended = self._control.poll()  # First, so that no last message is missed.
+        self._silence += min(time.monotonic() - self._polled, 1)  # A longer gap means that all were suspended.
+        self._polled = time.monotonic()
         with suppress(EOFError, ConnectionError):
             while self._messages.poll():
-                self._heard = time.monotonic()
+                self._silence = 0.0
                 if isinstance(message := self._messages.recv(), _End):
                     self.result, self.error = message
                 elif message is not _Begun:
@@ -90,7 +94,7 @@ class Worker:
             if self.result is None and self.error is None:
                 self.error = InputError(_death(code))
             self.close()
-        elif self.timeout and self._heard and time.monotonic() > self._heard + self.timeout:
+        elif self.timeout and self._silence > self.timeout:
             self.error = InputError(f"It showed no progress for {self.timeout:g} s. If it needs more, raise --timeout.")
             self.close()
 

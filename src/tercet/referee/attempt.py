@@ -11,8 +11,7 @@ from tercet.referee import fair_play
 from tercet.referee.arena import Arena, Contender, Entry, champion_in
 from tercet.referee.entering import Idea, enter, measure
 from tercet.referee.rule import Ruling, decide, pooled_variance, seeds_for
-from tercet.referee.runs import Curve, Runner
-from tercet.runs.folder import RunFolder
+from tercet.referee.runs import Runner, validation_losses
 from tercet.studies.scores import lower_is_better
 
 
@@ -44,18 +43,18 @@ class Attempt:
         except _ChampionError as error:
             raise InputError(f"The champion cannot be trained: {error} Mend that, and repeat this call.") from None
         except HopelessError as error:
-            self._note(outcome="rejected", reason=str(error))
+            self._update(outcome="rejected", reason=str(error))
         except (RuleError, LeakError) as error:
-            self._note(outcome="refused", reason=str(error))
+            self._update(outcome="refused", reason=str(error))
         except InputError as error:
-            self._note(outcome="failed", reason=str(error))
+            self._update(outcome="failed", reason=str(error))
         return replace(self.entry, reason=self.entry.reason.replace(f"{self.arena.path}/", ""))
 
     def _enter(self) -> Contender:
         config = self.idea.config(self.champion)
-        self._note(changes=fair_play.changes_from(self.champion.config, replace(config, config_files={})))
+        self._update(changes=fair_play.changes_from(self.champion.config, replace(config, config_files={})))
         challenger = enter(self.arena, config, self.rules.timeout, self.stored_source)
-        self._note(folder=challenger.name, diff=challenger.diff_from(self.champion))
+        self._update(folder=challenger.name, diff=challenger.diff_from(self.champion))
         return challenger
 
     def _earlier_answer(self, challenger: Contender) -> Entry | None:
@@ -68,7 +67,7 @@ class Attempt:
 
     def _judge(self, challenger: Contender) -> None:
         if challenger == self.champion:
-            self._note(outcome="rejected", reason="Its settings and its source are those of the champion.")
+            self._update(outcome="rejected", reason="Its settings and its source are those of the champion.")
             return
         fair_play.require_same_rules(self.entry.changes)
         measures = measure(challenger, self.rules.timeout)
@@ -80,7 +79,7 @@ class Attempt:
         if ruling is None:
             raise _ChampionError("It diverges with every seed.")
         difference = self.sign * ruling.gain + 0.0  # Not -0.0.
-        self._note(
+        self._update(
             outcome="kept" if ruling.outcome == "beyond doubt" else "rejected",
             reason=self._reason(ruling),
             difference=difference,
@@ -101,24 +100,15 @@ class Attempt:
                 raise _ChampionError(error) from None
 
             entry = self.entry
-            curve = None if entry.runs else self._curve(champions_run, challenger)
+            may_stop = not entry.runs and _validate_alike(self.champion, challenger)
+            curve = validation_losses(champions_run) if may_stop else []
             steps = self.runner.steps(challenger, seed)
-            self._note(runs=entry.runs + 1, seeds=[*entry.seeds, seed], steps=[*entry.steps, steps])
-            self._note(champion_scores=[*entry.champion_scores, to_beat])
-            score = self.runner.score(self.runner.run(challenger, seed, to_beat=curve))
-            self._note(scores=[*entry.scores, score])
+            self._update(runs=entry.runs + 1, seeds=[*entry.seeds, seed], steps=[*entry.steps, steps])
+            self._update(champion_scores=[*entry.champion_scores, to_beat])
+            score = self.runner.score(self.runner.run(challenger, seed, curve=curve))
+            self._update(scores=[*entry.scores, score])
             notice(f"Seed {seed}: {score:.5g} against the champion's {to_beat:.5g}.")
             yield self.sign * (score - to_beat)
-
-    def _curve(self, champions_run: RunFolder, challenger: Contender) -> Curve | None:
-        """The champion's, in a unit in which the challenger's compares with it."""
-        before = self.champion.measures
-        after = challenger.measures
-        if after.per_byte_metric and after.per_byte_metric == before.per_byte_metric:
-            return Curve.of(champions_run, f"val/{after.per_byte_metric}")
-        if (after.fingerprints["tokenizer"], after.loss_name) == (before.fingerprints["tokenizer"], before.loss_name):
-            return Curve.of(champions_run, "val/loss")
-        return None
 
     def _reason(self, ruling: Ruling) -> str:
         match ruling.outcome:
@@ -129,5 +119,13 @@ class Attempt:
             case "out of seeds":
                 return f"The gain is still in doubt after decide.max_seeds={self.rules.max_seeds}."
 
-    def _note(self, **facts: Any) -> None:
+    def _update(self, **facts: Any) -> None:
         self.entry = replace(self.entry, **facts)
+
+
+def _validate_alike(*contenders: Contender) -> bool:
+    """Whether their losses during training are those of the same tokens."""
+    kinds = {
+        (one.measures.fingerprints["tokenizer"], one.measures.loss_name, one.config.data.length) for one in contenders
+    }
+    return len(kinds) == 1

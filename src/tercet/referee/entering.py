@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tercet.config.schema import Config
 from tercet.config.validation import changed, plain
+from tercet.console import notice
 from tercet.jobs.command import Command
 from tercet.jobs.overrides import key_of
 from tercet.jobs.workers import call
@@ -45,8 +46,11 @@ class Idea:
         decide = {f"decide.{key}": value for key, value in plain(champion.config.decide).items()}
         config = changed(config, {key: value for key, value in decide.items() if key not in typed})
         files = {name: path for name, path in champion.config_files.items() if name.partition("/")[0] not in typed}
-        chosen = {name: path for name, path in config.config_files.items() if name not in files}
-        return replace(config, config_files=files | chosen)
+        for name in files.keys() & config.config_files.keys():
+            if Path(files[name]).read_bytes() != Path(config.config_files[name]).read_bytes():
+                choice = "=".join(name.removesuffix(".yaml").rsplit("/", 1))
+                notice(f"{name} has changed, and the champion's values stay. To try the new ones, add {choice}.")
+        return replace(config, config_files=config.config_files | files)
 
 
 def enter(arena: Arena, config: Config, timeout: float | None, stored: Path | None = None) -> Contender:

@@ -33,16 +33,8 @@ _RETRY_SECONDS = 1
 _TIMED_STEPS, _STEPS_A_LAP = 40, 4
 
 
-@dataclass(frozen=True)
-class Curve:
-    """A score that is better when lower, at each validation of a run."""
-
-    metric: str
-    values: Sequence[float]
-
-    @classmethod
-    def of(cls, run: RunFolder, metric: str) -> "Curve":
-        return cls(metric, [row[metric] for row in run.read_metrics() if metric in row])
+def validation_losses(run: RunFolder) -> list[float]:
+    return [row["val/loss"] for row in run.read_metrics() if "val/loss" in row]
 
 
 @dataclass(frozen=True)
@@ -51,8 +43,11 @@ class Runner:
     rules: Rules
     display: Display = field(default_factory=partial(Display, side_by_side=True))
 
-    def run(self, contender: Contender, seed: int, split: str = "val", to_beat: Curve | None = None) -> RunFolder:
-        """Find, resume or train the run, which is scored on `split` alone. Raise what ended it, if it failed."""
+    def run(self, contender: Contender, seed: int, split: str = "val", curve: Sequence[float] = ()) -> RunFolder:
+        """Find, resume or train the run, which is scored on `split` alone. Raise what ended it, if it failed.
+
+        It is stopped if it falls hopelessly behind `curve`, the champion's validation losses.
+        """
         config = replace(
             self.config_of(contender, self.steps(contender, seed)),
             seed=seed,
@@ -60,7 +55,7 @@ class Runner:
             study=contender.path.name,
             config_files=contender.config_files,
         )
-        train = partial(_train, contender.source, split, self.rules.metric, to_beat)
+        train = partial(_train, contender.source, split, self.rules.metric, curve)
         while True:
             existing = "ask"
             for run, _ in runs_like(config):
@@ -106,7 +101,8 @@ class Runner:
                 "trainer.val_every_n_steps": _TIMED_STEPS,
             }
             config = changed(self.config_of(contender, _TIMED_STEPS), settings)
-            return Pace.of(self._supervise(config, partial(_train, contender.source, None, "", None)).read_metrics())
+            train = partial(_train, contender.source, None, self.rules.metric, ())
+            return Pace.of(self._supervise(config, train).read_metrics())
 
     def _timed_steps(self, contender: Contender, seed: int) -> int:
         """Those that take as long as the first champion's. That is timed again, since a machine's load drifts.
@@ -135,8 +131,7 @@ class Runner:
         if stop.requested or outcome.signal or outcome.folder is None:
             raise KeyboardInterrupt("The run is saved, and the same call goes on from there.")
         run = RunFolder(outcome.folder)
-        for checkpoint in run.checkpoints.glob("*.ckpt"):  # A night's worth would fill the disk. The model stays.
-            checkpoint.unlink(missing_ok=True)
+        (run.checkpoints / "last.ckpt").unlink(missing_ok=True)  # A night's worth would fill the disk. The model stays.
         return run
 
 
@@ -144,7 +139,7 @@ def _train(
     source: Path,
     split: str | None,
     metric: str,
-    to_beat: Curve | None,
+    curve: Sequence[float],
     config: Config,
     world: "World",
     show: Callable[[Progress], None],
@@ -157,13 +152,11 @@ def _train(
     def watch(progress: Progress) -> None:
         if progress.step > progress.steps:
             raise RuleError(f"It trained on beyond its {progress.steps:,} steps.")
-        if to_beat and to_beat.metric in progress.row:
-            curve = Curve.of(RunFolder(progress.folder), to_beat.metric)
-            if is_hopeless(curve.values, to_beat.values):
-                raise HopelessError(
-                    f"Its curve was hopeless: {curve.metric} was {curve.values[-1]:.4g} after {progress.step:,} of "
-                    f"{progress.steps:,} steps, and the champion's was {to_beat.values[len(curve.values) - 1]:.4g}."
-                )
+        if "val/loss" in progress.row and is_hopeless(losses := validation_losses(RunFolder(progress.folder)), curve):
+            raise HopelessError(
+                f"Its curve was hopeless: val/loss was {losses[-1]:.4g} after {progress.step:,} of {progress.steps:,} "
+                f"steps, and the champion's was {curve[len(losses) - 1]:.4g}."
+            )
         show(progress)
 
     with running_source(source):
