@@ -129,15 +129,25 @@ def test_an_edit_during_an_attempt_does_not_reach_it(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("budget", "least", "most"), [("max_flops=1e9", 1.3, 3), ("max_time=1", 0.01, 100)])
-def test_in_flops_or_seconds_a_cheaper_step_gets_more_steps(new_project, budget, least, most):
+def test_at_a_budget_in_flops_half_the_batch_gets_twice_the_steps(new_project):
     project, first_call = new_project()
-    first = project.challenge(*first_call, "trainer.max_steps=null", f"trainer.{budget}", "decide.margin=9")
+    first = project.challenge(*first_call, "trainer.max_steps=null", "trainer.max_flops=1e9", "decide.margin=9")
 
     cheaper = project.challenge("data.batch_tokens=100")
 
-    assert cheaper["outcome"] == "rejected"
-    assert least < cheaper["steps"][0] / first["steps"][0] < most
+    assert cheaper["steps"] == [pytest.approx(2 * first["steps"][0], rel=0.1)]
+
+
+@pytest.mark.slow
+def test_at_a_budget_in_seconds_a_part_that_dawdles_gets_fewer_steps(new_project):
+    project, first_call = new_project()
+    first = project.challenge(*first_call, "trainer.max_steps=null", "trainer.max_time=1", "decide.margin=9")
+    project.edit("return super()", "__import__('time').sleep(0.2 * x.requires_grad)\n        return super()")
+
+    slower = project.challenge()
+
+    assert slower["outcome"] == "rejected"
+    assert slower["steps"][0] < first["steps"][0] / 2
 
 
 @pytest.mark.slow
