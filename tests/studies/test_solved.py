@@ -52,7 +52,8 @@ def test_three_steady_seeds_give_no_verdict_and_no_interval(study):
         (1, None, None),
     ]
     assert (report.rows[1]["verdict"], report.rows[1]["p_value"]) == ("undecided", pytest.approx(0.1))
-    assert "3 of 3 against 0 of 3 seeds solved it. A verdict takes at least 4 seeds." in as_text(report)
+    assert "3 of 3 against 0 of 3 seeds solved it." in as_text(report)
+    assert "A verdict takes at least 4 seeds." in as_text(report)
     assert not report.notes
 
 
