@@ -143,8 +143,9 @@ def test_a_callback_that_adds_steps_is_refused(project):
 from pytorch_lightning import Callback
 
 class Longer(Callback):
-    def on_train_start(self, trainer, module):
-        trainer.fit_loop.epoch_loop.max_steps *= 2
+    def on_fit_start(self, trainer, module):
+        trainer.fit_loop.epoch_loop.max_steps = 48
+        trainer.datamodule.steps = range(48)
 
 class Mine("""
     project.edit("class Mine(", callback)

@@ -182,7 +182,7 @@ def serve(descriptor: int) -> None:
                 del workers[control]
         if requests in ready:
             try:
-                messages, control = map(Connection, recvfds(requests, 2))
+                messages, control = (Connection(descriptor) for descriptor in recvfds(requests, 2))
             except (EOFError, ConnectionError):
                 os._exit(0)
             with messages:
