@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tercet.console import notice
 from tercet.errors import InputError
@@ -15,8 +14,9 @@ from tercet.files import write_text
 from tercet.referee.arena import Arena, Entry, champion_in
 from tercet.referee.progress import OUTCOME_COLOURS, champions_scores, draw_progress
 from tercet.studies import report as studies
+from tercet.studies.formats.files import render
 from tercet.studies.formats.text import Section, duration, one_line, text_table
-from tercet.studies.plots import INK, MUTED, RULE, Plot
+from tercet.studies.plots import Plot
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,16 +59,7 @@ class ArenaReport:
         return draw_progress(self.ledger, self.arena.rules.margin)
 
     def page(self, plot: Plot) -> str:
-        environment = Environment(
-            loader=PackageLoader("tercet.studies"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        return environment.get_template("arena.html.jinja").render(
-            report=self, plot=plot, colours={"ink": INK, "muted": MUTED, "rule": RULE}, verdict_colours=OUTCOME_COLOURS
-        )
+        return render("arena.html.jinja", report=self, plot=plot, verdict_colours=OUTCOME_COLOURS)
 
     def __repr__(self) -> str:
         rows = [

@@ -137,7 +137,8 @@ class Sample:
     """By the name of the variant."""
 
 
-def as_html(report: Findings, plots: Mapping[str, Plot]) -> str:
+def render(template: str, **values: Any) -> str:
+    """A page in the style that all reports share. Every value is escaped."""
     environment = Environment(
         loader=PackageLoader("tercet.studies"),
         autoescape=True,
@@ -145,7 +146,12 @@ def as_html(report: Findings, plots: Mapping[str, Plot]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("report.html.jinja").render(
+    return environment.get_template(template).render(colours={"ink": INK, "muted": MUTED, "rule": RULE}, **values)
+
+
+def as_html(report: Findings, plots: Mapping[str, Plot]) -> str:
+    return render(
+        "report.html.jinja",
         report=report,
         headlines=scope.headlines(report),
         facts=facts(report),
@@ -153,7 +159,6 @@ def as_html(report: Findings, plots: Mapping[str, Plot]) -> str:
         method=method(report),
         plots=plots,
         samples=_samples(report),
-        colours={"ink": INK, "muted": MUTED, "rule": RULE},
         verdict_colours=VERDICT_COLOURS,
     )
 
