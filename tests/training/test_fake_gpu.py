@@ -233,7 +233,7 @@ def test_each_rank_takes_a_gpu_of_its_own_whichever_it_is_shown(tmp_path, corpus
 @pytest.mark.parametrize(
     ("card", "visible", "more", "at_a_time"),
     [
-        ("MIG", "MIG-a,MIG-b", "hydra/launcher=joblib hydra.launcher.n_jobs=3", 3),
+        ("MIG", "MIG-a,MIG-b", "hydra.launcher.n_jobs=3", 3),
         ("H100", "0", "", None),
     ],
 )

@@ -92,7 +92,7 @@ def test_the_sample_has_so_many_examples_and_is_always_the_same(files):
     model = plan.starting_model().eval()
     first, second = (Evaluation(plan.task, plan.splits["val"], 0, most_examples=5).means(model) for _ in range(2))
 
-    assert (first.examples["val/loss"][:, 1] > 0).sum() == 5 < len(first.examples["val/loss"])
+    assert first.examples["val/loss"][:, 1].sum() == 5 * 48  # Windows, and the tokens of each.
     assert first.metrics == second.metrics
 
 

@@ -53,7 +53,8 @@ def test_no_layers_move_grows_with_the_width(growth, recipe):
     sizes = [[f"model.d_model={width}", f"model.d_ff={2 * width}", "model.n_layers=1"] for width in (48, 384)]
     ratios = growth(*sizes, *recipe, "model.mup=true")
 
-    assert ratios.min() > 0.5
+    assert ratios[:2].min() > 0.5
+    assert ratios[2] > 0.25  # The part of the logits that is random falls with the root of the width, to 0.35 here.
     assert ratios.max() < 1.6
     assert growth(*sizes, *recipe, "model.mup=false").max() > 2.5
 
@@ -68,4 +69,6 @@ def test_nor_with_the_depth(growth, recipe):
 
 @pytest.mark.parametrize("recipe", ["fast", "modern", "t5", "gpt2"])
 def test_it_changes_nothing_at_size_tiny(stepped, recipe):
-    assert_close(*(stepped(f"recipe={recipe}", "optim.lr=0.002", f"model.mup={on}") for on in (True, False)))
+    outputs = [stepped(f"recipe={recipe}", "optim.lr=0.002", f"model.mup={on}") for on in (True, False)]
+
+    assert_close(*outputs, rtol=0, atol=1e-4)  # Adam magnifies the rounding of a gradient that is near zero.
