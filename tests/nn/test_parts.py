@@ -49,8 +49,10 @@ def component(group, choice):
 
 
 def can_be_built(combination):
-    """A recurrent mixer serves no encoder."""
-    return combination["arch"] == "decoder" or combination["attention"] in ("full", "window")
+    """A recurrent mixer serves no encoder, and has no scores for a position bias."""
+    if combination["attention"] in ("full", "window"):
+        return True
+    return combination["arch"] == "decoder" and combination["pe"] not in ("alibi", "relative")
 
 
 def model_of(combination):
