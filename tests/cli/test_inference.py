@@ -194,7 +194,7 @@ def test_an_overlong_line_is_translated_in_parts_and_reported(trained):
 
     assert printed.stdout.splitlines()[0] == " ".join([one] * 120)
     assert "1 of 2 texts have over 1,023 tokens, and are translated sentence by sentence." in printed.stderr
-    assert "longer than the 48 tokens of training, which may come out badly: 1." in printed.stderr
+    assert "1 of 2 texts are longer than the 48 tokens of training, and may come out badly." in printed.stderr
 
 
 def test_translate_answers_before_its_input_ends_and_a_closed_pipe_is_no_error(trained):
