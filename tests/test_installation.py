@@ -8,6 +8,7 @@ import venv
 import pytest
 
 from harness import ROOT, SMALL, result, runs
+from marks import slow
 from tercet.errors import InputError, optional
 from tercet.startup import limit_spinning
 from wandb_server import WandbServer
@@ -19,7 +20,7 @@ def run(*command, cwd=None, env=None):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("source", ["wheel", slow("git")])
 def test_an_installed_copy_trains_outside_the_checkout(tmp_path, corpus, source):
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":  # `build` makes it from the sdist, which must therefore be whole too.

@@ -112,6 +112,7 @@ def test_rungs_that_come_to_one_width_and_a_rung_without_a_ladder_are_refused(tm
     assert "Add sweep=scale" in train(tmp_path, "rung=0.5").refused()
 
 
+@pytest.mark.slow
 def test_a_swept_width_keeps_its_name_on_every_rung(tmp_path, corpus):
     ladder = ["sweep=scale", "model.d_ff=32,64", "rung=0.5,1", "seed=1", "tokens_per_parameter=0.01"]
     train(tmp_path, *corpus["lm"], *ladder).succeeded()

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from harness import SMALL, curve, only_run, result, runs, same_bits, train
+from marks import slow
 
 EXACT = ["model.dropout=0", "trainer.max_steps=10", "trainer.log_every_n_steps=1", "optim.clip_norm=1"]
 
@@ -19,13 +20,13 @@ def assert_agrees(run, expected):
     [
         ("translation", ["arch=encoder", "task.beam=1"], "ddp"),
         ("lm", ["arch=enc_dec"], "fsdp"),
-        pytest.param("classification", ["task.freeze=true"], "fsdp", marks=pytest.mark.slow),
-        ("ner", [], "ddp"),
-        pytest.param("qa", [], "ddp", marks=pytest.mark.slow),
-        pytest.param("chat", [], "ddp", marks=pytest.mark.slow),
-        ("action", ["task.env=CartPole-v1", "task.episodes=3"], "ddp"),
-        ("caption", ["task.beam=1"], "ddp"),
-        pytest.param("speech", ["task.beam=1"], "ddp", marks=pytest.mark.slow),
+        slow("classification", ["task.freeze=true"], "fsdp"),
+        slow("ner", [], "ddp"),
+        slow("qa", [], "ddp"),
+        slow("chat", [], "ddp"),
+        slow("action", ["task.env=CartPole-v1", "task.episodes=3"], "ddp"),
+        slow("caption", ["task.beam=1"], "ddp"),
+        slow("speech", ["task.beam=1"], "ddp"),
     ],
 )
 def test_the_other_tasks_come_out_the_same_when_stopped_and_resumed_on_two_ranks(
@@ -45,7 +46,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.mark.parametrize("task", ["translation", "lm", pytest.param("mlm_nsp", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("task", ["translation", slow("lm"), slow("mlm_nsp")])
 def test_one_process_ddp_fsdp_and_accumulation_agree(tmp_path, corpus, task):
     ways = {
         "one": [],
@@ -62,6 +63,7 @@ def test_one_process_ddp_fsdp_and_accumulation_agree(tmp_path, corpus, task):
     assert result(only_run(tmp_path / "fsdp"))["hardware"]["devices"] == 2
 
 
+@pytest.mark.slow
 def test_four_ranks_agree_with_one_on_a_test_set_of_many_batches(tmp_path):
     settings = ["task=lm", *EXACT, "trainer.val_every_n_steps=10"]
     train(tmp_path / "one", *settings).succeeded()
@@ -73,8 +75,8 @@ def test_four_ranks_agree_with_one_on_a_test_set_of_many_batches(tmp_path):
 @pytest.mark.parametrize(
     ("recipe", "task"),
     [
-        pytest.param("vaswani", "translation", marks=pytest.mark.slow),
-        pytest.param("bert", "mlm_nsp", marks=pytest.mark.slow),
+        slow("vaswani", "translation"),
+        slow("bert", "mlm_nsp"),
         ("gpt2", "lm"),
     ],
 )
@@ -98,7 +100,7 @@ def test_fsdp_trains_in_mixed_precision(tmp_path, corpus, precision):
     ]
 
 
-@pytest.mark.parametrize("first_job", ["fails", "is finished"])
+@pytest.mark.parametrize("first_job", ["fails", slow("is finished")])
 def test_a_sweep_of_ddp_jobs_never_mixes_them(tmp_path, corpus, first_job):
     settings = [*corpus["lm"], "trainer.max_steps=6", "trainer.devices=2", "study=s"]
     first = 2**20 if first_job == "fails" else 24  # The first is valid, but fits in no memory.
@@ -149,6 +151,7 @@ def test_a_sweep_runs_on_two_nodes_under_torchrun(tmp_path, corpus):
     assert_agrees(runs(tmp_path / "two")[1], only_run(tmp_path / "one"))
 
 
+@pytest.mark.slow
 def test_nodes_started_by_hand_each_start_their_own_ranks(tmp_path, corpus):
     settings, meeting = [*corpus["lm"], *EXACT], {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     train(tmp_path / "one", *settings).succeeded()

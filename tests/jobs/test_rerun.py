@@ -7,6 +7,7 @@ import pytest
 
 import tercet
 from harness import ROOT, SMALL
+from marks import slow
 from tercet.config.validation import plain
 from tercet.jobs.command import Command
 from tercet.jobs.overrides import quoted
@@ -33,7 +34,9 @@ def stored(folder, config):
 
 
 @pytest.mark.parametrize("first", FIRST)
-@pytest.mark.parametrize("more", ["", "recipe=modern", "recipe=fast", "seed=2 model.d_model=64 trainer=ddp"])
+@pytest.mark.parametrize(
+    "more", ["", "recipe=modern", slow("recipe=fast"), slow("seed=2 model.d_model=64 trainer=ddp")]
+)
 def test_from_a_run_is_the_same_as_typed_afresh(tmp_path, first, more):
     assert config_of(more, stored=stored(tmp_path, config_of(first))) == config_of(f"{first} {more}")
 

@@ -21,6 +21,7 @@ from harness import (
     weights,
     workers_of,
 )
+from marks import slow
 
 LONG = [
     "trainer.max_steps=120",
@@ -65,9 +66,9 @@ def stopped(folder, settings, number=signal.SIGTERM, step=20):
     [
         ("translation", signal.SIGHUP, ""),
         ("mlm_nsp", signal.SIGINT, "trainer.accumulate_grad_batches=3"),
-        ("lm", signal.SIGUSR2, "trainer.precision=16-mixed recipe=gpt2 optim.warmup=0.1"),
-        ("translation", signal.SIGTERM, "trainer=ddp trainer.devices=2"),
-        pytest.param("lm", signal.SIGTERM, "trainer=ddp trainer.devices=3", marks=pytest.mark.slow),
+        slow("lm", signal.SIGUSR2, "trainer.precision=16-mixed recipe=gpt2 optim.warmup=0.1"),
+        slow("translation", signal.SIGTERM, "trainer=ddp trainer.devices=2"),
+        slow("lm", signal.SIGTERM, "trainer=ddp trainer.devices=3"),
         ("mlm_nsp", signal.SIGTERM, "trainer=fsdp trainer.devices=2"),
     ],
 )
@@ -81,7 +82,7 @@ def test_a_signalled_run_saves_and_resumes_to_the_same_bits(tmp_path, corpus, un
     assert_same_run(run, undisturbed(*settings))
 
 
-@pytest.mark.parametrize("n_kills", [5, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("n_kills", [5, slow(20)])
 def test_kills_at_random_moments_change_no_bit(tmp_path, corpus, undisturbed, n_kills):
     settings = [*corpus["translation"], *LONG, f"trainer.max_steps={40 * n_kills}", "checkpoint.every_n_steps=2"]
     cache, out, rng = tmp_path / "cache", tmp_path / "out", random.Random(0)
@@ -110,6 +111,7 @@ def test_kills_at_random_moments_change_no_bit(tmp_path, corpus, undisturbed, n_
     assert_same_run(only_run(out), undisturbed(*settings))
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_other_devices(tmp_path, corpus, undisturbed):
     settings = [*corpus["translation"], "model.dropout=0", "trainer.max_steps=10", "checkpoint.select=last"]
     places = ["", "trainer=fsdp trainer.devices=2", "trainer.devices=2", "trainer.accumulate_grad_batches=2"]

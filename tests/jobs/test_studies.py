@@ -33,6 +33,7 @@ def jobs_of(*overrides):
     return Sweep(command.Command(overrides)).jobs
 
 
+@pytest.mark.slow
 def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_one(tmp_path, corpus):
     settings = [*corpus["lm"], "trainer.max_steps=8", "-m", "optim.lr=0.001,0.0011,0.05", "model.dropout=0.3"]
     settings += ["decide.margin=0.0001", "decide.max_seeds=5"]
@@ -56,7 +57,6 @@ def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_o
     assert "more runs are likely" in printed
 
 
-@pytest.mark.slow
 def test_an_undecided_study_names_the_command_that_goes_on_without_retraining(tmp_path, corpus):
     settings = [*corpus["translation"], "task.beam=1", "trainer.max_steps=2", "-m"]
     printed = train("out", *settings, "model.dropout=0.1,0.11", "seed=1,2", cwd=tmp_path).succeeded().stdout

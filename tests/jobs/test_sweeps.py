@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, rows, runs, same_bits, train, wait_until
+from marks import slow
 from tercet.errors import InputError
 from tercet.jobs import command
 from tercet.jobs.sweep import Sweep
@@ -92,9 +93,10 @@ def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_p
         assert same_bits(parallel, serial)
 
 
-@pytest.mark.parametrize(
-    "study", sorted(path.stem for path in (ROOT / "sweeps").glob("*.yaml") if path.stem != "probes")
-)
+OTHER_STUDIES = sorted({path.stem for path in (ROOT / "sweeps").glob("*.yaml")} - {"length", "table3", "probes"})
+
+
+@pytest.mark.parametrize("study", ["length", "table3", *map(slow, OTHER_STUDIES)])
 def test_every_study_runs_and_reports_its_variants(tmp_path, corpus, study):
     task = {"length": "lm", "nsp": "mlm_nsp", "mask_rate": "mlm_nsp"}.get(study, "lm")
     fixed = [one for one in SMALL if not (study in ("heads", "table3") and one.startswith("model.n_heads"))]

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from marks import slow
 from tercet.runs.folder import Result
 from tercet.studies.contrasts import score
 from tercet.studies.variants import StudyRun, Variant
@@ -76,10 +77,6 @@ def share_with(verdicts, studies):
 def most_by_chance(n_studies):
     """5%, and two standard errors of the simulation."""
     return 0.05 + 2 * np.sqrt(0.05 * 0.95 / n_studies)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import f1_score
 
 from harness import result
+from marks import slow
 from tercet.metrics import score_correlation, score_label_sets, score_labels, score_overlap
 from tercet.runs.folder import RunFolder
 from tercet.studies.contrasts import read_statistics, score, shares
@@ -84,10 +85,6 @@ def test_the_two_parts_of_the_variance_are_those_of_statsmodels_two_way_table():
 
     assert contrast.over_seeds().variance / 4 == pytest.approx(seeds / table.size)
     assert contrast.over_examples().variance == pytest.approx((examples - rest) / table.size)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

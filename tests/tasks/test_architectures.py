@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import tercet
 import toys
 from harness import Command, only_run, result, runs, train
+from marks import slow
 from tercet.data.examples import collate
 from tercet.tasks.objectives import Cloze, Continuation, to_example
 
@@ -21,9 +22,18 @@ TOKENIZER = SimpleNamespace(start=2, mask=4)
 tokens = st.lists(st.integers(5, 99), min_size=1, max_size=9).map(np.array)
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
-@pytest.mark.parametrize(("task", "verb"), [("translation", "translate"), ("lm", "generate"), ("mlm_nsp", "fill-mask")])
-def test_each_combination_beats_its_trivial_baseline_on_the_demo_corpus_and_answers(tmp_path, task, verb, arch):
+@pytest.mark.parametrize(
+    ("task", "arch"),
+    [
+        ("translation", "decoder"),
+        ("lm", "enc_dec"),
+        *(slow("translation", arch) for arch in ("enc_dec", "encoder")),
+        *(slow("lm", arch) for arch in ("decoder", "encoder")),
+        *(slow("mlm_nsp", arch) for arch in ARCHITECTURES),
+    ],
+)
+def test_each_combination_beats_its_trivial_baseline_on_the_demo_corpus_and_answers(tmp_path, task, arch):
+    verb = {"translation": "translate", "lm": "generate", "mlm_nsp": "fill-mask"}[task]
     quickly = ["task.beam=1"] if task == "translation" else ["pe=rope"]
     larger = ["model.d_model=48", "model.n_layers=2", "model.dropout=0", "data.batch_tokens=300"]
     steps = 500 if arch == "encoder" else 300 if task == "mlm_nsp" else 150

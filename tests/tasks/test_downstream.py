@@ -253,6 +253,7 @@ def test_labels_that_the_model_never_learnt_are_refused(trained, tmp_path):
         tercet.load(trained("classification")).evaluate(data={"name": "files", "test": f"{tmp_path}/other.csv"})
 
 
+@pytest.mark.slow
 def test_the_nsp_study_reports_the_downstream_score(tmp_path, corpus):
     train(tmp_path, *corpus["mlm_nsp"], "sweep=nsp", "seed=1,2", "tune.lr=false", "trainer.max_steps=2").succeeded()
     train(tmp_path, "-m", *corpus["classification"], f"init={tmp_path}/nsp", "trainer.max_steps=2").succeeded()

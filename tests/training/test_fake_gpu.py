@@ -13,19 +13,23 @@ import torch
 import tercet
 from fake_gpu import events
 from harness import Command, curve, only_run, result, rows, runs, same_bits, train
+from marks import slow
 
 ON_GPU = ["trainer.accelerator=auto", "trainer.max_steps=5", "trainer.val_every_n_steps=5"]
-ARCHITECTURES = ("encoder", "enc_dec", "decoder")
 CELLS = [
-    *(("translation", f"arch={arch} task.beam=2") for arch in ARCHITECTURES),
-    *((task, f"arch={arch}") for task in ("lm", "mlm_nsp") for arch in ARCHITECTURES),
+    ("translation", "arch=enc_dec task.beam=2"),
+    ("lm", "arch=decoder"),
+    ("mlm_nsp", "arch=encoder"),
+    *(slow("translation", f"arch={arch} task.beam=2") for arch in ("encoder", "decoder")),
+    *(slow("lm", f"arch={arch}") for arch in ("encoder", "enc_dec")),
+    *(slow("mlm_nsp", f"arch={arch}") for arch in ("enc_dec", "decoder")),
     ("classification", "task.freeze=true"),
     ("ner", "pe=alibi"),
-    ("qa", "pe=rope"),
+    slow("qa", "pe=rope"),
     ("chat", "recipe=gpt2 optim.warmup=2 trainer.accumulate_grad_batches=2"),
-    ("action", "task.env=CartPole-v1 task.episodes=2"),
-    ("caption", "task.beam=2"),
-    ("speech", "task.beam=1"),
+    slow("action", "task.env=CartPole-v1 task.episodes=2"),
+    slow("caption", "task.beam=2"),
+    slow("speech", "task.beam=1"),
 ]
 
 
@@ -66,9 +70,9 @@ def waits_in_quiet_steps(log, passes=1):
 @pytest.mark.parametrize(
     ("card", "visible", "precision", "teraflops"),
     [
-        ("V100", "0", "16-mixed", 125),
+        slow("V100", "0", "16-mixed", 125),
         ("H100", "GPU-5ebe9f43", "bf16-mixed", 989),
-        ("MIG", "MIG-41b3359c", "bf16-mixed", None),
+        slow("MIG", "MIG-41b3359c", "bf16-mixed", None),
     ],
 )
 def test_the_main_job_trains_translates_and_evaluates(tmp_path, corpus, log, card, visible, precision, teraflops):
@@ -233,7 +237,7 @@ def test_each_rank_takes_a_gpu_of_its_own_whichever_it_is_shown(tmp_path, corpus
 @pytest.mark.parametrize(
     ("card", "visible", "more", "at_a_time"),
     [
-        ("MIG", "MIG-a,MIG-b", "hydra.launcher.n_jobs=3", 3),
+        slow("MIG", "MIG-a,MIG-b", "hydra.launcher.n_jobs=3", 3),
         ("H100", "0", "", None),
     ],
 )

@@ -42,6 +42,7 @@ def test_adapters_have_the_loss_gradients_and_merged_weights_of_peft(plan_of, co
     )
 
 
+@pytest.mark.slow
 def test_a_study_varies_adapters_and_frozen_parts_and_saves_plain_models(tmp_path, corpus, llama):
     settings = [*corpus["chat"], f"init={llama}", "trainer.max_steps=12", "data.batch_tokens=300", "logger=none"]
     varied = ["finetune.lora_rank=null,2", "finetune.freeze=[],[embedder,blocks.0]"]

@@ -9,6 +9,7 @@ import yaml
 
 import wandb_server
 from harness import ROOT, SMALL, only_run, reached, result, rows, runs, train, wait_until
+from marks import slow
 from tercet.training import wandb_logger
 from wandb_server import WandbServer
 
@@ -152,7 +153,7 @@ def test_an_outage_that_begins_during_a_run_does_not_stop_it_and_no_file_holds_t
 @pytest.mark.parametrize(
     ("name", "trial"),
     [
-        pytest.param("pe", {"pe": "rope", "seed": 2}, marks=pytest.mark.slow),
+        slow("pe", {"pe": "rope", "seed": 2}),
         ("lr", {"optim.lr": 0.004, "model.dropout": 0.0}),
     ],
 )
