@@ -186,10 +186,10 @@ class TrainerConfig:
     compile: bool | Literal["auto"] = False
     deterministic: bool = False
 
-    @property
-    def devices_in_a_slot(self) -> int:
-        """Where a study's jobs share a machine, each takes one unless it names a number."""
-        return 1 if self.devices == "auto" else self.devices
+
+def devices_in_a_slot(devices: int | Literal["auto"]) -> int:
+    """Where jobs share a machine or a cluster, each asks for one device unless it names a number."""
+    return 1 if devices == "auto" else devices
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tercet.config.components import Layers, is_hybrid
-from tercet.config.schema import Config
+from tercet.config.schema import Config, devices_in_a_slot
 from tercet.config.validation import flatten, validate
 from tercet.errors import InputError
 from tercet.files import bundled
@@ -118,7 +118,7 @@ def register() -> None:
     OmegaConf.register_new_resolver("times", lambda a, b: a * b, replace=True)
     OmegaConf.register_new_resolver("plus", lambda a, b: a + b, replace=True)
     OmegaConf.register_new_resolver("over", lambda a, b: a / b, replace=True)
-    OmegaConf.register_new_resolver("count", lambda devices: 1 if devices == "auto" else devices, replace=True)
+    OmegaConf.register_new_resolver("count", devices_in_a_slot, replace=True)
     OmegaConf.register_new_resolver("unless_cpu", lambda kind, n: None if kind == "cpu" else n, replace=True)
 
 

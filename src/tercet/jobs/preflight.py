@@ -8,7 +8,7 @@ from pathlib import Path
 
 from joblib import cpu_count  # It heeds the affinity, and a container's quota.
 
-from tercet.config.schema import Config
+from tercet.config.schema import Config, devices_in_a_slot
 from tercet.config.source import Source
 from tercet.console import notice
 from tercet.data.corpora.named import open_corpus
@@ -105,7 +105,7 @@ def measure_machine(configs: Sequence[Config]) -> tuple[Machine, int]:
     for config in {repr(replace(config, seed=0, varied={})): config for config in configs}.values():
         with suppress(InputError):  # The job will say so itself.
             precision = resolve_precision(config, device)
-            cost = estimate(Plan.make(config), config.trainer.devices_in_a_slot, precision)
+            cost = estimate(Plan.make(config), devices_in_a_slot(config.trainer.devices), precision)
             needs.append(cost.state_bytes + cost.activation_bytes)
     return Machine(cpu_count(), gpus, device_memory(device)), max(needs)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from tercet.config.schema import Config
+from tercet.config.schema import Config, devices_in_a_slot
 from tercet.console import notice_once
 from tercet.errors import BusyError
 from tercet.jobs.launch import Send, supervise
@@ -40,8 +40,8 @@ class Sharing:
     slots: Sequence[Slot] = (Slot(),)
     threads: int | None = None
     """Of each rank, where they affect its result: on a CPU."""
-    one_device: bool = False
-    """Whether a job takes one device, and not all, unless it names a number."""
+    in_slots: bool = False
+    """Otherwise each job has the whole machine."""
 
 
 def share(
@@ -49,7 +49,7 @@ def share(
 ) -> Sharing:
     """`n_jobs` is how many are asked for at a time, and `threads` those that the study's earlier runs had."""
     trainers = [config.trainer for config in configs]
-    devices = max(trainer.devices_in_a_slot for trainer in trainers)
+    devices = max(devices_in_a_slot(trainer.devices) for trainer in trainers)
     spread = devices > 1 or any(trainer.strategy != "auto" or trainer.num_nodes > 1 for trainer in trainers)
     large = bool(machine.gpus) and (job_bytes > machine.memory / 2 or len(configs) < len(machine.gpus))
     if not started_once() or (n_jobs is None and (spread or large)):
@@ -63,7 +63,7 @@ def share(
     slots = divide(machine, min(n_jobs, len(configs)), devices, job_bytes)
     if threads:
         slots = [replace(slot, threads=threads * devices) for slot in slots]
-    return Sharing(slots, None if machine.gpus else max(1, (slots[0].threads or 1) // devices), one_device=True)
+    return Sharing(slots, None if machine.gpus else max(1, (slots[0].threads or 1) // devices), in_slots=True)
 
 
 def divide(machine: Machine, most: int, devices: int, job_bytes: int) -> list[Slot]:

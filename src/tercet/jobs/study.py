@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 from hydra.plugins.launcher import Launcher
 
-from tercet.config.schema import Config
+from tercet.config.schema import Config, devices_in_a_slot
 from tercet.config.validation import plain
 from tercet.console import notice, plural
 from tercet.errors import InputError
@@ -155,8 +155,8 @@ class Study:
     def _overrides(self, job: Job, sharing: Sharing) -> list[str]:
         """Store the job's config, and name the file. The other overrides are for Hydra's callbacks to see."""
         lineup = self.lineup
-        if sharing.one_device and job.config.trainer.devices == "auto":
-            job = job.changed({"trainer.devices": 1})
+        if sharing.in_slots:
+            job = job.changed({"trainer.devices": devices_in_a_slot(job.config.trainer.devices)})
         stored = plain(PlannedJob(1, job.config, lineup.plan.threads))
         path = lineup.folder.absolute() / ".jobs" / f"{digest(stored)[:16]}.json"
         with FileLock(lineup.folder / ".locks" / "jobs"):
