@@ -37,8 +37,7 @@ class LocalLauncher(Launcher):
     """Runs a study's jobs side by side, in processes that have the slow imports done."""
 
     def __init__(self, n_jobs: int | None = None) -> None:
-        self.n_jobs = n_jobs
-        self.slots: Sequence[Any] = ()  # The study gives them, once it has measured the machine.
+        self.slots: Sequence[Any] = ()  # The study gives them, from `n_jobs` and the machine.
         self._composing = threading.Lock()
 
     def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:

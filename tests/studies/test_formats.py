@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from tercet.cli.studies import print_report
+import tercet
 from tercet.errors import InputError
 
 AWKWARD = r"=1+1 | <b>한글</b> $x^2$ *a* _b_ [c](d) `e` 5% & \f #{~}"
@@ -21,10 +21,8 @@ def awkward(study):
     return study
 
 
-def test_the_printed_table_has_scores_verdicts_and_costs(two_variants, capsys):
-    print_report(two_variants.path)
-
-    lines = capsys.readouterr().out.splitlines()
+def test_the_printed_table_has_scores_verdicts_and_costs(two_variants):
+    lines = str(tercet.report(two_variants.path)).splitlines()
     cells = next(re.split(r"\s{2,}", line) for line in lines if line.startswith("pe=learned"))
     assert cells == [
         "pe=learned",
@@ -111,10 +109,11 @@ def test_a_report_that_cannot_be_written_says_where(two_variants):
 
 def test_the_command_loads_nothing_heavy_until_it_runs_and_never_torch(two_variants):
     script = """
-import pathlib, sys
-from tercet.cli.studies import print_report
+import sys
+import tercet.cli.studies
+from tercet.cli.main import main
 assert not {"scipy", "matplotlib", "pydantic"} & set(sys.modules)
-print_report(pathlib.Path(sys.argv[1]))
+main(["report", sys.argv[1]])
 assert not {"torch", "wandb"} & set(sys.modules)
 """
     process = subprocess.run([sys.executable, "-c", script, two_variants.path], capture_output=True, text=True)

@@ -4,8 +4,8 @@ import json
 import pytest
 from scipy import stats
 
+import tercet
 from harness import Command
-from tercet.cli.studies import print_report
 from tercet.errors import InputError
 from tercet.studies.formats.text import sections
 from tercet.studies.report import build_report
@@ -223,7 +223,7 @@ def test_several_folders_make_one_report_and_keep_their_own(study, tmp_path, cap
     other = type(study)(tmp_path / "other")
     other.add({"pe": "rope"}, [21.9, 25.0, 28.1])
 
-    print_report(study.path, other.path)
+    tercet.report(study.path, other.path)
     assert "--out DIR" in capsys.readouterr().err
     Command("report", study.path, other.path, study.path, "--out", tmp_path / "both").succeeded()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from collections import Counter
 from copy import copy
@@ -232,6 +233,15 @@ def test_each_rank_takes_a_gpu_of_its_own_whichever_it_is_shown(tmp_path, corpus
     assert {one["gpu"] for one in events(log, "device")} == set(",".join(gpus).split(","))
     assert sorted(one["device_ids"] for one in events(log, "ddp")) == [[0], [len(gpus[1]) > 1]]
     assert result(only_run(tmp_path))["hardware"]["devices"] == 2
+
+
+@pytest.mark.parametrize(("more", "devices"), [("", ["2"]), ("-m seed=1,2", ["1", "1"])])
+def test_a_dry_run_names_the_devices_and_the_precision_that_a_job_would_get(tmp_path, corpus, log, more, devices):
+    settings = [*corpus["lm"], "trainer.accelerator=gpu", "dry_run=true", *more.split()]
+    printed = train(tmp_path, *settings, **on("V100", log, CUDA_VISIBLE_DEVICES="0,1")).succeeded().stdout
+
+    assert re.findall(r"^devices +(\d+)$", printed, re.MULTILINE) == devices
+    assert "16-mixed" in printed.split()
 
 
 @pytest.mark.parametrize(

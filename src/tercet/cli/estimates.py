@@ -9,6 +9,7 @@ from tercet.console import notice
 from tercet.data.dataset import Split
 from tercet.data.examples import collate
 from tercet.jobs.placement import count_devices, device_type
+from tercet.models.devices import has_cuda
 from tercet.text.tokenizer import Tokenizer
 from tercet.training.estimate import estimate
 from tercet.training.plan import Plan
@@ -109,10 +110,8 @@ def print_estimate(config: Config) -> None:
 def _precision(config: Config) -> str:
     """It may be asked on a login node, which lacks the GPUs of the run."""
     trainer = config.trainer
-    if trainer.precision != "auto":
-        return trainer.precision
-    if trainer.accelerator == "gpu":
-        return "bf16-mixed"
+    if trainer.accelerator == "gpu" and not has_cuda():
+        return "bf16-mixed" if trainer.precision == "auto" else trainer.precision
     return resolve_precision(config, torch.device(device_type(trainer)))
 
 

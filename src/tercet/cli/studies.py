@@ -3,7 +3,6 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 
 def _report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,14 +20,10 @@ def _report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "directories")}
-    print_report(*arguments.directories, **options)
-
-
-def print_report(*directories: Path, **options: Any) -> None:
     from tercet.referee.report import make_report
 
-    print(make_report(*directories, **options), flush=True)
+    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "directories")}
+    print(make_report(*arguments.directories, **options), flush=True)
 
 
 def _runs_arguments(parser: argparse.ArgumentParser) -> None:

@@ -39,7 +39,13 @@ def run_configured(verb: str, arguments: list[str]) -> None:
     typed = [quoted(argument, sweeping) for argument in rest if _is_override(argument)]
     others = [argument for argument in rest if not _is_override(argument)]
     command = Command(
-        typed, options.config_dir, options.config_name, options.config_path, options.stored, options.trust_code, True
+        typed,
+        options.config_dir,
+        options.config_name,
+        options.config_path,
+        options.stored,
+        options.trust_code,
+        sets_up_logging=True,
     )
     if options.cfg and options.stored:
         print(yaml.safe_dump(plain(command.config()), sort_keys=False, allow_unicode=True))
@@ -95,7 +101,12 @@ def _describe(command: Command, verb: str, sweeping: bool) -> None:
     from tercet.jobs.lineup import Lineup
     from tercet.jobs.sweep import Sweep
 
-    configs = [job.config for job in Lineup(Sweep(command)).jobs] if sweeping else [command.config()]
+    if sweeping:
+        lineup = Lineup(Sweep(command))
+        sharing = lineup.share_machine()
+        configs = [sharing.placed(job.config) for job in lineup.jobs]
+    else:
+        configs = [command.config()]
     from tercet.cli.estimates import print_data, print_estimate  # Only now, since they need torch.
 
     for config in configs:
@@ -117,7 +128,7 @@ def _conclude_run(config: Config, outcome: Outcome) -> None:
 
 
 def _conclude_sweep(result: "StudyResult") -> None:
-    from tercet.cli.studies import print_report
+    from tercet.studies.report import make_report
 
     if result.signal:
         notice(f"The sweep was stopped. {how_to_resume(result.jobs[0][0])}")
@@ -129,7 +140,7 @@ def _conclude_sweep(result: "StudyResult") -> None:
     for study in result.folders:
         if runs := {run.path.resolve() for run in find_runs(study)}:
             with suppress(BrokenPipeError):
-                print_report(study)
+                print(make_report(study), flush=True)
         if others := runs - {outcome.folder.resolve() for outcome in outcomes if outcome.folder}:
             notice(f"The report includes {len(others)} earlier runs in {study}. To keep sweeps apart, pass study=NAME.")
     counts = Counter(

@@ -134,7 +134,7 @@ class Command:
         usual = {
             "study": study,
             "hydra.sweep.dir": "${output_dir}/${study}",
-            "hydra.sweeper.direction": "minimize" if lower_is_better(composed.decide.metric or "loss") else "maximize",
+            "hydra.sweeper.direction": "minimize" if lower_is_better(self._searched_metric) else "maximize",
             "hydra.sweeper.study_name": "${study}",  # With `storage`, the same command then goes on with the search.
         }
         known = {f"hydra.sweeper.{key}" for key in composed.hydra.sweeper} | {"study", "hydra.sweep.dir"}
@@ -146,6 +146,10 @@ class Command:
         self._through_hydra(self.composer.hydra.multirun, self._run_trial, *more)
         return Path(composed.output_dir, study)
 
+    @property
+    def _searched_metric(self) -> str:
+        return self.composed.decide.metric or "loss"
+
     def _run_trial(self, composed: DictConfig) -> float:
         """A trial that fails has the worst score, so that the search goes on, and away from it."""
         from tercet.studies.scores import badness, mismatch, quantity, validation_metric
@@ -153,7 +157,7 @@ class Command:
 
         config = self._one_run(self._config_of_job(composed))
         outcome = run_for_launcher(config, int(HydraConfig.get().job.num), None)
-        wanted = config.decide.metric or "loss"
+        wanted = self._searched_metric
         if outcome.status != "finished" or outcome.folder is None:
             return badness(wanted, math.inf)
         folder = RunFolder(outcome.folder)

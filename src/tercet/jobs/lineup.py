@@ -9,6 +9,7 @@ from tercet.console import notice
 from tercet.errors import InputError
 from tercet.jobs import ladder
 from tercet.jobs.overrides import key_of
+from tercet.jobs.slots import Sharing, share
 from tercet.jobs.sweep import Job, Sweep
 from tercet.jobs.tuning import describe_cost, settings_to_tune
 from tercet.jobs.workers import call
@@ -83,6 +84,14 @@ class Lineup:
     def all_seeds(self) -> list[int]:
         given = self._given_seeds()
         return [*given, *range(given[-1] + 1, given[-1] + 1 + self.config.decide.max_seeds - len(given))]
+
+    def share_machine(self) -> Sharing:
+        command = self.sweep.command
+        if not command.has_our_launcher:
+            return Sharing()
+        configs = [job.config for job in self.jobs]
+        machine, job_bytes = call("tercet.jobs.preflight.measure_machine", configs)
+        return share(machine, job_bytes, configs, command.composed.hydra.launcher.n_jobs, self.plan.threads)
 
     def derive(self, changes: ladder.Changes) -> None:
         for name, settings in changes.items():

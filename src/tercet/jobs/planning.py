@@ -22,12 +22,14 @@ def foresee_metric(lineup: Lineup) -> str | None:
         baseline = lineup.baseline(variants).variant
     else:
         baseline = baseline_among({name: job.choices for name, job in variants.items()}, None)
-    outlook = call("tercet.jobs.outlook.foresee", configs_of(variants), decide.metric or lineup.plan.metric, baseline)
+    asked = decide.metric or lineup.plan.metric
+    outlook = call("tercet.jobs.outlook.foresee", configs_of(variants), asked, baseline)
     if decide.margin and len(outlook.incomparable) == len(variants) - 1:
         raise InputError(f"{outlook.notices[-1]} No job was started.")
     for message in outlook.notices:
         notice(message)
-    return outlook.metric if decide.margin or lineup.tunes else decide.metric or lineup.plan.metric
+    needs_it_now = decide.margin or lineup.tunes
+    return outlook.metric if needs_it_now else asked
 
 
 def updated_plan(lineup: Lineup, metric: str | None, threads: int | None) -> StudyPlan:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from tercet.config.schema import Config, devices_in_a_slot
+from tercet.config.validation import changed
 from tercet.console import notice_once
 from tercet.errors import BusyError
 from tercet.jobs.launch import Send, supervise
@@ -43,6 +44,12 @@ class Sharing:
     in_slots: bool = False
     """Otherwise each job has the whole machine."""
 
+    def placed(self, config: Config) -> Config:
+        """With the devices that the job gets."""
+        if not self.in_slots:
+            return config
+        return changed(config, {"trainer.devices": devices_in_a_slot(config.trainer.devices)})
+
 
 def share(
     machine: Machine, job_bytes: int, configs: Sequence[Config], n_jobs: int | None, threads: int | None
@@ -74,10 +81,8 @@ def divide(machine: Machine, most: int, devices: int, job_bytes: int) -> list[Sl
     fitting = max(1, int(_USABLE_MEMORY * machine.memory // (job_bytes + _PROCESS_BYTES)))
     n_groups = max(1, len(machine.gpus) // devices)
     n_slots = max(1, min(most, n_groups * fitting if machine.gpus else min(machine.cores, fitting // devices)))
-    return [
-        Slot(max(1, machine.cores // n_slots), machine.gpus[number % n_groups * devices :][:devices])
-        for number in range(n_slots)
-    ]
+    groups = [machine.gpus[group * devices : (group + 1) * devices] for group in range(n_groups)]
+    return [Slot(max(1, machine.cores // n_slots), groups[number % n_groups]) for number in range(n_slots)]
 
 
 def run_in_slots(

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 from hydra.plugins.launcher import Launcher
 
-from tercet.config.schema import Config, devices_in_a_slot
+from tercet.config.schema import Config
 from tercet.config.validation import plain
 from tercet.console import notice, plural
 from tercet.errors import InputError
@@ -22,7 +21,7 @@ from tercet.jobs.lineup import Lineup
 from tercet.jobs.overrides import key_of, literal, spelt
 from tercet.jobs.planning import foresee_metric, updated_plan
 from tercet.jobs.progress import Outcome
-from tercet.jobs.slots import Sharing, share
+from tercet.jobs.slots import Sharing
 from tercet.jobs.sweep import Job, Sweep
 from tercet.jobs.timing import TIMING_FOLDER, measure_paces
 from tercet.jobs.tuning import TUNING_FOLDER, TUNING_SEED, Tuning
@@ -61,7 +60,11 @@ class Study:
         call("tercet.jobs.preflight.check_all", [job.config for job in lineup.jobs])
         metric = foresee_metric(lineup)
         self._spare_untouched_runs()
-        sharing = self._share_machine(launcher)
+        sharing = lineup.share_machine()
+        if lineup.sweep.command.has_our_launcher:
+            launcher.slots = sharing.slots  # type: ignore[attr-defined]
+        if len(sharing.slots) > 1:
+            notice(f"Jobs run {len(sharing.slots)} at a time.")
         self._store(updated_plan(lineup, metric, sharing.threads))
 
         rounds = self._rounds()
@@ -155,9 +158,7 @@ class Study:
     def _overrides(self, job: Job, sharing: Sharing) -> list[str]:
         """Store the job's config, and name the file. The other overrides are for Hydra's callbacks to see."""
         lineup = self.lineup
-        if sharing.in_slots:
-            job = job.changed({"trainer.devices": devices_in_a_slot(job.config.trainer.devices)})
-        stored = plain(PlannedJob(1, job.config, lineup.plan.threads))
+        stored = plain(PlannedJob(1, sharing.placed(job.config), lineup.plan.threads))
         path = lineup.folder.absolute() / ".jobs" / f"{digest(stored)[:16]}.json"
         with FileLock(lineup.folder / ".locks" / "jobs"):
             write_json(path, stored)
@@ -170,18 +171,6 @@ class Study:
         if lineup.config.existing == "rerun" and call("tercet.jobs.preflight.only_source_changed", configs):
             notice("Only your own source has changed, so only the runs that it touches are trained again.")
             lineup.change({name: {"existing": "ask"} for name in lineup.variants()})
-
-    def _share_machine(self, launcher: Any) -> Sharing:
-        lineup = self.lineup
-        if not lineup.sweep.command.has_our_launcher:
-            return Sharing()
-        configs = [job.config for job in lineup.jobs]
-        machine, job_bytes = call("tercet.jobs.preflight.measure_machine", configs)
-        sharing = share(machine, job_bytes, configs, launcher.n_jobs, lineup.plan.threads)
-        launcher.slots = sharing.slots
-        if len(sharing.slots) > 1:
-            notice(f"Jobs run {len(sharing.slots)} at a time.")
-        return sharing
 
     def _store(self, plan: StudyPlan) -> None:
         lineup = self.lineup

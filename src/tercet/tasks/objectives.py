@@ -134,6 +134,7 @@ class ObjectiveExamples(Examples[Example]):
 
     def draw(self, indices: Ids, epoch: Epoch) -> list[Example]:
         drawn = zip(self.examples.draw(indices, epoch), indices.tolist(), strict=True)
+        # The seed's 2 keeps these random numbers apart from those with which the task drew the example.
         return [to_example(example, self.arch, self.tokenizer, [*epoch, index, 2]) for example, index in drawn]
 
 

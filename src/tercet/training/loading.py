@@ -1,7 +1,7 @@
 """A rank's shares of the training batches, as a DataModule."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -35,11 +35,14 @@ class TaskData(LightningDataModule):
         self.passes, self.world = passes, world
 
     def train_dataloader(self) -> Iterator[MicroBatch]:
-        for drawn, _ in pairwise(chain(map(self._draw, self.steps), [None])):  # It reads one ahead.
-            assert drawn is not None
+        draws = map(self._draw, self.steps)
+        drawn = next(draws, None)
+        while drawn is not None:
+            ahead = next(draws, None)
             whole = Counts(*map(int, drawn.totals()))
             for share in drawn.shares:
                 yield MicroBatch(collate(share or drawn.stand_in), whole, weight=1 if share else 0)
+            drawn = ahead
 
     def _draw(self, step: int) -> _Drawn:
         first = self.world.rank * self.passes

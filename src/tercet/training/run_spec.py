@@ -62,7 +62,7 @@ class RunSpec:
 
     @classmethod
     def of(cls, plan: Plan, world: World, precision: str | None = None) -> Self:
-        """A run that is resumed gives the precision that it began with."""
+        """`precision` is the one that the run's folder has stored, so that a resumed run keeps it."""
         config, trainer = plan.config, plan.config.trainer
         val_every = trainer.val_every_n_steps or min(math.ceil(plan.steps / _VALIDATIONS), _MOST_STEPS_BETWEEN)
         step = StepSpec(
