@@ -103,6 +103,19 @@ def test_each_further_value_of_a_setting_has_its_own_effect(study):
     assert found == pytest.approx({"pe=alibi": -1, "pe=rope": 3.5, "ffn": 1, "pe=alibi × ffn": 0, "pe=rope × ffn": 1.5})
 
 
+@pytest.mark.parametrize("values", [["sinusoidal", "rope"], ["sinusoidal", "rope", "alibi"]])
+def test_a_setting_that_leaves_every_score_as_it_is_has_an_effect_of_exactly_zero(study, values):
+    random = np.random.default_rng(0)
+    for seed, pe in product(range(1, 6), values):
+        score = random.normal(20, 0.1)
+        for beam in (1, 4):
+            add_cell(study, {"pe": pe, "task.beam": beam}, seed, score)
+
+    found = [effect for term, effect in effects_of(study).items() if "task.beam" in term]
+
+    assert {(effect["difference"], effect["verdict"]) for effect in found} == {(0, "undecided")}
+
+
 def test_settings_that_were_changed_one_at_a_time_have_no_effects(study):
     simulate(study, [(0, 0), (0, 1), (1, 0)], [1, 2], lambda a, b: a)
 

@@ -134,3 +134,41 @@ def test_best_lr_shows_each_variant_of_a_grid_at_its_best_pair(study):
 
     assert [(row["tuned_rate"], row["tuned_weight_decay"]) for row in rows] == list(best.values())
     assert len(study.rows(best_lr=True, by="optim.weight_decay")) == 4
+
+
+def test_best_lr_does_not_call_a_variant_tuned_that_had_one_rate(study):
+    study.add({"pe": "sinusoidal", "optim.lr": 0.01}, [20.0, 21.0], metric="val/bleu")
+    for rate, gain in ((0.01, 0), (0.02, 1)):
+        study.add({"pe": "rope", "optim.lr": rate}, [20.0 + gain, 21.1 + gain], metric="val/bleu")
+
+    report = build_report(study.path, best_lr=True)
+
+    assert [row["tuned_rate"] for row in report.rows] == [None, 0.02]
+    assert "The two were compared at a tuned and an untuned rate" in repr(report)
+
+
+def test_best_lr_may_choose_the_schedules_own_rate(study):
+    study.add({"optim.lr": None}, [21.0], metric="val/bleu")
+    study.add({"optim.lr": 0.01}, [20.0], metric="val/bleu")
+
+    assert [(row["variant"], row["tuned_rate"]) for row in study.rows(best_lr=True)] == [("optim.lr=null", None)]
+
+
+def test_a_tuned_study_that_is_repeated_with_more_steps_names_the_steps_and_not_the_rates(study):
+    for rate, (pe, steps) in enumerate(product(("sinusoidal", "rope"), (100, 200)), 1):
+        study.add({"pe": pe, "trainer.max_steps": steps, "optim.lr": rate / 100, "tune": {"lr": True}, "varied.pe": pe})
+
+    assert study.rows()[0]["variant"] == "pe=sinusoidal trainer.max_steps=100"
+
+
+@pytest.mark.parametrize(("short", "long", "trend"), [(-1, 1.2, "shrinks"), (-1.2, 1, "grows")])
+def test_a_trend_follows_the_side_that_wins_and_not_the_size_of_an_undecided_difference(study, short, long, trend):
+    for budget, gain in ((0.25, short), (1.0, long)):
+        spread = 0.45 if abs(gain) > 1 else 0.01
+        study.add({"budget": budget, "pe": "sinusoidal"}, [20.0] * 3)
+        study.add({"budget": budget, "pe": "rope"}, [20 + gain + sign * spread for sign in (-1, 0, 1)])
+
+    [found] = build_report(study.path).trends
+
+    assert [stage.comparison.verdict for stage in found.stages].count("undecided") == 1
+    assert found.course == trend

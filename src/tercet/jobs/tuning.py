@@ -110,7 +110,10 @@ class Tuning:
                 self.trials[key][name].append((searches[name].value(power), score))
         for name, search in searches.items():
             if (best := search.best()) is None:
-                raise InputError(f"{name or 'The run'} diverged at every {key} that it tried. See {self.folder}.")
+                raise InputError(
+                    f"{name or 'The run'} diverged at every {key} that it tried, "
+                    f"or has no {self.metric or 'score'} to be tuned on. See {self.folder}."
+                )
             self.chosen[name][key] = best
             self.trials[key][name].sort(key=lambda trial: trial[0])
 
@@ -129,8 +132,11 @@ class Tuning:
         if outcome.error or outcome.folder is None:  # No other failure says that the rate is bad.
             raise InputError(f"No rate was chosen, since the trial of {job.variant} failed. {outcome.error}")
         folder = RunFolder(outcome.folder)
-        self.metric = self.metric or validation_metric(folder, self.plan.metric)
-        return folder.read_result().metrics.get(self.metric)
+        metrics = folder.read_result().metrics
+        if not self.metric:  # A study keeps its first, since another would choose other rates than its runs have.
+            kept = self.plan.rate_metric
+            self.metric = kept if kept and kept in metrics else validation_metric(folder, self.plan.metric)
+        return metrics.get(self.metric)
 
     def _loss(self, job: Job, score: float | None) -> float:
         if score is None:

@@ -4,6 +4,7 @@ A metric is a function of statistics that add up over examples. An example's sha
 example is left out, as in the jackknife.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
@@ -27,8 +28,9 @@ _FROM_LOSS: dict[str, Callable[[Array], Array]] = {
 
 def contrast(weights: Weights, seeds: Sequence[int], metric: str, counts_examples: bool = True) -> Contrast:
     """It has shares if all of its runs stored statistics of the same examples."""
-    values = [
-        sum(weight * variant.counted[seed].scores[metric] for variant, weight in weights.items()) for seed in seeds
+    values = [  # An exact sum, since a t-test would take errors of rounding that agree in sign for an effect.
+        math.fsum(weight * variant.counted[seed].scores[metric] for variant, weight in weights.items())
+        for seed in seeds
     ]
     if not counts_examples:
         return Contrast(values)

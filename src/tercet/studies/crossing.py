@@ -86,8 +86,8 @@ def terms_of(variants: Sequence[Mapping[str, str]]) -> list[Term]:
     model = np.column_stack([np.ones(len(variants)), *coded.values(), *interactions])  # (variants, 1 + terms)
     if np.linalg.matrix_rank(model) < model.shape[1]:
         return []
-    least_squares = np.linalg.pinv(model)[1:]  # (terms, variants)
-    least_squares[np.isclose(least_squares, 0)] = 0  # So that a variant with no bearing on a term has no sign.
+    # Rounded, so that equal scores cancel exactly, and a variant with no bearing on a term has no sign.
+    least_squares = np.linalg.pinv(model)[1:].round(12)  # (terms, variants)
     main_effects: list[list[tuple[Change, ...]]] = [[(change,)] for change in changes]
     return list(map(Term, [*main_effects, *interactions.values()], least_squares.tolist()))
 

@@ -41,6 +41,9 @@ def at_best_rates(variants: Sequence[Variant], metric: str, by: Sequence[str] = 
         notes.append("The rates were chosen on the split that is reported, which flatters every score a little.")
     kept = []
     for family in rate_families(variants, keys):
+        if len(family) == 1:
+            kept.append(_as_it_ran(family[0], keys))
+            continue
         if not alike(family, criterion):
             kept += family
             notes.append(f"The rates of {family[0].name} were scored on different tests, so all of them are shown.")
@@ -57,6 +60,12 @@ def at_best_rates(variants: Sequence[Variant], metric: str, by: Sequence[str] = 
 
 def _named_with_tuned(variant: Variant) -> Variant:
     return replace(variant, choices=variant.choices | {key: variant.settings[key] for key in variant.tuned})
+
+
+def _as_it_ran(variant: Variant, keys: Sequence[str]) -> Variant:
+    """There was nothing to choose from, so it must not pass for tuned. Nor is its rate a setting under study."""
+    untuned = set(keys) - set(variant.tuned)
+    return replace(variant, choices={key: value for key, value in variant.choices.items() if key not in untuned})
 
 
 def _best(family: Sequence[Variant], criterion: str) -> Variant:

@@ -18,6 +18,8 @@ TOLERANCES = {"parameters": 0.01, "train_tokens": 0.02, "train_seconds": 0.1}
 class Scope:
     tuned: tuple[str, ...]
     """The settings that were tuned for both sides."""
+    is_lopsided: bool
+    """Whether one side was tuned, and the other was not."""
     costs: dict[str, float]
     """The variant's as multiples of the baseline's, by the names in TOLERANCES."""
     matched: str | None
@@ -40,6 +42,7 @@ def scope_of(variant: Variant, baseline: Variant, metric: str, difference: float
     matches = {run.config.get("match") for run in variant.finished}
     return Scope(
         tuned=tuple(key for key in variant.tuned if key in baseline.tuned),
+        is_lopsided=bool(variant.tuned) != bool(baseline.tuned),
         costs=cost_ratios(variant, baseline),
         matched=matches.pop() if len(matches) == 1 else None,
         sign_holds=sign_holds({variant: 1, baseline: -1}, metric, difference, plan),

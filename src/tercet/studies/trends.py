@@ -50,7 +50,11 @@ class Trend:
             return "reverses"
         if self.change.verdict not in ("better", "worse"):
             return "undecided"
-        return "grows" if abs(self.stages[-1].difference) > abs(self.stages[0].difference) else "shrinks"
+        first, *_, last = self.stages
+        for end in (first, last):  # Sizes would mislead where the other end has the opposite sign.
+            if end.comparison.verdict in ("better", "worse"):
+                return "grows" if self.change.verdict == end.comparison.verdict else "shrinks"
+        return "grows" if abs(last.difference) > abs(first.difference) else "shrinks"
 
 
 def find_trends(

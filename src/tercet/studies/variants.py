@@ -280,6 +280,8 @@ def _naming_keys(settings: Sequence[Settings], swept: Sequence[set[str]]) -> lis
         for tier, names in enumerate((PRESETS, GROUPS)):
             if key in names:
                 return tier, key not in typed, names.index(key)
+        if key in (DECAY, RATE) and key not in typed:  # If they were tuned, they follow from whatever else differs.
+            return 3, key == RATE, 0
         return 2, key not in typed, 0
 
     def count_distinct(keys: Sequence[str]) -> int:

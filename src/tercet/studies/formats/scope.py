@@ -56,6 +56,8 @@ def of_effects(table: Table, report: Findings) -> list[str]:
 def _rates(row: Row) -> str:
     if row.scope and row.scope.tuned:
         return "at tuned rates and weight decays" if DECAY in row.scope.tuned else "at tuned rates"
+    if row.scope and row.scope.is_lopsided:
+        return "at a tuned and an untuned rate"
     return _untuned(row.variant)
 
 
@@ -63,8 +65,13 @@ def _untuned(variant: Variant) -> str:
     return "at the rates given" if RATE in variant.choices else AT_ONE_RATE
 
 
+def _tuned(variant: Variant) -> dict[str, float | None]:
+    """The best of a grid may be `optim.lr=null`, which leaves the rate to the schedule."""
+    return {key: variant.runs[0].config[key] for key in variant.tuned}
+
+
 def _tuned_values(variant: Variant) -> str:
-    return " with decay ".join(f"{float(variant.settings[key]):.3g}" for key in variant.tuned)
+    return " with decay ".join("null" if value is None else f"{value:.3g}" for value in _tuned(variant).values())
 
 
 def _held_equal(scope: Scope) -> str:
@@ -89,8 +96,8 @@ def fields(row: Row, report: Findings) -> dict[str, Any]:
     trend = trend_of(row.comparison, report)
     return {
         "holds": scope and ", ".join(filter(None, [_rates(row), _held_equal(scope)])),
-        "tuned_rate": float(row.variant.settings[RATE]) if RATE in row.variant.tuned else None,
-        "tuned_weight_decay": float(row.variant.settings[DECAY]) if DECAY in row.variant.tuned else None,
+        "tuned_rate": _tuned(row.variant).get(RATE),
+        "tuned_weight_decay": _tuned(row.variant).get(DECAY),
         **{f"sign_holds_at_{word}_rate": scope and scope.sign_holds.get(key) for key, word in _MULTIPLES.items()},
         "seconds_ratio": scope and scope.costs.get("train_seconds"),
         "trend": trend and trend.course,
