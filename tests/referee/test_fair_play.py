@@ -32,7 +32,14 @@ def own_scores(plan, model):
 )
 def test_the_settings_of_the_rules_are_fixed(key):
     with pytest.raises(RuleError, match=f"It changes {key}"):
-        fair_play.require_same_rules({"optim.lr": 0.1, "data.length": 64, key: 1})
+        fair_play.require_same_rules({"optim.lr": 0.1, "data.length": 64, key: 1}, "steps")
+
+
+def test_more_devices_are_refused_only_where_the_budget_is_in_seconds():
+    fair_play.require_same_rules({"trainer.devices": 2}, "flops")
+
+    with pytest.raises(RuleError, match=r"It changes trainer\.devices"):
+        fair_play.require_same_rules({"trainer.devices": 2}, "seconds")
 
 
 @pytest.mark.parametrize("override", ["seed=2", "sweep=pe", "tune.lr=true", "hydra/launcher=slurm", "study=x"])

@@ -60,6 +60,19 @@ def test_only_a_curve_that_is_far_behind_and_slow_is_hopeless(losses, hopeless):
     assert is_hopeless(losses, CHAMPION) == hopeless
 
 
+@pytest.mark.parametrize(
+    ("losses", "hopeless"),
+    [
+        ([0.45, 0.55], False),  # Ahead throughout.
+        ([0.5, 0.6, 0.7], False),  # The champion's own.
+        ([0.45, 0.9], False),  # It has had better weights than the champion ever did.
+        ([0.8, 0.9], True),
+    ],
+)
+def test_a_curve_that_rises_as_the_champions_does_is_not_hopeless(losses, hopeless):
+    assert is_hopeless(losses, [0.5, 0.6, 0.7, 0.8]) == hopeless
+
+
 def test_a_few_nights_keep_what_is_real_where_keeping_any_gain_keeps_noise():
     world = WORLDS["one in ten gains 2 to 5"]
 

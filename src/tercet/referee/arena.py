@@ -33,6 +33,8 @@ class Measures:
     steps: int
     """As its own settings have them."""
     flops_per_step: float
+    tercet: str = ""
+    """The digest of our code when those were counted."""
     fingerprints: dict[str, str]
     """Those of a run, and of the records that "train" and of the code of a user's "task"."""
     loss_name: str

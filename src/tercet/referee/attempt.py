@@ -69,7 +69,7 @@ class Attempt:
         if challenger == self.champion:
             self._update(outcome="rejected", reason="Its settings and its source are those of the champion.")
             return
-        fair_play.require_same_rules(self.entry.changes)
+        fair_play.require_same_rules(self.entry.changes, self.rules.budget)
         measures = measure(challenger, self.rules.timeout)
         fair_play.require_same_test(self.arena.contender(self.ledger[0]), challenger, measures, self.rules.metric)
         self.arena.store_measures(challenger, measures)
@@ -100,7 +100,7 @@ class Attempt:
                 raise _ChampionError(error) from None
 
             entry = self.entry
-            may_stop = not entry.runs and _validate_alike(self.champion, challenger)
+            may_stop = not entry.runs and curves_foretell(self.rules.metric, self.champion, challenger)
             curve = validation_losses(champions_run) if may_stop else []
             steps = self.runner.steps(challenger, seed)
             self._update(runs=entry.runs + 1, seeds=[*entry.seeds, seed], steps=[*entry.steps, steps])
@@ -123,9 +123,12 @@ class Attempt:
         self.entry = replace(self.entry, **facts)
 
 
-def _validate_alike(*contenders: Contender) -> bool:
-    """Whether their losses during training are those of the same tokens."""
+def curves_foretell(metric: str, *contenders: Contender) -> bool:
+    """Whether their losses during training are those of the same tokens, and rank them as `metric` will.
+
+    They say too little of an accuracy or a BLEU, which label smoothing raises along with the loss.
+    """
     kinds = {
         (one.measures.fingerprints["tokenizer"], one.measures.loss_name, one.config.data.length) for one in contenders
     }
-    return len(kinds) == 1
+    return len(kinds) == 1 and metric in ("loss", "perplexity", contenders[0].measures.per_byte_metric)

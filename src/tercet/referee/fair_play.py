@@ -21,6 +21,7 @@ _FIXED = {  # Settings and sections, by what the arena fixes with them.
     "the validation": ("trainer.val_every_n_steps", "trainer.val_examples"),
     "the metric and the margin": ("decide",),
 }
+_FIXED_BY_SECONDS = {"the devices that are timed": ("trainer.accelerator", "trainer.devices", "trainer.num_nodes")}
 _OF_TRAINING = ("task.label_smoothing", "task.mask_rate", "data.batch_tokens", "data.length")
 _FINGERPRINTS = {
     "train": "The training data",
@@ -59,8 +60,8 @@ def changes_from(champion: Config, challenger: Config) -> dict[str, Any]:
     return {key: after.get(key) for key in {**after, **before} if after.get(key) != before.get(key)}
 
 
-def require_same_rules(changes: dict[str, Any]) -> None:
-    for fixed, names in _FIXED.items():
+def require_same_rules(changes: dict[str, Any], budget: str) -> None:
+    for fixed, names in (_FIXED | _FIXED_BY_SECONDS if budget == "seconds" else _FIXED).items():
         for key in changes:
             if _is_among(key, names) and key not in _OF_TRAINING:
                 raise RuleError(f"It changes {key}, and the arena fixes {fixed}. Leave that, or open another arena.")

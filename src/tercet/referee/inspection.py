@@ -12,6 +12,7 @@ from tercet.config.schema import Config
 from tercet.config.source import Source, importing_from
 from tercet.data.dataset import Split
 from tercet.files import digest
+from tercet.jobs.provenance import tercet_digest
 from tercet.referee.arena import Contender, Measures
 from tercet.runs.identity import users_targets
 from tercet.tasks.base import Task
@@ -40,6 +41,7 @@ def measure(contender: Contender) -> Measures:
         return Measures(
             steps=plan.steps,
             flops_per_step=plan.flops_per_step,
+            tercet=tercet_digest(),
             fingerprints=plan.fingerprints() | {"train": plan.dataset.digest_of("train"), "task": _code_of(plan.task)},
             loss_name=plan.task.loss_name,
             is_language_model=isinstance(plan.task, LanguageModelling),

@@ -77,14 +77,16 @@ def is_hopeless(losses: Sequence[float], champions: Sequence[float]) -> bool:
     """From the validations of a run so far, and all of the champion's.
 
     Rankings change while the rate decays, so the bar is low: from halfway on, it must do as well as the champion did in
-    half the time, or improve at a pace that would reach the champion's best.
+    half the time, or improve at a pace that would reach the champion's best. A loss that rises again, as where both
+    overfit, is no sign either way: the run's best counts, against the champion's worst since half the time.
     """
     done = len(losses)
     left = len(champions) - done
     if done < 2 or not 0 < left <= done:
         return False
     pace = max(0.0, losses[-2] - losses[-1])
-    return losses[-1] > _CLEARLY_BEHIND * champions[done // 2 - 1] and losses[-1] - left * pace > min(champions)
+    is_behind = min(losses) > _CLEARLY_BEHIND * max(champions[done // 2 - 1 : done])
+    return is_behind and losses[-1] - left * pace > min(champions)
 
 
 def _variance(values: Sequence[float]) -> float:

@@ -20,6 +20,7 @@ from tercet.jobs.progress import Display, Outcome, Progress
 from tercet.jobs.timing import Pace
 from tercet.jobs.workers import call
 from tercet.referee.arena import Arena, Contender, Rules
+from tercet.referee.entering import measure
 from tercet.referee.rule import is_hopeless
 from tercet.runs.folder import RunFolder
 from tercet.runs.identity import runs_like
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 
 _VAL_EXAMPLES = 256  # For the validations during training, unless the first call says otherwise.
 _RETRY_SECONDS = 1
-_TIMED_STEPS, _STEPS_A_LAP = 40, 4
+_TIMED_STEPS = 40
+_STEPS_A_LAP = 10  # The median lap counts. A shorter one would miss what an optimiser does every tenth step.
 
 
 def validation_losses(run: RunFolder) -> list[float]:
@@ -59,6 +61,8 @@ class Runner:
         while True:
             existing = "ask"
             for run, _ in runs_like(config):
+                if not _read_what_was_measured(run, contender):
+                    continue
                 result = run.read_result()
                 if result.fingerprints["tercet"] != self._tercet_digest:  # Both sides must run on the same code.
                     existing = "rerun"
@@ -67,9 +71,13 @@ class Runner:
                 elif result.status == "finished":
                     return run
             try:
-                return self._supervise(changed(config, {"existing": existing}), train)
+                run = self._supervise(changed(config, {"existing": existing}), train)
             except BusyError:  # Another challenger needs the same run of the champion.
                 sleep(_RETRY_SECONDS)
+                continue
+            if not _read_what_was_measured(run, contender):
+                raise RuleError("The data, or the model that init names, changed during the call. Restore it.")
+            return run
 
     def score(self, run: RunFolder, split: str = "val") -> float:
         metric = f"{split}/{self.rules.metric}"
@@ -80,7 +88,7 @@ class Runner:
     def steps(self, contender: Contender, seed: int) -> int:
         if self.rules.budget == "seconds":
             return self._timed_steps(contender, seed)
-        affordable = max(1, round(self.rules.flops / contender.measures.flops_per_step))
+        affordable = max(1, round(self.rules.flops / self._flops_per_step(contender)))
         return affordable if self.rules.budget == "flops" else min(affordable, self.rules.steps)
 
     def config_of(self, contender: Contender, steps: int) -> Config:
@@ -104,6 +112,14 @@ class Runner:
             train = partial(_train, contender.source, None, self.rules.metric, ())
             return Pace.of(self._supervise(config, train).read_metrics())
 
+    def _flops_per_step(self, contender: Contender) -> float:
+        """A champion's are counted again once our code has changed, since its challengers' are counted on that."""
+        stored = contender.measures
+        if stored.tercet != self._tercet_digest:
+            now = measure(contender, self.rules.timeout)
+            self.arena.store_measures(contender, replace(stored, flops_per_step=now.flops_per_step, tercet=now.tercet))
+        return contender.measures.flops_per_step
+
     def _timed_steps(self, contender: Contender, seed: int) -> int:
         """Those that take as long as the first champion's. That is timed again, since a machine's load drifts.
 
@@ -112,7 +128,7 @@ class Runner:
         first = next((self.arena.contender(entry) for entry in self.arena.ledger()), contender)
         if contender == first:
             return self.rules.steps
-        path = contender.path / f"steps-{seed}.json"
+        path = contender.path / f"steps-{seed}-{self._tercet_digest[:8]}.json"
         with self.arena.lock("timing"):
             if not path.exists():
                 seconds = self.pace(first).seconds(self.rules.steps)
@@ -133,6 +149,12 @@ class Runner:
         run = RunFolder(outcome.folder)
         (run.checkpoints / "last.ckpt").unlink(missing_ok=True)  # A night's worth would fill the disk. The model stays.
         return run
+
+
+def _read_what_was_measured(run: RunFolder, contender: Contender) -> bool:
+    """Each run reads the files anew, and they may have been others at the time."""
+    read = run.read_result().fingerprints
+    return all(read.get(name) == contender.measures.fingerprints.get(name) for name in ("data", "init"))
 
 
 def _train(
