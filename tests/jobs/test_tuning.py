@@ -6,8 +6,10 @@ import pytest
 
 import tercet
 from harness import runs, train, wait_until
-from tercet.errors import DivergedError
+from tercet.errors import DivergedError, InputError
 from tercet.jobs.command import Command
+from tercet.jobs.lineup import Lineup
+from tercet.jobs.planning import updated_plan
 from tercet.jobs.progress import Outcome
 from tercet.jobs.sweep import Sweep
 from tercet.jobs.timing import Pace
@@ -55,6 +57,14 @@ def test_a_study_that_several_processes_lead_is_not_tuned(tmp_path, monkeypatch)
     monkeypatch.setenv("RANK", "0")
 
     assert settings_to_tune(sweep, StudyPlan()) == []
+
+
+def test_a_margin_is_not_carried_over_to_another_metric(tmp_path):
+    StudyPlan(margin=0.5).write(tmp_path / "pe")
+    lineup = Lineup(sweep_of(tmp_path, "pe=none,rope decide.metric=loss"))
+
+    with pytest.raises(InputError, match=r"0\.5, is in the units of its default metric\. Give decide\.margin too"):
+        updated_plan(lineup, "loss", threads=1)
 
 
 def test_a_study_that_has_runs_stays_as_it_began(tmp_path):

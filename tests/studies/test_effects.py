@@ -138,6 +138,15 @@ def test_a_crossed_study_goes_on_with_all_its_variants_until_its_effects_are_set
     assert standing(study.path, replace(PLAN, effects=0), 3).going  # Its rows would take more seeds.
 
 
+def test_a_crossed_study_at_its_cap_names_the_command_that_goes_on(study):
+    simulate(study, CUBE, range(1, 4), lambda a, b, c: 0, 1.0, **{"decide.margin": 0.5})
+    replace(PLAN, max_seeds=3, seeds=[1, 2, 3]).write(study.path)
+
+    study.report()
+
+    assert "decide.margin=0.5 decide.max_seeds=6" in study.read("md")
+
+
 def test_an_effect_counts_the_seeds_that_came_after_a_rows_verdict(study):
     simulate(study, CUBE, range(1, 6), lambda a, b, c: 30 * a, **{"decide.margin": 0.5})
     PLAN.write(study.path)

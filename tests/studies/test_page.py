@@ -38,6 +38,19 @@ def test_a_large_study_plots_its_best_variants_and_says_so(study):
     assert "Of 40 variants, the baseline and the best 29 others" in plot.caption
 
 
+def test_each_budget_keeps_its_baseline_and_its_best_variants_in_the_plots(study):
+    for budget in (0.25, 1.0):
+        for width in range(1, 9):
+            study.add({"budget": budget, "model.d_ff": width}, [100 * budget + width])
+
+    report = build_report(study.path)
+
+    assert [variant.name for variant in report.featured] == [
+        f"budget={budget} model.d_ff={width}" for budget in (0.25, 1) for width in (1, 5, 6, 7, 8)
+    ]
+    assert "are shown" not in draw_plots(report)["differences"].caption
+
+
 def test_the_same_runs_give_the_same_page(two_variants):
     two_variants.report()
     first = two_variants.read("html")

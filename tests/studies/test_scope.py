@@ -83,6 +83,16 @@ def test_an_untuned_verdict_says_so_and_what_was_equal(study):
     assert Public.of(report, {}).records[1]["holds"] == "at one rate, with equal tokens"
 
 
+@pytest.mark.parametrize(
+    ("flops", "said"), [(1e9, "with equal parameters, tokens and FLOPs."), (1.1e9, "and also differ in FLOPs (+10%).")]
+)
+def test_flops_are_called_equal_only_if_the_match_came_out_so(study, flops, said):
+    study.add({"pe": "sinusoidal", "match": "flops"}, [20.0, 21.0], flops_per_step=1e9)
+    study.add({"pe": "learned", "match": "flops"}, [20.5, 21.6], flops_per_step=flops)
+
+    assert said in repr(build_report(study.path))
+
+
 def add_tuned(study, curves):
     """`curves` give each variant's best rate, its BLEU there, and what half and twice that rate cost."""
     rates = {}

@@ -183,7 +183,7 @@ def _first_result(plan: Plan, world: World, source: Source) -> Result:
         status="unfinished",
         planned_steps=spec.steps,
         parameters=plan.meta_model.count_parameters(),
-        flops_per_step=plan.flops_per_step if plan.config.rung else None,
+        flops_per_step=plan.flops_per_step if plan.config.rung or plan.config.match == "flops" else None,
         overlap={name: plan.dataset.overlap(name) for name in plan.dataset.held_out_names},
         left_out=plan.dataset.left_out,
         synthetic=plan.dataset.corpus.synthetic,

@@ -10,7 +10,7 @@ from tercet.jobs.lineup import Lineup, configs_of
 from tercet.jobs.workers import call
 from tercet.runs.folder import find_runs
 from tercet.studies.plan import StudyPlan
-from tercet.studies.scores import choose_metric
+from tercet.studies.scores import choose_metric, quantity
 from tercet.studies.variants import BUDGET, baseline_among, read_runs
 
 
@@ -35,6 +35,11 @@ def foresee_metric(lineup: Lineup) -> str | None:
 def updated_plan(lineup: Lineup, metric: str | None, threads: int | None) -> StudyPlan:
     old = lineup.plan
     decide = lineup.config.decide
+    if old.margin and decide.metric and not decide.margin and quantity(decide.metric) != quantity(old.metric or ""):
+        raise InputError(
+            f"The margin of {lineup.folder}, {old.margin:g}, is in the units of {old.metric or 'its default metric'}. "
+            f"Give decide.margin too. To only look, run `tercet report {lineup.folder} --metric {decide.metric}`."
+        )
     plan: dict[str, Any] = {"metric": metric, "threads": old.threads or threads, "budgets": lineup.budgets}
     plan["tunes"] = lineup.tunes or (old.tunes if find_runs(lineup.folder) else [])
     plan["same_runs"] = old.same_runs | lineup.sweep.same_runs

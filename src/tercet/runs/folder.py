@@ -48,7 +48,7 @@ class Result:
     planned_steps: int = 0
     parameters: int = 0
     flops_per_step: float | None = None
-    """Only of a ladder's runs, since counting them takes a second."""
+    """Only on a ladder and under `match=flops`, since counting them takes a second."""
     train_tokens: int = 0
     train_seconds: float = 0.0
     metrics: dict[str, float] = field(default_factory=dict)

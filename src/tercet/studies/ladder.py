@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 import numpy as np
 
@@ -67,7 +66,7 @@ def _climb(name: str, rungs: Rungs, base: Rungs, metric: str, comparisons: int) 
     top_of_base = list(_scored(base, metric).values())[-1]
     climb = Climb(
         name,
-        flops=[_flops(variant) for variant in scored],
+        flops=[variant.flops for variant in scored],
         losses=[list(variant.scores(metric).values()) for variant in scored],
         mismatch=incomparable(scored[-1], top_of_base, metric),
     )
@@ -113,7 +112,7 @@ def _fit(climbers: Sequence[Rungs], metric: str) -> Fit:
         scores = [variant.scores(metric) for variant in variants]
         seeds = sorted(set.intersection(*map(set, scores)))
         if seeds and not any(variant.failures(metric) for variant in variants):
-            flops.append([_flops(variant) for variant in variants])
+            flops.append([variant.flops for variant in variants])
             losses.append(np.array([[by_seed[seed] for seed in seeds] for by_seed in scores]))
     if len(flops) < FEWEST_RUNGS:
         raise _UntoldError(f"a law needs {FEWEST_RUNGS} finished rungs, not {len(flops)}")
@@ -125,8 +124,4 @@ def _fit(climbers: Sequence[Rungs], metric: str) -> Fit:
 
 
 def _scored(rungs: Rungs, metric: str) -> Rungs:
-    return {rung: rungs[rung] for rung in sorted(rungs) if rungs[rung].scores(metric) and _flops(rungs[rung])}
-
-
-def _flops(variant: Variant) -> float:
-    return fmean((run.result.flops_per_step or 0) * run.result.steps for run in variant.finished)
+    return {rung: rungs[rung] for rung in sorted(rungs) if rungs[rung].scores(metric) and rungs[rung].flops}

@@ -177,8 +177,8 @@ def _effects(report: Findings) -> Plot | None:
 
 
 def _differences(report: Findings) -> Plot | None:
-    baselines = [table.rows[0].variant for table in report.tables if table.rows and table.metric == report.metric]
-    best = leading(report.variants, report.metric, MOST_DIFFERENCES)
+    baselines = [group[0] for group in report.groups if group]
+    best = leading(report.groups, report.metric, MOST_DIFFERENCES)
     shown = [variant for variant in best if variant not in baselines]
     if not shown or not report.variants[0].scores(report.metric):
         return None
@@ -194,7 +194,7 @@ def _differences(report: Findings) -> Plot | None:
     caption = f"Mean paired differences with simultaneous {CONFIDENCE} intervals. Small dots are single seeds."
     caption += _key(report)
     title = f"Differences from {baselines[0].name if len(baselines) == 1 else 'the baseline of each group'}"
-    return Plot(title, caption + _selection(len(shown) + 1, report), figure)
+    return Plot(title, caption + _selection(len(best), report), figure)
 
 
 def _key(report: Findings) -> str:
@@ -321,8 +321,7 @@ def _logged(report: Findings) -> Plot | None:
 
 def _probes(report: Findings) -> Plot | None:
     """A panel for each probe, and in it a line for each choice of the settings that are compared."""
-    groups = [[row.variant for row in table.rows] for table in report.tables if table.metric == report.metric]
-    compared = [key for key in factors(report.variants) if any(_varies(key, group) for group in groups)]
+    compared = [key for key in factors(report.variants) if any(_varies(key, group) for group in report.groups)]
     by_probe: dict[str, list[Variant]] = defaultdict(list)
     for variant in report.variants:
         if variant.scores(report.metric):
@@ -471,4 +470,8 @@ def _label(text: str) -> str:
 
 def _selection(shown: int, report: Findings) -> str:
     scored = sum(bool(variant.scores(report.metric)) for variant in report.variants)
-    return f" Of {scored:,} variants, the baseline and the best {shown - 1} others are shown." if shown < scored else ""
+    if shown == scored:
+        return ""
+    if len(report.groups) > 1:
+        return f" Of {scored:,} variants, {shown} are shown: the baseline and the best of each group."
+    return f" Of {scored:,} variants, the baseline and the best {shown - 1} others are shown."

@@ -140,7 +140,7 @@ def build_report(
     tables = [_with_scopes(table, plan) for table in _tables(groups, metrics, margin, rule, plan)]
     notes += resolution.notes(tables, rule)
 
-    featured = leading(shown, metric, MOST_FEATURED)
+    featured = leading(groups.values(), metric, MOST_FEATURED)
     logs, faults = read_logs(featured)
     warnings = [departure_warning(plan, departed)] if departed else []
     is_ladder = RUNG in factors(shown) and set(by) <= {RUNG}

@@ -9,8 +9,8 @@ from tercet.studies.scores import alike, badness
 from tercet.studies.search import score_at
 from tercet.studies.variants import RATE, Variant
 
-COST_NAMES = {"parameters": "parameters", "train_tokens": "tokens", "train_seconds": "seconds"}
-TOLERANCES = {"parameters": 0.01, "train_tokens": 0.02, "train_seconds": 0.1}
+COST_NAMES = {"parameters": "parameters", "train_tokens": "tokens", "train_seconds": "seconds", "flops": "FLOPs"}
+TOLERANCES = {"parameters": 0.01, "train_tokens": 0.02, "train_seconds": 0.1, "flops": 0.01}
 """Equal costs come out a little apart: widths are whole numbers, batches hold whole examples, and clocks are noisy."""
 
 
@@ -33,6 +33,8 @@ class Scope:
 
 def cost_ratios(variant: Variant, baseline: Variant) -> dict[str, float]:
     means = {cost: (variant.mean(cost), baseline.mean(cost)) for cost in TOLERANCES}
+    if any(run.config.get("match") == "flops" for run in variant.finished):
+        means["flops"] = (variant.flops, baseline.flops)
     if not alike([variant, baseline], "train_seconds"):
         del means["train_seconds"]
     return {cost: spent / base for cost, (spent, base) in means.items() if spent and base}

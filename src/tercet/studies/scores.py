@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,11 +27,15 @@ def badness(metric: str, score: float) -> float:
     return score if lower_is_better(metric) else -score
 
 
-def leading(variants: Sequence[Variant], metric: str, count: int) -> list[Variant]:
-    """The baseline and the best of the others, in their given order, and only those with a score."""
-    means = {variant: mean for variant in variants if (mean := variant.mean(metric)) is not None}
-    best = sorted(means, key=lambda variant: (variant is not variants[0], badness(metric, means[variant])))[:count]
-    return [variant for variant in means if variant in best]
+def leading(groups: Iterable[Sequence[Variant]], metric: str, count: int) -> list[Variant]:
+    """Each group's baseline and its best others, in their given order, and only those with a score."""
+    ranks: dict[Variant, int] = {}
+    for group in groups:
+        means = {variant: mean for variant in group if (mean := variant.mean(metric)) is not None}
+        best_first = sorted(means, key=lambda variant: (variant is not group[0], badness(metric, means[variant])))
+        ranks |= {variant: best_first.index(variant) for variant in means}
+    best = sorted(ranks, key=ranks.__getitem__)[:count]
+    return [variant for variant in ranks if variant in best]
 
 
 def split_of(metric: str) -> str:

@@ -142,6 +142,13 @@ class Variant:
         scores = self.scores(metric)
         return fmean(scores.values()) if scores else None
 
+    @property
+    def flops(self) -> float:
+        """Those of training, on average over the runs that counted them. 0 if none did."""
+        results = [run.result for run in self.finished]
+        counted = [result.flops_per_step * result.steps for result in results if result.flops_per_step]
+        return fmean(counted or [0])
+
     def failures(self, metric: str) -> dict[int, StudyRun]:
         """The seeds that failed, and those that lack a score which others have, since theirs was not finite."""
         scores = self.scores(metric)

@@ -234,8 +234,13 @@ class Findings:
         return self.tables[0].metric
 
     @property
+    def groups(self) -> list[list[Variant]]:
+        """The variants of each table on the main metric, with its baseline first."""
+        return [[row.variant for row in table.rows] for table in self.tables if table.metric == self.metric]
+
+    @property
     def variants(self) -> list[Variant]:
-        return [row.variant for table in self.tables if table.metric == self.metric for row in table.rows]
+        return [variant for group in self.groups for variant in group]
 
 
 def group_variants(

@@ -40,8 +40,11 @@ def sentences(row: Row, baseline: Variant, report: Findings) -> list[str]:
 
 def of_effects(table: Table, report: Findings) -> list[str]:
     """The same for a table's effects: for those that have a verdict, or that change with the budget."""
-    tuned = all(row.variant.tuned for row in table.rows)
-    found = [f"These effects were measured {'at tuned rates' if tuned else _untuned(table.rows[0].variant)}."]
+    tuned = [bool(row.variant.tuned) for row in table.rows]
+    rates = _untuned(table.rows[0].variant)
+    if any(tuned):
+        rates = "at tuned rates" if all(tuned) else "at tuned and untuned rates"
+    found = [f"These effects were measured {rates}."]
     for effect in table.effects:
         said = []
         if effect.difference and effect.verdict in ("better", "worse"):
@@ -78,8 +81,6 @@ def _held_equal(scope: Scope) -> str:
     # Seconds are named only where they were meant to be equal, since they differ each time that a study is run.
     costs = [cost for cost in scope.costs if cost != "train_seconds" or scope.matched == "seconds"]
     equal = [COST_NAMES[cost] for cost in costs if scope.is_equal(cost)]
-    if scope.matched == "flops":
-        equal.append("FLOPs")
     return f"with equal {listed(equal)}" if equal else ""
 
 

@@ -147,7 +147,8 @@ def _effects_section(report: Findings, table: Table) -> Section:
     if any(effect.comparison.on_test_set for effect in found):
         columns[resolution.HEADING] = [(effect.comparison.on_test_set or effect).verdict for effect in found]
     findings = [*effects.findings(table, spec), *scope.of_effects(table, report)]
-    if not table.margin and split_of(table.metric) and any(effect.verdict == "undecided" for effect in found):
+    is_open = any(effect.verdict == "undecided" and not effect.comparison.limited for effect in found)
+    if is_open and split_of(table.metric):
         findings.append(_next_step_for_effects(report, table))
     return Section(
         f"The {effects.title(table)} ({direction(table.metric)})",
@@ -351,7 +352,10 @@ def _next_step(report: Findings, table: Table, row: Row, spec: str) -> str:
 def _next_step_for_effects(report: Findings, table: Table) -> str:
     if _was_pretrained(report):
         return "To narrow the undecided effects, pretrain more seeds and repeat this sweep."
-    command = _sequential_command(report, table, _margin_to_suggest(table), report.plan.max_seeds)
+    cap = report.plan.max_seeds
+    if len(table.rows[0].variant.counted) >= cap:
+        cap = min(2 * cap, MOST_SEEDS)
+    command = _sequential_command(report, table, _margin_to_suggest(table), cap)
     return f"To settle the undecided effects, run: {command}"
 
 
