@@ -1,4 +1,3 @@
-import argparse
 import itertools
 import json
 from dataclasses import asdict
@@ -6,7 +5,7 @@ from dataclasses import asdict
 import pytest
 import yaml
 
-from tercet.cli.studies import COMMANDS
+from tercet.cli.main import run_command
 from tercet.runs.folder import Result
 from tercet.studies.report import build_report
 
@@ -74,9 +73,7 @@ class Study:
 
     def report(self, *options):
         """Run `tercet report`, and return what it wrote to report.json."""
-        [(_, _, add_arguments, run)] = [command for command in COMMANDS if command[0] == "report"]
-        add_arguments(parser := argparse.ArgumentParser())
-        run(parser.parse_args([str(self.path), *options]))
+        run_command(["report", str(self.path), *options])
         return json.loads(self.read("json"))
 
     def read(self, suffix):

@@ -4,10 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
+from tercet.cli import AddCommand
 from tercet.errors import InputError
 
 
-def _arguments(parser: argparse.ArgumentParser) -> None:
+def add_commands(add: AddCommand) -> None:
+    parser = add("challenge", "try an idea against an arena's champion, and keep it if it is better", _challenge)
     parser.add_argument("arena", type=Path, metavar="ARENA", help="its folder, as in outputs/arena")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="what differs from the champion's config")
     parser.add_argument("--config-dir", "-cd", metavar="DIR", help="the folder of your own config files")
@@ -30,8 +32,3 @@ def _challenge(arguments: argparse.Namespace) -> None:
     print(entry.as_json() if arguments.json else entry, flush=True)
     if entry.outcome in ("refused", "failed"):
         sys.exit(1)
-
-
-COMMANDS = [
-    ("challenge", "try an idea against an arena's champion, and keep it if it is better", _arguments, _challenge)
-]

@@ -5,7 +5,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
@@ -27,10 +27,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     limit_spinning()
     with _clean_exit():
         require_posix()
-        _run(arguments)
+        run_command(arguments)
 
 
-def _run(arguments: list[str]) -> None:
+def run_command(arguments: list[str]) -> None:
     for argument in arguments:
         if any("\udc80" <= character <= "\udcff" for character in argument):
             raise InputError(f"The argument {argument!a} is not UTF-8 text. Set the terminal to UTF-8.")
@@ -44,12 +44,16 @@ def _run(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="tercet", description="Train and compare Transformers.")
     parser.add_argument("--version", action="version", version=f"tercet {version('tercet')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, summary: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(run=run)
+        return command
+
     for name, summary in _CONFIGURED.items():
         commands.add_parser(name, help=summary)
-    for name, summary, add_arguments, run in [*models.COMMANDS, *studies.COMMANDS, *challenge.COMMANDS]:
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        add_arguments(command)
-        command.set_defaults(run=run)
+    for module in (models, studies, challenge):
+        module.add_commands(add)
     if arguments and arguments[0] in commands.choices:  # Only on its own can a command mix options and positionals.
         command = commands.choices[arguments[0]]
         if command.get_default("others") is None:

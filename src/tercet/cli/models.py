@@ -8,13 +8,14 @@ import json
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tercet
 from tercet.allocator import keep_memory
+from tercet.cli import AddCommand
 from tercet.data.tally import counts_added_up
 from tercet.errors import InputError, optional
 
@@ -24,10 +25,76 @@ if TYPE_CHECKING:
 _LINES_AT_A_TIME = 1000
 
 
-def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder, or a Hugging Face name or folder")
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    parser.add_argument("--trust-code", action="store_true", help="import the classes that the model names")
+def add_commands(add: AddCommand) -> None:
+    def model_command(name: str, summary: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        parser = add(name, summary, run)
+        parser.add_argument("model", metavar="MODEL", help="a run folder, or a Hugging Face name or folder")
+        parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+        parser.add_argument("--trust-code", action="store_true", help="import the classes that the model names")
+        return parser
+
+    parser = model_command("evaluate", "score a model on its own or other data", _evaluate)
+    parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help="data=NAME, data.KEY=VALUE or task.KEY=VALUE")
+    parser.add_argument("--split", help="val, test or a name of data.extra_tests (default: test, if there is one)")
+    parser.add_argument("--json", action="store_true", help="print the metrics alone, as JSON")
+
+    parser = model_command("translate", "translate a text, or each line of stdin", _translate)
+    _add_input_arguments(parser, "default: each line of stdin")
+    parser.add_argument("--beam", type=int, metavar="N", help="1 is greedy search (default: the run's task.beam)")
+    parser.add_argument("--max-output", type=int, metavar="N", help="in tokens (default: the run's task.max_output)")
+
+    parser = model_command("generate", "continue a text", _generate)
+    parser.add_argument("prompt", metavar="PROMPT")
+    _add_sampling_arguments(parser, temperature=1.0)
+
+    parser = model_command("fill-mask", "rank the tokens for each [MASK]", _fill_mask)
+    parser.add_argument("text", metavar="TEXT", help="with [MASK] for each token to fill in")
+    parser.add_argument("--top-k", type=int, default=5, metavar="K", help="how many to list (default: 5)")
+
+    parser = model_command("attention", "write a page that shows what each head looks at", _attention)
+    parser.add_argument("text", metavar="TEXT", help="or whatever else the model reads, such as an image's path")
+    parser.add_argument("-o", "--output", type=Path, default=Path("attention.html"), help="default: attention.html")
+
+    parser = model_command("predict", "give labels, entities, answers, captions, transcripts or actions", _predict)
+    _add_input_arguments(parser, "a text, a file or an observation (default: each line of stdin; a tab parts a pair)")
+    parser.add_argument(
+        "second", metavar="SECOND", nargs="?", help="the second text of a pair, or a question's passage"
+    )
+
+    parser = model_command("embed", "write the vectors of texts to a .npy file", _embed)
+    _add_input_arguments(parser, "default: each line of stdin")
+    meaning = "model is a sentence-transformers folder's own (default: mean)"
+    parser.add_argument("--pooling", choices=["cls", "mean", "none", "model"], default="mean", help=meaning)
+    parser.add_argument("--layer", type=int, default=-1, metavar="N", help="0 is the embeddings (default: the last)")
+    parser.add_argument("-o", "--output", type=Path, default=Path("embeddings.npy"), help="default: embeddings.npy")
+
+    parser = model_command("chat", "hold a conversation", _chat)
+    _add_input_arguments(parser, "one message (default: a conversation, with a message on each line of stdin)")
+    parser.add_argument("--system", metavar="TEXT", help="a system message to begin with")
+    _add_sampling_arguments(parser, temperature=0.7)
+
+    parser = model_command("lm-eval", "score a decoder on the tasks of lm-eval", _lm_eval)
+    parser.epilog = "The options that follow MODEL, such as --tasks, go to `lm-eval run`."
+    parser.set_defaults(others=[])
+
+    parser = model_command("export", "write a model as a Hugging Face folder", _export)
+    parser.add_argument("out", metavar="OUT", type=Path, help="a new folder")
+
+
+def _add_input_arguments(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("text", metavar="TEXT", nargs="?", help=meaning)
+    parser.add_argument("--encoding", metavar="E", help="of stdin, where it cannot be detected")
+
+
+def _add_sampling_arguments(parser: argparse.ArgumentParser, temperature: float) -> None:
+    parser.add_argument("--max-tokens", type=int, default=100, metavar="N", help="how many to add (default: 100)")
+    meaning = f"0 takes the likeliest (default: {temperature:g})"
+    parser.add_argument("--temperature", type=float, default=temperature, metavar="T", help=meaning)
+    parser.add_argument("--top-k", type=int, metavar="K", help="draw among the K likeliest tokens")
+    parser.add_argument("--top-p", type=float, default=1.0, metavar="P", help="draw among the fewest that add up to P")
+    meaning = "above 1, makes the tokens that the text holds already less likely"
+    parser.add_argument("--repetition-penalty", type=float, default=1.0, metavar="R", help=meaning)
+    parser.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same text")
 
 
 def _load_model(arguments: argparse.Namespace) -> Model:
@@ -37,11 +104,6 @@ def _load_model(arguments: argparse.Namespace) -> Model:
     keep_memory()
     share_threads()
     return tercet.load(arguments.model, device=arguments.device, trust_code=arguments.trust_code)
-
-
-def _add_input_arguments(parser: argparse.ArgumentParser, meaning: str) -> None:
-    parser.add_argument("text", metavar="TEXT", nargs="?", help=meaning)
-    parser.add_argument("--encoding", metavar="E", help="of stdin, where it cannot be detected")
 
 
 def _read_blocks(arguments: argparse.Namespace) -> Iterator[list[str]]:
@@ -74,27 +136,9 @@ def _output_file(arguments: argparse.Namespace, name: str) -> Path:
     return output / name if output.is_dir() else output
 
 
-def _add_sampling_arguments(parser: argparse.ArgumentParser, temperature: float) -> None:
-    parser.add_argument("--max-tokens", type=int, default=100, metavar="N", help="how many to add (default: 100)")
-    meaning = f"0 takes the likeliest (default: {temperature:g})"
-    parser.add_argument("--temperature", type=float, default=temperature, metavar="T", help=meaning)
-    parser.add_argument("--top-k", type=int, metavar="K", help="draw among the K likeliest tokens")
-    parser.add_argument("--top-p", type=float, default=1.0, metavar="P", help="draw among the fewest that add up to P")
-    meaning = "above 1, makes the tokens that the text holds already less likely"
-    parser.add_argument("--repetition-penalty", type=float, default=1.0, metavar="R", help=meaning)
-    parser.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same text")
-
-
 def _sampling(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed")
     return {name: getattr(arguments, name) for name in names}
-
-
-def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    parser.add_argument("overrides", metavar="OVERRIDE", nargs="*", help="data=NAME, data.KEY=VALUE or task.KEY=VALUE")
-    parser.add_argument("--split", help="val, test or a name of data.extra_tests (default: test, if there is one)")
-    parser.add_argument("--json", action="store_true", help="print the metrics alone, as JSON")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -109,13 +153,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         print_scores(scores.metrics, {}, scores.signatures)
 
 
-def _translate_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    _add_input_arguments(parser, "default: each line of stdin")
-    parser.add_argument("--beam", type=int, metavar="N", help="1 is greedy search (default: the run's task.beam)")
-    parser.add_argument("--max-output", type=int, metavar="N", help="in tokens (default: the run's task.max_output)")
-
-
 def _translate(arguments: argparse.Namespace) -> None:
     model = _load_model(arguments)
     settings = {"beam": arguments.beam, "max_output": arguments.max_output}
@@ -125,20 +162,8 @@ def _translate(arguments: argparse.Namespace) -> None:
             print(*model.translate(lines, **settings), sep="\n", flush=True)
 
 
-def _generate_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    parser.add_argument("prompt", metavar="PROMPT")
-    _add_sampling_arguments(parser, temperature=1.0)
-
-
 def _generate(arguments: argparse.Namespace) -> None:
     print(_load_model(arguments).generate(arguments.prompt, **_sampling(arguments)))
-
-
-def _fill_mask_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    parser.add_argument("text", metavar="TEXT", help="with [MASK] for each token to fill in")
-    parser.add_argument("--top-k", type=int, default=5, metavar="K", help="how many to list (default: 5)")
 
 
 def _fill_mask(arguments: argparse.Namespace) -> None:
@@ -146,12 +171,6 @@ def _fill_mask(arguments: argparse.Namespace) -> None:
         print(f"[MASK] {number}")
         for text, probability in candidates:
             print(f"  {probability:.4f}  {text}")
-
-
-def _attention_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    parser.add_argument("text", metavar="TEXT", help="or whatever else the model reads, such as an image's path")
-    parser.add_argument("-o", "--output", type=Path, default=Path("attention.html"), help="default: attention.html")
 
 
 def _attention(arguments: argparse.Namespace) -> None:
@@ -162,14 +181,6 @@ def _attention(arguments: argparse.Namespace) -> None:
     output = _output_file(arguments, "attention.html")
     write_text(output, attention_page(arguments.text, list(model.attention(arguments.text).values())))
     print(output)
-
-
-def _predict_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    _add_input_arguments(parser, "a text, a file or an observation (default: each line of stdin; a tab parts a pair)")
-    parser.add_argument(
-        "second", metavar="SECOND", nargs="?", help="the second text of a pair, or a question's passage"
-    )
 
 
 def _predict(arguments: argparse.Namespace) -> None:
@@ -186,15 +197,6 @@ def _predict(arguments: argparse.Namespace) -> None:
             found = iter(model.predict(texts for texts, skipped in zip(inputs, blank, strict=True) if not skipped))
             lines = ("" if skipped else json.dumps(next(found), ensure_ascii=False) for skipped in blank)
             print(*lines, sep="\n", flush=True)
-
-
-def _embed_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    _add_input_arguments(parser, "default: each line of stdin")
-    meaning = "model is a sentence-transformers folder's own (default: mean)"
-    parser.add_argument("--pooling", choices=["cls", "mean", "none", "model"], default="mean", help=meaning)
-    parser.add_argument("--layer", type=int, default=-1, metavar="N", help="0 is the embeddings (default: the last)")
-    parser.add_argument("-o", "--output", type=Path, default=Path("embeddings.npy"), help="default: embeddings.npy")
 
 
 def _embed(arguments: argparse.Namespace) -> None:
@@ -218,13 +220,6 @@ def _embed(arguments: argparse.Namespace) -> None:
     print(output)
 
 
-def _chat_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    _add_input_arguments(parser, "one message (default: a conversation, with a message on each line of stdin)")
-    parser.add_argument("--system", metavar="TEXT", help="a system message to begin with")
-    _add_sampling_arguments(parser, temperature=0.7)
-
-
 def _chat(arguments: argparse.Namespace) -> None:
     model = _load_model(arguments)
     model.chat_task()  # Refuses the wrong model before waiting for input.
@@ -244,11 +239,6 @@ def _chat(arguments: argparse.Namespace) -> None:
         invite()
 
 
-def _export_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    parser.add_argument("out", metavar="OUT", type=Path, help="a new folder")
-
-
 def _export(arguments: argparse.Namespace) -> None:
     from tercet.interop.card import model_card
     from tercet.interop.exporting import export
@@ -266,28 +256,8 @@ def _export(arguments: argparse.Namespace) -> None:
     print(arguments.out)
 
 
-def _lm_eval_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model_arguments(parser)
-    parser.epilog = "The options that follow MODEL, such as --tasks, go to `lm-eval run`."
-    parser.set_defaults(others=[])
-
-
 def _lm_eval(arguments: argparse.Namespace) -> None:
     optional("lm_eval", "lm-eval")
     from tercet.inference.lm_eval import run_harness
 
     run_harness(arguments.model, arguments.device, arguments.trust_code, arguments.others)
-
-
-COMMANDS = [
-    ("evaluate", "score a model on its own or other data", _evaluate_arguments, _evaluate),
-    ("translate", "translate a text, or each line of stdin", _translate_arguments, _translate),
-    ("generate", "continue a text", _generate_arguments, _generate),
-    ("fill-mask", "rank the tokens for each [MASK]", _fill_mask_arguments, _fill_mask),
-    ("attention", "write a page that shows what each head looks at", _attention_arguments, _attention),
-    ("predict", "give labels, entities, answers, captions, transcripts or actions", _predict_arguments, _predict),
-    ("embed", "write the vectors of texts to a .npy file", _embed_arguments, _embed),
-    ("chat", "hold a conversation", _chat_arguments, _chat),
-    ("lm-eval", "score a decoder on the tasks of lm-eval", _lm_eval_arguments, _lm_eval),
-    ("export", "write a model as a Hugging Face folder", _export_arguments, _export),
-]

@@ -4,8 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
+from tercet.cli import AddCommand
 
-def _report_arguments(parser: argparse.ArgumentParser) -> None:
+
+def add_commands(add: AddCommand) -> None:
+    parser = add("report", "compare the runs of a study", _report)
     parser.add_argument("directories", type=Path, metavar="DIR", nargs="+", help="a folder of runs, as in outputs/pe")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the files go (default: the one DIR)")
     parser.add_argument("--metric", metavar="M", help="what to compare (default: the task's usual test score)")
@@ -18,6 +21,13 @@ def _report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--latex", action="store_true", help="also write the table to report.tex")
     parser.add_argument("--wandb", action="store_true", help="log the table and plots to W&B, and build a dashboard")
 
+    parser = add("runs", "list the runs below a folder", _runs)
+    parser.add_argument(
+        "directory", type=Path, metavar="DIR", nargs="?", default=Path("outputs"), help="default: outputs"
+    )
+    parser.add_argument("--sort", metavar="METRIC", help="show this score, and list the best run first")
+    parser.add_argument("--json", action="store_true", help="print a JSON list, with every score")
+
 
 def _report(arguments: argparse.Namespace) -> None:
     from tercet.referee.report import make_report
@@ -26,22 +36,8 @@ def _report(arguments: argparse.Namespace) -> None:
     print(make_report(*arguments.directories, **options), flush=True)
 
 
-def _runs_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "directory", type=Path, metavar="DIR", nargs="?", default=Path("outputs"), help="default: outputs"
-    )
-    parser.add_argument("--sort", metavar="METRIC", help="show this score, and list the best run first")
-    parser.add_argument("--json", action="store_true", help="print a JSON list, with every score")
-
-
 def _runs(arguments: argparse.Namespace) -> None:
     from tercet.studies.formats.listing import as_table, describe_runs
 
     runs = describe_runs(arguments.directory.expanduser(), arguments.sort)
     print(json.dumps(runs, ensure_ascii=False, indent=2) if arguments.json else as_table(runs))
-
-
-COMMANDS = [
-    ("report", "compare the runs of a study", _report_arguments, _report),
-    ("runs", "list the runs below a folder", _runs_arguments, _runs),
-]
