@@ -7,7 +7,7 @@ import pytest
 
 from harness import SMALL, children, is_alive, result, rows, runs, train, wait_until, workers_of
 from tercet.jobs import placement
-from tercet.jobs.slots import Machine, Slot, divide
+from tercet.jobs.slots import Machine, Slot, divide, run_in_slots
 
 GIGABYTE = 10**9
 
@@ -42,6 +42,14 @@ def test_no_process_outlives_a_parallel_sweep_that_is_killed(tmp_path, corpus):
         wait_until(lambda: not any(map(is_alive, processes)), seconds=20)
     finally:
         sweep.kill()
+
+
+def test_a_job_that_cannot_be_started_frees_its_slot_and_raises():
+    def prepare(index, slot):
+        raise OSError("The disk is full")
+
+    with pytest.raises(OSError, match="The disk is full"):
+        run_in_slots(3, prepare, [Slot()])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import queue
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from tercet.config.schema import Config, devices_in_a_slot
@@ -101,16 +102,17 @@ def run_in_slots(
     def run(index: int) -> Outcome:
         if stop.requested:
             return Outcome("unfinished")
-        slot = free.get()
-        name, work = prepare(index, slot)
-        with display.job(name) as show:
+        with ExitStack() as undo:
+            slot = free.get()
+            undo.callback(free.put, slot)  # After an error too, or the next job would wait for ever.
+            name, work = prepare(index, slot)
+            show = undo.enter_context(display.job(name))
             if index not in outcomes:
                 show(f"Job {index + 1} of {n_jobs}: {name}")
             env = {"CUDA_VISIBLE_DEVICES": ",".join(slot.gpus)} if slot.gpus else {}
             outcome = supervise(work, env, stop, show)
             if outcome.error and not isinstance(outcome.error, BusyError):
                 show(f"Failed: {name}: {outcome.error}")
-        free.put(slot)
         return outcome
 
     waiting = list(range(n_jobs))
