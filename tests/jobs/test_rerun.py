@@ -63,6 +63,14 @@ def test_the_users_own_choices_come_back_without_their_files(tmp_path, choices):
     assert config_of("", stored=stored(tmp_path, config), trust_code=True) == config
 
 
+@pytest.mark.parametrize("reader", ["mine.read", "tercet.files.json.load"])
+def test_a_stored_reader_needs_trust_whatever_its_name_begins_with(tmp_path, reader):
+    run = stored(tmp_path, config_of(f"data=files data.train=a.odd data.reader={reader}"))
+
+    with pytest.raises(tercet.InputError, match=f"needs {reader}, and importing it runs its code"):
+        config_of("", stored=run)
+
+
 def test_a_new_run_from_an_earlier_releases_is_split_by_todays_rule():
     [run] = (ROOT / "tests/released/format_5/runs/stopped").glob("lm-*")
 

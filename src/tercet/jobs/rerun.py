@@ -31,19 +31,16 @@ _TRUSTED = ("tercet.", "pytorch_lightning.", "torch.optim.")
 def overrides_from(run: Path, composer: Composer, typed: Collection[str], trust_code: bool) -> list[str]:
     """What to put before a command's overrides, which name the keys `typed`, for it to start from the run's config."""
     config = RunFolder(run.expanduser()).config()
-    for key, target in flatten(plain(config)).items():
-        names_code = target and key.endswith(("_target_", "data.reader"))
-        if names_code and not (trust_code or str(target).startswith(_TRUSTED)):
-            raise InputError(
-                f"{run} needs {target}, and importing it runs its code. If you trust it, add --trust-code."
-            )
+    classes = [str(target) for key, target in flatten(plain(config)).items() if target and key.endswith("_target_")]
+    foreign = next((target for target in classes if not target.startswith(_TRUSTED)), None)
+    needed = foreign or config.data.reader  # No reader is ours: a name under a trusted module can reach any function.
+    if needed and not trust_code:
+        raise InputError(f"{run} needs {needed}, and importing it runs its code. If you trust it, add --trust-code.")
 
     choices, settings = _recall(config, composer)
     replaced = set(typed) & set(_GROUPS)  # Another choice of a group starts its section anew.
-    if (
-        config.data.split_rule != DataConfig.split_rule
-    ):  # Its user had no choice of overlap, and a new run must not leak.
-        replaced.add("data.overlap")
+    if config.data.split_rule != DataConfig.split_rule:
+        replaced.add("data.overlap")  # Its user had no choice of that, and a new run must not leak.
     if "size" in replaced:
         replaced |= group_settings("size", "tiny").keys()
     settings = _without(settings, replaced)
