@@ -27,6 +27,15 @@ def test_a_large_grid_says_its_size_before_it_composes_a_job(capsys):
     assert "Checking the configs of 2,000 jobs." in capsys.readouterr().err
 
 
+def test_a_study_and_no_init_can_be_swept_in_either_order(tmp_path):
+    study = ROOT / "tests/released/format_1/runs"
+
+    def variants(inits):
+        return {job.variant for job in Sweep(command.Command([f"init={inits}", f"output_dir={tmp_path}"])).jobs}
+
+    assert variants(f"'{study}',null") == variants(f"null,'{study}'") > {"init=null"}
+
+
 def test_adding_a_seed_trains_only_the_new_runs_and_jobs_equal_single_runs(tmp_path, corpus, trained):
     settings = [*corpus["lm"], *BRIEFLY, "pe=rope,sinusoidal", "-m"]
     train(tmp_path, *settings).succeeded()

@@ -122,10 +122,11 @@ class Sweep:
     def _named(self, jobs: list[Job]) -> list[Job]:
         """Tell each job what varies, and the name of its study."""
         labels = [job.point.labels for job in jobs]
-        keys = [key for key in labels[0] if len({job[key] for job in labels}) > 1]
-        if "pretraining" in labels[0]:  # It names each `init` more briefly.
+        shared = [key for key in labels[0] if all(key in job for job in labels)]  # Only some `init`s may be studies.
+        keys = [key for key in shared if len({job[key] for job in labels}) > 1]
+        if "pretraining" in shared:  # It names each `init` more briefly.
             keys = [key for key in keys if key != "init"]
-        if jobs[0].config.decide.margin and "seed" in labels[0] and "seed" not in keys:
+        if jobs[0].config.decide.margin and "seed" in shared and "seed" not in keys:
             keys.append("seed")
         study: dict[str, str] = {}
         if jobs[0].config.study is None:
