@@ -72,8 +72,8 @@ class World:
                 "each node, give each a GPU (srun --gpus-per-task=1), or pass trainer.accelerator=cpu."
             )
 
-    def combine(self, value: float, op: Any = distributed.ReduceOp.SUM) -> float:
-        [total] = self.start_combining([value], op)()
+    def combine(self, value: float) -> float:
+        [total] = self.start_combining([value])()
         return total
 
     def start_combining(self, values: Sequence[float], op: Any = distributed.ReduceOp.SUM) -> Callable[[], list[float]]:

@@ -73,17 +73,14 @@ def halved_batch(config: Config, halvings: int) -> int:
 
 
 def describe_costs(found: Mapping[str, Cost], n_seeds: int, tokens_per_parameter: float) -> str:
-    lines = [
-        f"  {name}: {cost.parameters:,} parameters, {cost.tokens:,} tokens, {cost.steps:,} steps, "
-        f"{cost.flops:.2e} FLOPs"
-        for name, cost in found.items()
-    ]
     flops = [cost.flops for cost in found.values()]
-    lines.insert(
-        0,
+    lines = [
         f"The ladder takes {n_seeds * len(found):,} runs and {n_seeds * sum(flops):.2e} FLOPs, "
-        f"or {n_seeds * sum(flops) / max(flops):.1f} times its largest run. One run of each variant has:",
-    )
+        f"or {n_seeds * sum(flops) / max(flops):.1f} times its largest run. One run of each variant has:"
+    ]
+    for name, cost in found.items():
+        counts = f"{cost.parameters:,} parameters, {cost.tokens:,} tokens, {cost.steps:,} steps"
+        lines.append(f"  {name}: {counts}, {cost.flops:.2e} FLOPs")
     name, most = max(((name, cost.epochs) for name, cost in found.items()), key=lambda item: item[1])
     if most > 1:
         lines.append(

@@ -136,7 +136,9 @@ def match_variants(kind: str, baseline: str, variants: Mapping[str, Config]) -> 
     for name, plan in plans.items():
         if kind == "flops":
             now = plan.steps
-            chosen, miss = _matching_steps(plan, base.flops_per_step * base.steps)
+            exact = base.flops_per_step * base.steps / plan.flops_per_step
+            chosen = round(exact)
+            miss = abs(chosen / exact - 1)
             change = only_budget("trainer.max_steps", chosen)
         else:
             now = plan.spec.model.d_ff
@@ -151,12 +153,6 @@ def match_variants(kind: str, baseline: str, variants: Mapping[str, Config]) -> 
         if chosen != now:
             changes[name] = change
     return changes
-
-
-def _matching_steps(plan: Plan, flops: float) -> tuple[int, float]:
-    """Also by what share they miss."""
-    exact = flops / plan.flops_per_step
-    return round(exact), abs(round(exact) / exact - 1)
 
 
 def _matching_width(plan: Plan, parameters: int) -> tuple[int, float]:

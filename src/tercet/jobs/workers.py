@@ -18,7 +18,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recvfds, sendfds
@@ -105,9 +105,8 @@ class Worker:
         self._control.close()
 
 
-def poll_all(workers: Sequence[Worker]) -> None:
-    """Wait a moment for news of the running ones."""
-    running = [worker for worker in workers if worker.running]
+def poll_all(running: Sequence[Worker]) -> None:
+    """Wait a moment for news of them."""
     wait([worker._control for worker in running], timeout=0.05)
     for worker in running:
         worker.poll()
@@ -115,12 +114,9 @@ def poll_all(workers: Sequence[Worker]) -> None:
 
 def call(name: str, *arguments: Any, timeout: float | None = None) -> Any:
     """Call the function of this full name in a worker, so that the caller need not import it, nor torch with it."""
-    worker = Worker(partial(_call, name, arguments), {}, timeout=timeout)
-    try:
+    with closing(Worker(partial(_call, name, arguments), {}, timeout=timeout)) as worker:
         while worker.running:
             poll_all([worker])
-    finally:
-        worker.close()
     if worker.error:
         raise worker.error
     return worker.result[0]

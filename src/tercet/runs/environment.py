@@ -8,6 +8,10 @@ def under_agent() -> bool:
     return "WANDB_SWEEP_ID" in os.environ
 
 
+def wandb_mode(asked: str) -> str:
+    return os.environ.get("WANDB_MODE", asked) if asked == "auto" else asked
+
+
 def restarts() -> int:
     """How often SLURM has requeued this job, or torchrun restarted it."""
     return sum(int(os.environ.get(name, 0)) for name in ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"))

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -186,20 +186,15 @@ class RunFolder:
             return stored[metric] if stored["format"] <= EXAMPLES_FORMAT else None
         return None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Hold the folder for this process. The system frees the lock however the process ends."""
         lock = FileLock(self.path.parent / ".locks" / self.path.name, blocking=False)  # Outside: a folder can move.
         try:
-            lock.acquire()
+            return lock.acquire()
         except Timeout:
             raise BusyError(
                 f"Another process is training in {self.path}. Wait for it, stop it, or choose another output_dir."
             ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def set_aside(self) -> Path:
         shelf = self.path.parent / SET_ASIDE

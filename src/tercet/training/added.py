@@ -61,7 +61,7 @@ def check_callbacks(config: Config) -> None:
     for key, component in added_components(config).items():
         cls = import_class(component, Callback, key)
         _require_workable(cls, component, key)
-        if component in config.observers.values() and issubclass(cls, _CHANGE_THE_RESULT):
+        if key.startswith("observers.") and issubclass(cls, _CHANGE_THE_RESULT):
             raise InputError(f"{key} is a {cls.__name__}, which changes the result. Name it under callbacks.")
         if issubclass(cls, lightning.WeightAveraging):
             _require_free_to_average(config, key)

@@ -87,7 +87,7 @@ def fit(
         LeakGuard(check_for_leaks, meter, interruption, may_be_altered=bool(spec.callbacks)),
     ]
     with stop.listening(), gpu_kernels(world.device), _quiet_lightning():
-        trainer = _trainer(spec, world, _strategy(module), in_order, loggers, folder)
+        trainer = _trainer(module, spec, in_order, loggers, folder)
         trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
 
     model = plan.trained_model(interruption.weights or selection.weights, plan.task.tokenizer)
@@ -110,18 +110,14 @@ def _added_callbacks(spec: RunSpec, folder: RunFolder) -> list[Callback]:
 
 
 def _trainer(
-    spec: RunSpec,
-    world: World,
-    strategy: Strategy | str,
-    in_order: list[Callback],
-    loggers: Sequence[Logger],
-    folder: RunFolder,
+    module: TaskModule, spec: RunSpec, in_order: list[Callback], loggers: Sequence[Logger], folder: RunFolder
 ) -> Trainer:
+    world = module.world
     trainer = Trainer(
         accelerator=world.device.type,
         devices=[world.device_index] if world.gpu else 1,
         num_nodes=world.size,
-        strategy=strategy,
+        strategy=_strategy(module),
         plugins=[_Started(world), AtomicCheckpointIO(), precision_plugin(spec.step.precision, world.device)],
         callbacks=in_order,
         logger=list(loggers) or False,

@@ -1,6 +1,5 @@
 """The Lightning logger that `logger=` chooses, from a run's first row to its result."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from tercet.config.components import instantiate
 from tercet.config.schema import Config, LoggerConfig
 from tercet.config.validation import plain
 from tercet.models.folder import TrainedModel
+from tercet.runs.environment import wandb_mode
 from tercet.runs.folder import RunFolder
 
 
@@ -25,7 +25,7 @@ def open_loggers(config: Config, folder: RunFolder) -> Iterator[list[Logger]]:
             offered = {"name": settings.get("name"), "save_dir": str(folder.path)}
             loggers = [instantiate(settings, Logger, "logger", **offered)]  # type: ignore[type-abstract]
             closing.push(lambda error, *_: loggers[0].finalize("failed" if error else "success"))
-        elif settings.name == "wandb" and "disabled" not in (settings.mode, _inherited_mode(settings)):
+        elif settings.name == "wandb" and wandb_mode(settings.mode) != "disabled":
             from tercet.training.wandb_logger import WandbLogger  # Here, so that no other logger waits for W&B.
 
             loggers = [wandb := WandbLogger(config, settings, folder)]
@@ -43,7 +43,3 @@ def log_result(logger: Logger, folder: RunFolder, model: TrainedModel | None) ->
         logger.log_result(model)
     elif (result := folder.read_result()).metrics:
         logger.log_metrics({f"final/{name}": value for name, value in result.metrics.items()}, result.steps)
-
-
-def _inherited_mode(settings: LoggerConfig) -> str | None:
-    return os.environ.get("WANDB_MODE") if settings.mode == "auto" else None

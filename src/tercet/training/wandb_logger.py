@@ -29,7 +29,7 @@ from tercet.errors import InputError
 from tercet.files import write_json
 from tercet.models.attention import AttentionMaps, attention_maps
 from tercet.models.folder import TrainedModel
-from tercet.runs.environment import under_agent
+from tercet.runs.environment import under_agent, wandb_mode
 from tercet.runs.folder import Result, RunFolder
 from tercet.runs.identity import run_name
 from tercet.runs.privacy import Redactor, without_places, writes_public_texts
@@ -159,8 +159,7 @@ class WandbLogger(Logger):
 
     def _connect(self, run_id: str) -> wandb.Run:
         outage = self.folder.path.parent / ".wandb-outage"
-        wanted = self.settings.mode
-        if wanted == "offline" or (wanted == "auto" and os.environ.get("WANDB_MODE") in ("offline", "dryrun")):
+        if wandb_mode(self.settings.mode) in ("offline", "dryrun"):
             reason = "as asked"
         elif not is_logged_in():
             reason = "since you are not logged in"
