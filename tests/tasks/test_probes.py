@@ -10,6 +10,7 @@ from harness import Command, result, runs
 from tercet.data.puzzles import Copying, Parity, Recall, held_out
 from tercet.errors import InputError
 from tercet.jobs.command import Command as Typed
+from tercet.models.evaluation import Evaluation
 from tercet.training.plan import Plan
 
 TOY = ["model.d_model=16", "model.n_heads=1", "model.n_layers=2", "model.d_ff=16", "logger=none"]
@@ -71,6 +72,16 @@ def test_a_steps_examples_are_new_and_follow_from_the_seed_and_the_step(plan_of)
     drawn = tokens(1, steps)
     assert len({*drawn, *tokens(2, steps)}) == 32
     assert tokens(1, lambda epoch: steps(epoch)[2:]) == drawn[8:]
+
+
+@pytest.mark.parametrize("holds_logits", [False, True])
+def test_a_model_that_finds_every_symbol_as_likely_solves_nothing(plan_of, holds_logits):
+    plan = plan_of("data=parity", "data.length=10", *TOY)
+    model = plan.starting_model().eval().requires_grad_(False)
+    model.token_head.table.weight.zero_()
+    model.token_head.holds_logits = holds_logits
+
+    assert Evaluation(plan.task, plan.splits["val"], 0).means(model).metrics["val/accuracy"] == 0
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The output projection and its cross-entropy as one operation, which never holds all the logits."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +18,7 @@ class TokenLoss(NamedTuple):
     """Each target's negative log-probability, without smoothing (N)."""
 
     correct: Tensor
-    """Whether no token is likelier than the target (N)."""
+    """Whether the target is likelier than any other token (N). If a tie counted, equal logits would score 100%."""
 
 
 def token_loss(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> TokenLoss:
@@ -30,7 +31,8 @@ def logits_loss(logits: Tensor, targets: Tensor, smoothing: float) -> TokenLoss:
     objective = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
     with torch.no_grad():
         of_targets = logits.gather(1, targets[:, None]).squeeze(1)
-        return TokenLoss(objective, logits.logsumexp(dim=-1) - of_targets, of_targets >= logits.amax(dim=-1))
+        of_rivals = logits.scatter(1, targets[:, None], -math.inf).amax(dim=-1)
+        return TokenLoss(objective, logits.logsumexp(dim=-1) - of_targets, of_targets > of_rivals)
 
 
 class _ProjectedCrossEntropy(torch.autograd.Function):
@@ -43,8 +45,9 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         vocab_size = len(weight)
         projection = Projection(weight, bias, learns_weight=learn and ctx.needs_input_grad[1], learns_bias=learn)
         d_states = torch.zeros_like(states) if learn else None
-        # -log p of the target, of the likeliest token, and on average over the vocabulary.
-        nats, least, spread = (weight.new_zeros(len(targets)) for _ in range(3))
+        # -log p of the target, and on average over the vocabulary.
+        nats, spread = (weight.new_zeros(len(targets)) for _ in range(2))
+        correct = weight.new_zeros(len(targets), dtype=torch.bool)
 
         rows = chunk_rows(vocab_size, states.is_cpu)
         for start in range(0, len(targets), rows):
@@ -52,18 +55,21 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
             answers = targets[chunk, None]
             logits = projection.forward(states[chunk])  # (rows, V)
             probabilities = logits.softmax(dim=-1)
-            top = logits.amax(dim=-1)
-            least[chunk] = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
-            nats[chunk] = least[chunk] + (top - logits.gather(1, answers).squeeze(1))
-            if smoothing:
-                spread[chunk] = least[chunk] + (top - logits[:, :vocab_size].mean(dim=-1))
+            average = logits[:, :vocab_size].mean(dim=-1) if smoothing else None
+            of_targets = logits.gather(1, answers).squeeze(1)
+            of_rivals = logits.scatter_(1, answers, -math.inf).amax(dim=-1)
+            top = of_targets.maximum(of_rivals)
+            least = -probabilities.amax(dim=-1).log()  # The one probability that cannot underflow.
+            nats[chunk] = least + (top - of_targets)
+            correct[chunk] = of_targets > of_rivals
+            if average is not None:
+                spread[chunk] = least + (top - average)
             if d_states is not None:
                 d_logits = probabilities.sub_(smoothing / vocab_size) if smoothing else probabilities
                 d_logits.scatter_(1, answers, d_logits.gather(1, answers) - (1 - smoothing))
                 d_states[chunk] = projection.backward(d_logits)
 
         ctx.gradients = d_states, *projection.gradients()
-        correct = nats <= least
         ctx.mark_non_differentiable(nats, correct)
         return torch.lerp(nats, spread, smoothing).sum(), nats, correct
 
