@@ -282,6 +282,14 @@ def test_the_flops_of_a_loss_count_and_its_parameters_do_not(plan):
     assert multi_token.meta_model.count_parameters() == plain.meta_model.count_parameters()
 
 
+@pytest.mark.parametrize("task", ["classification", "translation"])
+def test_the_flops_of_a_users_part_are_right_if_one_batch_holds_all_lengths(plan, task):
+    standard, parallel = (plan(f"block={name} data.batch_tokens=1000000", task) for name in ("standard", "parallel"))
+
+    assert standard.batches.steps_per_epoch == 1
+    assert parallel.flops_per_step == pytest.approx(standard.flops_per_step, rel=0.1)
+
+
 @pytest.mark.parametrize("choice", ["block=parallel", "stack=unet", "attention=hybrid attention.layers=[min_gru]"])
 def test_an_export_names_the_part_that_no_family_has(plan, choice):
     made = plan(f"recipe=gpt2 {choice}", "lm")

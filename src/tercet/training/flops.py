@@ -54,7 +54,11 @@ def count_flops(task: Task, model: Transformer, batches: Batches) -> float:
 
 
 def few_of(examples: Sequence[Example]) -> Sequence[Example]:
-    return examples[:: math.ceil(len(examples) / _FEW_EXAMPLES)]
+    """An even sample, and the longest on each side, so that it is padded to the widths of the whole batch."""
+    rows = set(range(0, len(examples), math.ceil(len(examples) / _FEW_EXAMPLES)))
+    rows.add(int(np.argmax([len(one.tokens) for one in examples])))
+    rows.add(int(np.argmax([0 if one.context is None else len(one.context) for one in examples])))
+    return [examples[row] for row in sorted(rows)]
 
 
 def _shape_terms(batch: Batch) -> list[int]:
