@@ -445,3 +445,87 @@ def test_a_fault_in_a_reader_is_named_with_its_line(write, module):
 
     with pytest.raises(InputError, match=r"failed on a\.txt.*line 3 of .*ZeroDivisionError"):
         read("passages", write("a.txt", ["x"]), reader=reader)
+
+
+@pytest.mark.parametrize("delimiter", "\t|")
+def test_cells_of_several_lines_with_commas_do_not_hide_the_separator(write, delimiter):
+    replies = [f"Well, then.\nFirst, {text}\nAnd rest." for text in ENGLISH]
+    lines = (f'{asked}{delimiter}"{reply}"' for asked, reply in zip(KOREAN, replies, strict=True))
+
+    assert read("pairs", write("a.tsv", [f"ko{delimiter}en", *lines])) == list(zip(KOREAN, replies, strict=True))
+
+
+def test_the_keys_of_a_history_of_objects_are_not_taken_for_turns(write):
+    write("a.jsonl", [{"question": "Calm?", "answer": "Yes", "history": [{"user": "Hi", "bot": "Yo"}]}] * 2)
+
+    with pytest.raises(InputError, match="has the history"):
+        read("dialogues", "a.jsonl")
+
+
+def test_nan_is_a_missing_value_and_not_the_word(write, module):
+    records = [{"instruction": asked, "input": float("nan"), "output": reply} for asked, reply in PAIRS]
+    reader = module("import json\ndef read(path):\n    return json.loads(path.read_text())")
+
+    assert read("dialogues", write("a.jsonl", records)) == read("dialogues", write("a.json", [records])) == CHATS
+    assert read("dialogues", "a.json", reader=reader) == CHATS
+
+
+def test_messages_under_an_unusual_name_are_read_by_the_setting_that_is_offered(write):
+    write("a.jsonl", [{"talk": conversation(*pair)["messages"]} for pair in PAIRS])
+
+    assert read("dialogues", "a.jsonl", **offered("dialogues", "a.jsonl")[0]) == CHATS
+
+
+@pytest.mark.parametrize("start", [2, 3])
+def test_an_entity_between_an_emoji_and_a_particle_is_found_however_its_offsets_count(write, start):
+    write("a.json", [{"text": "🚢 부산에 간다", "label": [[start, start + 2, "LOC"]]}])
+
+    assert entities("a.json") == [("부산", "LOC")]
+
+
+def test_the_words_of_a_conll_file_may_follow_an_id(write):
+    write("a.conll", ["s1\tMira\tB-PER", "s1\tsails\tO"])
+
+    assert entities("a.conll", source="2") == [("Mira", "PER")]
+    with pytest.raises(InputError, match=r"data\.source is 1 or 2"):
+        entities("a.conll", source="word")
+
+
+def test_a_question_that_is_spelt_as_not_impossible_keeps_its_answer(write):
+    answers = [{"text": "Mira", "answer_start": 3}]
+    write("a.json", [{"context": "By Mira", "question": "Who?", "answers": answers, "is_impossible": "False"}])
+
+    assert Question.of(read("questions", "a.json")[0]).answers == [(3, 7)]
+
+
+def test_a_sheet_named_test_is_that_split_whichever_sheet_trains():
+    workbook("a.xlsx", train=PAIRS[:8], more=PAIRS[8:16], test=PAIRS[16:])
+    found = corpus("pairs", "a.xlsx", sheet="more")
+
+    assert [list(split()) for split in found.splits.values()] == [PAIRS[8:16], PAIRS[16:]]
+    assert found.left_out.by_split() == {"train": {"other sheets or lists": 1}}
+
+
+def test_among_several_lists_under_the_key_of_a_split_the_user_chooses(write):
+    records = [{"en": english, "ko": korean} for english, korean in PAIRS]
+    write("a.json", [{"train": {"news": records[:12], "talk": records[12:20]}, "test": records[20:]}])
+
+    assert [read("pairs", "a.json", **reading) for reading in offered("pairs", "a.json")] == [PAIRS[:12], PAIRS[12:20]]
+
+
+def test_a_name_that_hydra_would_take_for_a_number_is_offered_in_quotes():
+    workbook("a.xlsx", **{"2031_01": PAIRS[:8], "2031_02": PAIRS[8:]})
+
+    assert offered("pairs", "a.xlsx") == [{"sheet": "2031_01"}, {"sheet": "2031_02"}]
+
+
+def test_folders_of_splits_with_korean_names_are_not_taken_for_labels(write):
+    with pytest.raises(InputError, match=r"holds several splits \(테스트, 학습\)"):
+        read("labelled", folders(write, "sea", ["학습/calm", "학습/rough", "테스트/calm", "테스트/rough"]))
+
+
+def test_the_texts_in_the_folders_of_labels_may_have_a_suffix_in_capitals(write):
+    for number, (mood, text) in enumerate(LABELLED):
+        write(f"sea/{mood}/{number}.TXT", [text])
+
+    assert sorted(read("labelled", "sea")) == sorted(LABELLED)

@@ -11,6 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from tercet.data.layouts import Layout
 from tercet.errors import InputError
 
+_BARE = re.compile(r"[a-zA-Z]\w*|\d+", re.ASCII)  # Hydra would take 2024_01 for the number 202401.
 _EXAMPLES: dict[Layout, str] = {
     "pairs": '{"source": first, "target": second}',
     "labelled": '{"text": first, "label": second}',
@@ -48,7 +49,7 @@ def reader_advice(layout: Layout) -> str:
 def setting(key: str, value: str | Sequence[str]) -> str:
     """As it can be pasted into a shell."""
     texts = [value] if isinstance(value, str) else value
-    spelt = [text if re.fullmatch(r"\w+", text, re.ASCII) else json.dumps(text, ensure_ascii=False) for text in texts]
+    spelt = [text if _BARE.fullmatch(text) else json.dumps(text, ensure_ascii=False) for text in texts]
     return shlex.quote(f"{key}={spelt[0]}" if isinstance(value, str) else f"{key}=[{','.join(spelt)}]")
 
 

@@ -116,8 +116,8 @@ def _conversation(entry: dict[str, Any], field: str, place: str) -> Record:
 
 def _exchange(cells: dict[str, str], origin: str) -> Record:
     try:
-        history = json.loads(cells.get("history") or "[]")
-        exchanges = [*history, (f"{cells['source']}\n{cells.get('pair', '')}", cells["target"])]
+        history = map(list.copy, json.loads(cells.get("history") or "[]"))  # An object's keys must not pass for turns.
+        exchanges = [*history, [f"{cells['source']}\n{cells.get('pair', '')}", cells["target"]]]
         turns = tuple(said for asked, reply in exchanges for said in (turn(USER, asked), turn(ASSISTANT, reply)))
     except (ValueError, TypeError):
         raise InputError(

@@ -183,6 +183,8 @@ def _innermost(table: Table, roles: Sequence[Role], reading: Reading) -> Table:
     if wanted or not mostly_inside:
         return table
     readings = {setting("data.sheet", name): f"each object under {name!r} is an example" for name in inner}
+    if reading.layout == "dialogues":
+        readings = {setting("data.source", name): f"{name!r} lists the messages" for name in inner} | readings
     raise doubt(f"Most of the text of {table.origin} is in nested lists:", preview(table), readings)
 
 

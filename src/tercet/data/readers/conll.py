@@ -21,6 +21,7 @@ from tercet.text.tokenizer import composed
 _UNTYPED = "ENTITY"
 _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}  # CoNLL-2003's third column.
 _HEADER = re.compile(r"(id\s+)?(word|token|form)s?\s(.*\s)?(tag|label|ner)s?\s*", re.IGNORECASE)
+_WHOLE_WORDS = r"(?<!\w)(?=\S){}(?<=\S)(?![a-zA-Z])"  # A Korean particle may follow them.
 _ROLES = (
     Role("words", "source", ("tokens|words",), ({"list"},), lists=True),
     Role("tags", "target", ("ner(_?(tags|labels))?", "tags|labels"), ({"list"},), lists=True),
@@ -62,9 +63,9 @@ def _is_conll(file: TextFile) -> bool:
 
 
 def _read_conll(file: TextFile, reading: Reading) -> tuple[list[Sentence], Columns | None]:
-    asked, trained = reading.config.target, reading.columns
-    if asked and not (asked.isdecimal() and int(asked) > 1):
-        raise InputError(f"{file.origin} has no names for its columns. Set data.target to a number from 2.")
+    source, asked, trained = reading.config.source, reading.config.target, reading.columns
+    if source not in (None, "1", "2") or (asked and not (asked.isdecimal() and int(asked) > 1)):
+        raise InputError(f"{file.origin} has no names for its columns. data.source is 1 or 2, data.target 2 or more.")
     blocks = _blocks(file, reading)
     if not (words := [fields for block in blocks for _, fields in block]):
         return [], trained
@@ -84,7 +85,7 @@ def _read_conll(file: TextFile, reading: Reading) -> tuple[list[Sentence], Colum
             )
     target = names[column % len(names)]
     numbered = target not in names[:2] and all(as_score(fields[0]) is not None for fields in words)
-    word = 1 if numbered else 0  # It may follow its number in the sentence. A space has a line too.
+    word = int(source) - 1 if source else int(numbered)  # It may follow its number. A space has a line too.
     sentences = [[(fields[word] or " ", tags[fields[column]]) for _, fields in block] for block in blocks]
     read_as = [f"{names[word]} as the word", f"{target} as the tag (data.target)"]
     announce(file.origin, read_as, sentences[0][0], [name for name in names if name not in (names[word], target)])
@@ -142,13 +143,12 @@ def _fullest_tags(words: list[list[str]], width: int) -> int:
 
 def _spanned(table: Objects, reading: Reading) -> list[Tagged]:
     """Its sentences, if it has texts and their entities by offsets, as doccano exports them."""
-    asked = reading.asked
-    texts = [name for name in ([asked["source"]] if "source" in asked else ["text", "data"]) if name in table.names]
-    named = [asked["target"]] if "target" in asked else ["label", "labels", "entities", "spans"]
-    spans = [name for name in named if any(cell.startswith(("[[", "[{")) for cell in table.cells(name))]
-    if not (texts and spans):
+    texts = [reading.config.source] if reading.config.source else ["text", "data"]
+    lists = [reading.config.target] if reading.config.target else ["label", "labels", "entities", "spans"]
+    text_name = next((name for name in texts if name in table.names), "")
+    spans_name = next((name for name in lists if any(cell[:2] in ("[[", "[{") for cell in table.cells(name))), "")
+    if not (text_name and spans_name):
         return []
-    text_name, spans_name = texts[0], spans[0]
     sentences = []
     for (number, _), fields in zip(table.sample, table.flat, strict=True):
         text = str(fields.get(text_name) or "")
@@ -176,9 +176,10 @@ def _entity(span: Any, text: str) -> Entity:
     label = fields.get("label") or fields["type"]
     part = fields.get("text") or fields.get("name")
     if not part or composed(part).strip() not in composed(text):
-        wide = in_utf16(text, start, end)
-        cuts_words = end > len(text) or not re.search(rf"(?<!\w){re.escape(text[start:end])}(?!\w)", text)
-        part = wide if cuts_words and len(wide.encode("utf-16-le")) == 2 * (end - start) else text[start:end]
+        plain, wide = text[start:end], in_utf16(text, start, end)
+        words = [cut for cut in (plain, wide) if re.search(_WHOLE_WORDS.format(re.escape(cut)), text)]
+        shifted = end > len(text) or words == [wide]
+        part = wide if shifted and len(wide.encode("utf-16-le")) == 2 * (end - start) else plain
     found = located_span(text, part, start)
     if not (found and 0 <= start < end <= len(text.encode()) and part.strip() and isinstance(label, str)):
         raise ValueError

@@ -61,7 +61,7 @@ def label_folders(root: Path, files: Sequence[Path], reading: Reading) -> Object
     """Each file is a text, labelled by its folder in `root` or, if there are none, by `root` itself."""
     inner = [file for file in files if file.parent != root]
     texts = inner if 2 * len(inner) > len(files) else files
-    if not root.is_dir() or any(file.suffix not in ("", ".txt") for file in texts):
+    if not root.is_dir() or any(file.suffix.lower() not in ("", ".txt") for file in texts):
         return None
     head = TextFile(texts[0], reading.config.encoding).head()
     if _FASTTEXT.search("".join(head[:1])) or (len(head) > 4 and (regularity(head, "\t") == 1 or _are_labelled(head))):

@@ -39,8 +39,9 @@ def sources_in(path: Path, reading: Reading) -> dict[str, Source]:
     if name is None or (reading.split in splits and name == splits.get("train")):
         unnamed = {key: sections[key] for key in sections if reading.split == "train" and key not in splits.values()}
         name = splits.get(reading.split) or _only_table(path, unnamed or sections)
-    used = splits if reading.split == "train" and name == splits.get("train") else {reading.split: name}
-    reading.leave_out(shown(path), "other sheets or lists", len(sections.keys() - {*used.values(), *splits.values()}))
+    others = {split: key for split, key in splits.items() if key != name and split != reading.split}
+    used = {reading.split: name} | (others if reading.split == "train" else {})
+    reading.leave_out(shown(path), "other sheets or lists", len(sections.keys() - {name, *others.values()}))
     inner = {key: table.unnested(asked) for key, table in records.items() if asked and asked in table.nested()}
     return {split: inner.get(key, sections[key]) for split, key in used.items()}
 

@@ -58,7 +58,7 @@ _ZIPPED = {
     "META-INF/container.xml": "an EPUB book",
 }
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|citation|dataset_infos?|_success)(\..*)?", re.IGNORECASE)
-_SPLIT_NAME = re.compile(r"(?<![a-z])(train|dev|val|test)(?:ing|id|idation)?(?![a-z])")
+_SPLIT_NAME = re.compile(rf"(?<![a-z가-힣])({'|'.join(SPLIT_NAMES)})(?![a-z])")
 
 
 class UnknownLayoutError(InputError):
@@ -104,7 +104,7 @@ def files_at(path: Path) -> list[Path]:
     if not (found := [file for file in found if file not in paperwork]):
         raise InputError(f"{shown(path)} holds no files to read. Give another path.")
     named = [match[1] for file in found if (match := _SPLIT_NAME.search(str(file.relative_to(path)).lower()))]
-    if len(set(named)) > 1 and 2 * len(named) > len(found):
+    if len({SPLIT_NAMES[name] for name in named}) > 1 and 2 * len(named) > len(found):
         raise InputError(
             f"{shown(path)} holds several splits ({', '.join(sorted(set(named)))}), which must not be mixed. "
             f"Name each, as in data.train='{path.name}/*train*' data.test='{path.name}/*test*'."

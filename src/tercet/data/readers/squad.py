@@ -55,7 +55,7 @@ def _question(entry: Any, origin: str, number: int) -> Question:
         answers = [(answer["text"], answer["answer_start"]) for answer in given]
     spans = []
     for text, start in answers:
-        if entry.get("is_impossible") or not text.strip():
+        if entry.get("is_impossible") in (True, "True", "true") or not text.strip():
             continue
         if not (span := located_span(context, text, int(start))):
             raise InputError(f"{origin}, question {number:,}, has an answer that its context lacks: {text[:40]!r}.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tercet.config.source import import_name
-from tercet.data.readers.formats.objects import Entry
+from tercet.data.readers.formats.objects import DECODER, Entry
 from tercet.errors import InputError
 
 
@@ -17,7 +17,7 @@ def custom_entries(reader: str, path: Path) -> Iterator[Entry]:
         for number, record in enumerate(read(path), start=1):
             # Tuples, paths and NumPy's values become what a JSON file would hold.
             spelt = json.dumps(record, default=lambda value: getattr(value, "tolist", value.__str__)())
-            yield number, json.loads(spelt)
+            yield number, DECODER.decode(spelt)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         place = next((f"line {frame.lineno} of {frame.filename}: " for frame in frames[1:2]), "")

@@ -21,7 +21,6 @@ _QUOTED_TSV_ROW = re.compile(rf'(?:{_QUOTED}|[^"\t\n]*)(?:\t(?:{_QUOTED}|[^"\t\n
 _MOST_LINES_IN_A_CELL = 1000
 _HIDDEN_RETURN = "\ud800"  # Stands in for a stray CR, at which `csv` would end the row. No decoded line holds it.
 
-
 csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
@@ -40,9 +39,10 @@ def sheet_of(file: TextFile, n_columns: int, trained: str) -> Sheet:
 
 def regularity(lines: list[str], delimiter: str) -> float:
     """The share of the rows that have the commonest number of cells, if that is more than one."""
-    rows = csv.reader(_for_csv(lines), delimiter=delimiter, quotechar=None if delimiter in "\t|" else '"')
-    widths = [len(row) for row in rows if row]
-    return max(Counter(width for width in widths if width > 1).values(), default=0) / max(1, len(widths))
+    quotes = ['"', None] if delimiter in "\t|" else ['"']  # Between these, a quote mark may also be text.
+    readings = (csv.reader(_for_csv(lines), delimiter=delimiter, quotechar=quote) for quote in quotes)
+    counts = (Counter(len(row) for row in rows if row) for rows in readings)
+    return max((widths[width] / widths.total() for widths in counts for width in widths if width > 1), default=0)
 
 
 def _delimiter_of(file: TextFile, n_columns: int, trained: str) -> str:

@@ -33,14 +33,13 @@ def markup_of(head: str) -> str:
 def tmx_units(path: Path, encoding: str | None) -> Iterator[Entry]:
     """Each unit's text by language, the memory's source language first."""
     source = ""
-    numbers = count(1)
-    for element in _elements(path, encoding, "header", "tu"):
+    for number, element in enumerate(_elements(path, encoding, "header", "tu")):  # The header is number 0.
         if element.tag == "header":
             source = element.get("srclang", "").lower()
         else:
             texts = {(tuv.get(_LANGUAGE) or tuv.get("lang", "")).lower(): tuv for tuv in element.iterfind("tuv[seg]")}
             languages = sorted(texts, key=lambda language: language != source)
-            yield next(numbers), {language: texts[language].findtext("seg") for language in languages}
+            yield number, {language: texts[language].findtext("seg") for language in languages}
 
 
 def wmt_segments(path: Path, encoding: str | None) -> Iterator[Entry]:

@@ -15,6 +15,7 @@ from tercet.errors import InputError
 
 Entry = tuple[int, Any]  # Its number, and its value.
 
+DECODER = json.JSONDecoder(parse_constant=lambda name: None)  # NaN is how pandas spells a missing value.
 _ONE_RECORDS = {"messages", "conversations", "conversation", "instruction", "paragraphs", "answers", "tokens"}
 _NEXT_VALUE = re.compile(r"\S")
 
@@ -31,10 +32,9 @@ def json_lines(path: Path, encoding: str | None) -> Iterator[Entry]:
     for number, line in enumerate(read_pieces(path, encoding, any_length=False), start=1):
         if line.strip():
             try:
-                value = json.loads(line.strip())
+                yield number, as_object(DECODER.decode(line.strip()))
             except (ValueError, RecursionError) as error:
                 raise _invalid(path, number, error) from None
-            yield number, as_object(value)
 
 
 def json_lists(path: Path, encoding: str | None) -> dict[str, list[Any]]:
@@ -44,7 +44,7 @@ def json_lists(path: Path, encoding: str | None) -> dict[str, list[Any]]:
     end = 0
     while start := _NEXT_VALUE.search(text, end):
         try:
-            value, end = json.JSONDecoder().raw_decode(text, start.start())
+            value, end = DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             before = text[: getattr(error, "pos", start.start())]
             raise _invalid(path, len(re.findall("\r\n?|\n", before)) + 1, error) from None
@@ -58,7 +58,7 @@ def _unwrapped(whole: Any) -> dict[str, list[Any]]:
     values = list(whole.values())
     if any(name.lower() in SPLIT_NAMES and isinstance(value, list | dict) for name, value in whole.items()):
         inner = {name: _unwrapped(value) for name, value in whole.items() if isinstance(value, list | dict)}
-        return {name: max(lists.values(), key=len) for name, lists in inner.items()}
+        return {f"{name}.{key}" if len(held) > 1 else name: held[key] for name, held in inner.items() for key in held}
     if isinstance(whole.get("columns"), list) and is_list_of(whole.get("data"), list):  # pandas' orient="split".
         return {"": [dict(zip(whole["columns"], row, strict=False)) for row in whole["data"]]}
     if len(values) > 1 and is_list_of(values, dict) and all(value.keys() == values[0].keys() for value in values):
