@@ -529,3 +529,33 @@ def test_the_texts_in_the_folders_of_labels_may_have_a_suffix_in_capitals(write)
         write(f"sea/{mood}/{number}.TXT", [text])
 
     assert sorted(read("labelled", "sea")) == sorted(LABELLED)
+
+
+def test_prices_that_all_differ_are_not_passed_over_as_ids(write):
+    rows = [f"{text.replace(',', '')},{1000 + 37 * at},{at % 3}" for at, text in enumerate(ENGLISH)]
+    write("a.csv", ["description,price,rooms", *rows])
+
+    assert {reading["target"] for reading in offered("labelled", "a.csv")} == {"price", "rooms"}
+
+
+def test_the_reference_is_the_target_and_not_a_machines_translation(write):
+    rows = [f"{english}\t{korean[::-1]}\t{korean}" for english, korean in PAIRS]
+
+    assert read("pairs", write("a.tsv", ["src\tmt\tref", *rows])) == PAIRS
+
+
+def test_a_short_claim_is_read_with_its_long_evidence(write):
+    records = [{"claim": text, "evidence": " ".join([text] * 4), "label": mood} for mood, text in LABELLED]
+
+    assert read("labelled", write("a.jsonl", records)) == [(r["label"], r["claim"], r["evidence"]) for r in records]
+
+
+@pytest.mark.parametrize("heading", ["EN|Ko", "---|---", ":--- | :---:"])
+def test_a_header_in_another_case_or_the_rule_below_one_is_no_example(write, heading):
+    assert read("pairs", write("a.txt", ["en|ko", heading, *map("|".join, PAIRS)])) == PAIRS
+
+
+def test_a_space_before_a_quoted_cell_does_not_make_its_quote_marks_text(write):
+    rows = [f'"{english}", "{korean}"' for english, korean in PAIRS]
+
+    assert read("pairs", write("a.csv", ["en, ko", *rows])) == PAIRS

@@ -57,6 +57,7 @@ _HEADER_WORD = re.compile(
 _NAME = re.compile(r"[^\s\d]\S*( \S+){0,2}(?<![.!?。…])")
 _PATTERNS: dict[Kind, re.Pattern[str]] = {"url": URL, "date": DATE, "file": FILE}
 _LIST = re.compile(r"\[(['\"{\[\d].*)?\]", re.DOTALL)
+_SERIAL = re.compile(r"^(column \d+)?$|(id|no|nr|num|number|key|row|line|번호?)$")  # Prices are all different too.
 _CODE = re.compile(r"(?=.*\d)[\w#:/.-]+", re.ASCII)
 
 
@@ -111,7 +112,7 @@ def _kind(name: str, probed: list[str], n_distinct: int, n_cells: int, words: fl
         return "constant"
     unique = n_cells > 2 and n_distinct > 0.95 * n_cells
     if mostly(NUMBER):
-        return "id" if unique and all(map(str.isdecimal, probed)) else "number"
+        return "id" if unique and all(map(str.isdecimal, probed)) and _SERIAL.search(name) else "number"
     if unique and mostly(_CODE):
         return "id"
     few = n_distinct < n_cells < 10 or (2 * n_distinct <= n_cells and n_distinct <= max(20, n_cells / 20))

@@ -19,7 +19,7 @@ from tercet.data.readers.tables import Objects, Sheet, Source, TextFile, listed_
 
 _COUPLES = (
     ("(sentence|text|question)_?[1a]|#1 string", "(sentence|text|question)_?[2b]|#2 string"),
-    ("premise", "hypothesis"),
+    ("premise|claim", "hypothesis|evidence"),
     ("question", "sentence|passage"),
     ("instruction", "input"),
 )

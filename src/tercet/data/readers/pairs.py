@@ -19,7 +19,7 @@ from tercet.errors import InputError
 _SOURCE_NAMES = (r"(source|src|input)([-_ ]?(text|sentence))?|원문", "question|prompt|article")
 _TARGET_NAMES = (
     r"(target|tgt|trg|output)([-_ ]?(text|sentence))?|번역문",
-    "translation|reference|answer|response|summary|highlights",
+    "translation|ref(erence)?|answer|response|summary|highlights",
 )
 _ROLES = (
     Role("source", "source", _SOURCE_NAMES, among_several="first"),

@@ -30,6 +30,7 @@ _SUFFIXES = {".csv": "cells", ".tsv": "cells", ".json": "json", ".jsonl": "json"
 _TOTAL = re.compile(
     r"[\d\W]*((grand |sub)?totals?|sum|average|avg|mean|count|합 ?계|총 ?계|소 ?계|총합|평균)[\d\W]*", re.IGNORECASE
 )
+_RULE = re.compile(r"[: ]*-{3}[-: ]{3,}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -113,7 +114,7 @@ class Grid:
         n_headers = 0
         totals: list[Row] = []
         for row in islice(rows, self._start, None):
-            if row[1] == self._header:
+            if _is_heading(row[1], self._header):
                 n_headers += 1
             elif _TOTAL.fullmatch("\t".join(row[1])) and any(NUMBER.fullmatch(cell.strip(" $%")) for cell in row[1]):
                 totals.append(row)
@@ -202,6 +203,12 @@ Source = TextFile | Sheet | Table
 
 def listed_objects(origin: str, unit: str, values: Iterable[Any]) -> Objects:
     return Objects(origin, unit, partial(iter, list(enumerate(values, start=1))), None)
+
+
+def _is_heading(cells: list[str], header: list[str]) -> bool:
+    """A repeat of the header, or the rule that Markdown draws below it."""
+    line = "".join(cells).casefold()
+    return len(cells) == len(header) and (line == "".join(header).casefold() or bool(_RULE.fullmatch(line)))
 
 
 def _spelt(value: Any) -> str:

@@ -87,7 +87,8 @@ def _is_quoted(lines: Iterator[str]) -> bool:
 
 
 def _csv_rows(file: TextFile, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(_for_csv(file.lines()), delimiter=delimiter, strict=True)
+    spaced = all(f'{delimiter} "' in line for line in file.head(HEAD_ROWS)[1:])  # As in "a", "b".
+    reader = csv.reader(_for_csv(file.lines()), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     number = 1
     try:
         for cells in reader:
