@@ -27,10 +27,8 @@ LeaveOut = Callable[[str, int], None]
 HEADER_SAMPLE = 2000
 
 _SUFFIXES = {".csv": "cells", ".tsv": "cells", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
-_TOTAL = re.compile(
-    r"[\d\W]*((grand |sub)?totals?|sum|average|avg|mean|count|합 ?계|총 ?계|소 ?계|총합|평균)[\d\W]*", re.IGNORECASE
-)
-_RULE = re.compile(r"[: ]*-{3}[-: ]{3,}")
+_TOTAL = re.compile(r"[\d\W]*((grand |sub)?totals?|sum|average|avg|mean|count|합 ?계|총 ?계|소 ?계|총합|평균)[\d\W]*")
+_RULE = re.compile(r"\t?([: ]*-{3,}[: ]*(\t|$)){2,}")  # Markdown's, below the header.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -84,9 +82,10 @@ class Grid:
         self.headed = header is not None
         self._start = 0 if header is None else header + 1
         self._whole = n_sampled is None or len(rows) < n_sampled
-        self._header = [] if header is None else rows[header][1]
+        titles = [] if header is None else rows[header][1]
+        self._header_line = "\t".join(titles).casefold()
         self.sample = list(self._data(rows))
-        titles = self._header or [""] * max(multimode(len(cells) for _, cells in self.sample), default=0)
+        titles = titles or [""] * max(multimode(len(cells) for _, cells in self.sample), default=0)
         if len(self.sample) > 1 and all(len(cells) == len(titles) + 1 and cells[-1] for _, cells in self.sample):
             titles = ["", *titles]  # R leaves the column of the rows' names out of the header.
         self.names: list[str] = []
@@ -114,9 +113,10 @@ class Grid:
         n_headers = 0
         totals: list[Row] = []
         for row in islice(rows, self._start, None):
-            if _is_heading(row[1], self._header):
+            line = "\t".join(row[1]).casefold()
+            if self.headed and (line == self._header_line or _RULE.fullmatch(line)):
                 n_headers += 1
-            elif _TOTAL.fullmatch("\t".join(row[1])) and any(NUMBER.fullmatch(cell.strip(" $%")) for cell in row[1]):
+            elif _TOTAL.fullmatch(line) and any(NUMBER.fullmatch(cell.strip(" $%")) for cell in row[1]):
                 totals.append(row)
             else:
                 yield from totals
@@ -203,12 +203,6 @@ Source = TextFile | Sheet | Table
 
 def listed_objects(origin: str, unit: str, values: Iterable[Any]) -> Objects:
     return Objects(origin, unit, partial(iter, list(enumerate(values, start=1))), None)
-
-
-def _is_heading(cells: list[str], header: list[str]) -> bool:
-    """A repeat of the header, or the rule that Markdown draws below it."""
-    line = "".join(cells).casefold()
-    return len(cells) == len(header) and (line == "".join(header).casefold() or bool(_RULE.fullmatch(line)))
 
 
 def _spelt(value: Any) -> str:
