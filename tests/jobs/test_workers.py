@@ -12,6 +12,7 @@ from tercet.jobs.slots import Machine, Slot, divide, run_in_slots
 GIGABYTE = 10**9
 
 
+@pytest.mark.slow
 def test_a_sweep_from_an_imported_model_runs_with_a_cold_cache_and_two_threads(tmp_path, corpus, trained):
     """Importing computes on both threads, after which a fork would hang. The script has no guard, and runs once."""
     model = trained("lm", "recipe=gpt2", "optim.warmup=2", "optim.lr=0.01", "model.d_ff=2048")
@@ -28,6 +29,18 @@ def test_a_sweep_from_an_imported_model_runs_with_a_cold_cache_and_two_threads(t
     assert done.returncode == 0, done.stderr
     assert done.stdout.count(b"The script runs.") == 1
     assert [result(run)["status"] for run in runs(tmp_path / "outputs")] == ["finished"] * 2
+
+
+@pytest.mark.slow
+def test_a_study_leaves_torch_to_its_workers(tmp_path, corpus):
+    """Importing it a second time, while no job runs, would add seconds to every study."""
+    sweep = ["train", "-m", "pe=rope,none", "match=flops", *corpus["lm"], "trainer.max_steps=2", *SMALL]
+    script = f"import sys\nfrom tercet.cli.main import main\nmain({sweep!r})\nassert 'torch' not in sys.modules"
+
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=300)
+
+    assert done.returncode == 0, done.stderr
+    assert len(runs(tmp_path / "outputs")) == 2
 
 
 def test_no_process_outlives_a_parallel_sweep_that_is_killed(tmp_path, corpus):

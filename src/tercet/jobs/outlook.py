@@ -1,7 +1,7 @@
 """What a study's report will be able to compare, found before any of its runs is trained."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,10 @@ from tercet.errors import InputError
 from tercet.models.spec import ModelSpec
 from tercet.nn.initialisation import initialise
 from tercet.runs.folder import Result, RunFolder
-from tercet.studies.scores import choose_metric, incomparable, quantity
+from tercet.studies.scores import Outlook, choose_metric, incomparable, quantity
 from tercet.studies.variants import StudyRun, Variant
 from tercet.tasks.base import BATCH_TOKENS
 from tercet.training.plan import Plan
-
-
-@dataclass(frozen=True)
-class Outlook:
-    metric: str | None
-    """What to tune and to decide on. None stands for the task's usual metric."""
-    notices: list[str] = field(default_factory=list)
-    incomparable: list[str] = field(default_factory=list)
-    """The variants that can get no verdict."""
 
 
 def foresee(variants: Mapping[str, Config], metric: str | None, baseline: str) -> Outlook:

@@ -113,7 +113,10 @@ def poll_all(running: Sequence[Worker]) -> None:
 
 
 def call(name: str, *arguments: Any, timeout: float | None = None) -> Any:
-    """Call the function of this full name in a worker, so that the caller need not import it, nor torch with it."""
+    """Call the function of this full name in a worker, so that the caller need not import it, nor torch with it.
+
+    The caller does import the classes of the result, so they must live in modules that need no torch.
+    """
     with closing(Worker(partial(_call, name, arguments), {}, timeout=timeout)) as worker:
         while worker.running:
             poll_all([worker])

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tercet.errors import InputError
@@ -16,6 +16,17 @@ _TASKS_WITHOUT_TOKEN_TARGETS = ("classification", "action")
 _PER_BYTE = ("bits_per_byte", "prefix_bits_per_byte", "bits_per_byte_bound")
 
 Runs = Sequence[StudyRun]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a study will be able to compare, as far as that is known before its first run."""
+
+    metric: str | None
+    """What to tune and to decide on. None stands for the task's usual metric."""
+    notices: list[str] = field(default_factory=list)
+    incomparable: list[str] = field(default_factory=list)
+    """The variants that can get no verdict."""
 
 
 def lower_is_better(metric: str) -> bool:
