@@ -102,6 +102,7 @@ def test_the_files_that_the_tour_names_exist_and_are_all_that_a_step_runs(plan_o
     assert len(files("## From a sweep")) <= 12
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(tmp_path, corpus):
     (tmp_path / "pairs.tsv").symlink_to(corpus["translation"][2].partition("=")[2])
     for _, verb, *words in commands(ROOT / "docs/tutorial.md"):
@@ -114,6 +115,7 @@ def test_the_tutorial_runs(tmp_path, corpus):
     assert (tmp_path / "outputs/pe/report.html").is_file()
 
 
+@pytest.mark.slow
 def test_the_code_of_the_page_on_extending_runs(tmp_path):
     page = ROOT / "docs/extending.md"
     for code in re.findall(r"(?s)```(?:python|yaml)\n(.*?)```", page.read_text()):

@@ -150,6 +150,7 @@ def test_a_wrong_call_gets_a_message(trained, task, call, message):
         call(tercet.load(trained(task)))
 
 
+@pytest.mark.slow
 def test_a_moved_run_trains_again_to_the_same_bits_or_with_changes(tmp_path, corpus):
     train(tmp_path / "first", *corpus["lm"], "pe=rope", "pe.base=50", "trainer.max_steps=3").succeeded()
     run = Path(shutil.move(only_run(tmp_path / "first"), tmp_path / "lr=0.1 ${x}"))

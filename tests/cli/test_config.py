@@ -191,6 +191,7 @@ def test_an_awkward_file_name_stays_one_path(tmp_path, monkeypatch, name, sweepi
     assert (data.train, data.val) == ((str(tmp_path / name),), (str(tmp_path / name), str(tmp_path / "b")))
 
 
+@pytest.mark.slow
 def test_hydras_own_options_work(tmp_path):
     (tmp_path / "size").mkdir()
     (tmp_path / "size/mine.yaml").write_text("# @package _global_\ndefaults: [tiny]\nmodel: {d_model: 48}\n")

@@ -116,6 +116,7 @@ def test_a_dataset_that_is_a_script_is_refused(tmp_path):
         dataset("datasets", path=str(tmp_path))
 
 
+@pytest.mark.slow
 def test_wmt14_is_read_through_datasets_from_a_local_copy(tmp_path, monkeypatch):
     pytest.importorskip("datasets")
     folder = tmp_path / "wmt14" / "de-en"

@@ -268,6 +268,7 @@ def test_keys_stay_those_that_stored_models_hold():
     assert span.key == 9829147158615984957
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_streamed_corpus(tmp_path, monkeypatch):
     monkeypatch.setattr(partition, "_MOST_GROUPS", 10)
 

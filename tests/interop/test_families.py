@@ -202,6 +202,7 @@ def test_a_sentence_transformers_folder_pools_as_it_says(saved, tmp_path, module
         assert_close(found, torch.stack(list(map(expected, states))), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_weights_in_bf16_load_without_a_second_copy_in_memory(tmp_path, monkeypatch):
     """The model is 100 MB in fp32. It is converted, saved and loaded again."""
     monkeypatch.setenv("TERCET_CACHE", str(tmp_path / "cache"))  # So that the small one imports all that converts.

@@ -28,6 +28,7 @@ def test_any_three_switches_take_all_their_combinations_equally_often(n_switches
         assert list(np.unique(design[:, three], axis=0, return_counts=True)[1]) == [n_runs // 8] * 8
 
 
+@pytest.mark.slow
 def test_the_block_study_as_a_fraction_crosses_the_six_changes_of_its_rows(tmp_path, capsys):
     jobs = Sweep(Command(["sweep=block", "design=fraction", "seed=1", f"output_dir={tmp_path}"])).jobs
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, result, runs, train
+from marks import slow
 
 WITNESS = """
 import os
@@ -41,8 +42,8 @@ def job(seed, n_ranks=1):
     [
         ("seed=5", ["run_start", *job(5), "run_end"]),
         ("-m seed=1,2 hydra.launcher.n_jobs=1", ["multirun_start", *job(1), *job(2), "multirun_end"]),
-        ("-m seed=1 trainer.devices=2", ["multirun_start", *job(1, n_ranks=2), "multirun_end"]),
-        ("-m seed=3 hydra/launcher=joblib hydra.launcher.n_jobs=1", ["multirun_start", *job(3), "multirun_end"]),
+        slow("-m seed=1 trainer.devices=2", ["multirun_start", *job(1, n_ranks=2), "multirun_end"]),
+        slow("-m seed=3 hydra/launcher=joblib hydra.launcher.n_jobs=1", ["multirun_start", *job(3), "multirun_end"]),
     ],
 )
 def test_callbacks_fire_and_the_environment_is_set(tmp_path, corpus, how, events):
@@ -76,6 +77,7 @@ def test_the_joblib_launcher_runs_jobs_in_its_own_processes(tmp_path, corpus):
     assert [result(run)["status"] for run in runs(tmp_path)] == ["finished"] * 2
 
 
+@pytest.mark.slow
 def test_tab_completion_works_in_bash():
     script = """
         eval "$(tercet train -sc install=bash)"

@@ -24,6 +24,7 @@ def climbed(tmp_path_factory, corpus):
     return folder / "scale", train(folder, *corpus["lm"], *LADDER, "seed=1").succeeded()
 
 
+@pytest.mark.slow
 def test_each_rung_reads_tokens_in_proportion_to_its_baselines_parameters(climbed):
     study, command = climbed
     found = {(run.config["rung"], run.config["ffn"]["name"]): run for run in tercet.list_runs(study)}
@@ -36,6 +37,7 @@ def test_each_rung_reads_tokens_in_proportion_to_its_baselines_parameters(climbe
     assert command.stderr.index("The ladder takes 8 runs") < command.stderr.index("8 jobs in")
 
 
+@pytest.mark.slow
 def test_the_report_has_a_verdict_for_each_rung_and_a_law_for_each_variant(climbed):
     study, command = climbed
     report = json.loads((study / "report.json").read_text())
@@ -89,6 +91,7 @@ def test_a_ladder_that_would_repeat_its_data_says_which_ratio_would_not(tmp_path
     assert not runs(tmp_path)
 
 
+@pytest.mark.slow
 def test_by_default_no_rung_repeats_its_data_or_is_short_of_steps_and_a_ladder_with_runs_keeps_its_plan(tmp_path):
     def planned():
         sizes = ["model.d_model=32", "model.n_layers=1", "tokenizer.vocab_size=450", "data.length=16"]

@@ -15,18 +15,19 @@ def assert_agrees(run, expected):
     assert result(run)["metrics"] == pytest.approx(result(expected)["metrics"], rel=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "overrides", "strategy"),
     [
         ("translation", ["arch=encoder", "task.beam=1"], "ddp"),
         ("lm", ["arch=enc_dec"], "fsdp"),
-        slow("classification", ["task.freeze=true"], "fsdp"),
-        slow("ner", [], "ddp"),
-        slow("qa", [], "ddp"),
-        slow("chat", [], "ddp"),
-        slow("action", ["task.env=CartPole-v1", "task.episodes=3"], "ddp"),
-        slow("caption", ["task.beam=1"], "ddp"),
-        slow("speech", ["task.beam=1"], "ddp"),
+        ("classification", ["task.freeze=true"], "fsdp"),
+        ("ner", [], "ddp"),
+        ("qa", [], "ddp"),
+        ("chat", [], "ddp"),
+        ("action", ["task.env=CartPole-v1", "task.episodes=3"], "ddp"),
+        ("caption", ["task.beam=1"], "ddp"),
+        ("speech", ["task.beam=1"], "ddp"),
     ],
 )
 def test_the_other_tasks_come_out_the_same_when_stopped_and_resumed_on_two_ranks(
@@ -72,11 +73,12 @@ def test_four_ranks_agree_with_one_on_a_test_set_of_many_batches(tmp_path):
     assert_agrees(only_run(tmp_path / "four"), only_run(tmp_path / "one"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "task"),
     [
-        slow("vaswani", "translation"),
-        slow("bert", "mlm_nsp"),
+        ("vaswani", "translation"),
+        ("bert", "mlm_nsp"),
         ("gpt2", "lm"),
     ],
 )
@@ -89,6 +91,7 @@ def test_the_faithful_recipes_agree_under_ddp_and_fsdp(tmp_path, corpus, recipe,
         assert_agrees(only_run(tmp_path / strategy), only_run(tmp_path / "one"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_fsdp_trains_in_mixed_precision(tmp_path, corpus, precision):
     settings = [*corpus["lm"], *EXACT, f"trainer.precision={precision}"]
@@ -100,6 +103,7 @@ def test_fsdp_trains_in_mixed_precision(tmp_path, corpus, precision):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_job", ["fails", slow("is finished")])
 def test_a_sweep_of_ddp_jobs_never_mixes_them(tmp_path, corpus, first_job):
     settings = [*corpus["lm"], "trainer.max_steps=6", "trainer.devices=2", "study=s"]

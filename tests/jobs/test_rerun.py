@@ -35,7 +35,7 @@ def stored(folder, config):
 
 @pytest.mark.parametrize("first", FIRST)
 @pytest.mark.parametrize(
-    "more", ["", "recipe=modern", slow("recipe=fast"), slow("seed=2 model.d_model=64 trainer=ddp")]
+    "more", ["", slow("recipe=modern"), slow("recipe=fast"), slow("seed=2 model.d_model=64 trainer=ddp")]
 )
 def test_from_a_run_is_the_same_as_typed_afresh(tmp_path, first, more):
     assert config_of(more, stored=stored(tmp_path, config_of(first))) == config_of(f"{first} {more}")
@@ -49,6 +49,7 @@ def test_a_group_replaces_its_part_of_a_stored_config(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choices",
     [

@@ -65,11 +65,11 @@ def stopped(folder, settings, number=signal.SIGTERM, step=20):
     ("task", "number", "more"),
     [
         ("translation", signal.SIGHUP, ""),
-        ("mlm_nsp", signal.SIGINT, "trainer.accumulate_grad_batches=3"),
+        slow("mlm_nsp", signal.SIGINT, "trainer.accumulate_grad_batches=3"),
         slow("lm", signal.SIGUSR2, "trainer.precision=16-mixed recipe=gpt2 optim.warmup=0.1"),
         slow("translation", signal.SIGTERM, "trainer=ddp trainer.devices=2"),
         slow("lm", signal.SIGTERM, "trainer=ddp trainer.devices=3"),
-        ("mlm_nsp", signal.SIGTERM, "trainer=fsdp trainer.devices=2"),
+        slow("mlm_nsp", signal.SIGTERM, "trainer=fsdp trainer.devices=2"),
     ],
 )
 def test_a_signalled_run_saves_and_resumes_to_the_same_bits(tmp_path, corpus, undisturbed, task, number, more):
@@ -124,6 +124,7 @@ def test_a_run_resumes_on_other_devices(tmp_path, corpus, undisturbed):
     assert curve(only_run(tmp_path)) == [pytest.approx(row, abs=1e-4) for row in curve(undisturbed(*settings))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda data: data[:-500], lambda data: data[:50_000] + bytes(999) + data[50_999:]])
 def test_a_torn_checkpoint_gives_way_to_the_one_before(tmp_path, corpus, undisturbed, damage):
     settings = [*corpus["translation"], *LONG]

@@ -32,6 +32,7 @@ def test_the_other_tasks_beat_the_unigram_model_on_the_demo_corpus(tmp_path, tas
     assert found["metrics"][metric] < found["baselines"][metric] - 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["vaswani", "bert", "gpt2"])
 @pytest.mark.parametrize("task", ["translation", "lm", "mlm_nsp"])
 def test_every_recipe_trains_every_task(tmp_path, corpus, recipe, task):
@@ -127,6 +128,7 @@ def test_the_fingerprint_follows_the_code_that_shapes_a_result(tmp_path, monkeyp
     assert (provenance.tercet_digest() != before) == outdates
 
 
+@pytest.mark.slow
 def test_activation_checkpointing_computes_blocks_twice_and_changes_no_bit(tmp_path, corpus):
     (tmp_path / "counted.py").write_text(
         "from tercet.nn.positions import Sinusoidal\n"
@@ -157,6 +159,7 @@ def test_a_compiled_run_follows_a_plain_one_and_resumes_as_one(tmp_path, corpus)
     assert compiled == pytest.approx(plain, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_mixed_precision_follows_the_curve_of_fp32(tmp_path, corpus, precision):
     settings = [*corpus["translation"], "trainer.max_steps=10", "optim=adamw", "optim.clip_norm=0.05", "optim.eps=1e-3"]

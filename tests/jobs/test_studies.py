@@ -57,6 +57,7 @@ def test_a_sequential_study_killed_twice_ends_with_the_table_of_an_undisturbed_o
     assert "more runs are likely" in printed
 
 
+@pytest.mark.slow
 def test_an_undecided_study_names_the_command_that_goes_on_without_retraining(tmp_path, corpus):
     settings = [*corpus["translation"], "task.beam=1", "trainer.max_steps=2", "-m"]
     printed = train("out", *settings, "model.dropout=0.1,0.11", "seed=1,2", cwd=tmp_path).succeeded().stdout
@@ -114,6 +115,7 @@ def test_a_sweep_on_other_data_does_not_join_a_study_and_says_so_first(tmp_path,
     assert len(runs(tmp_path / "pe-2")) == 1
 
 
+@pytest.mark.slow
 def test_matched_parameters_agree_within_a_hundredth(tmp_path, corpus):
     settings = [
         *corpus["lm"],
@@ -194,6 +196,7 @@ def test_two_rows_that_come_to_the_same_settings_are_one_run_under_both_names(tm
     ]
 
 
+@pytest.mark.slow
 def test_two_copies_of_a_sweep_share_its_work(tmp_path, corpus):
     copies = [train(tmp_path, *corpus["lm"], "trainer.max_steps=40", "-m", "seed=1,2,3") for _ in range(2)]
 
@@ -201,6 +204,7 @@ def test_two_copies_of_a_sweep_share_its_work(tmp_path, corpus):
     assert [result(run)["status"] for run in runs(tmp_path)] == ["finished"] * 3
 
 
+@pytest.mark.slow
 def test_a_study_keeps_the_threads_that_it_began_with(tmp_path, corpus):
     settings = [*corpus["lm"], "trainer.max_steps=1", "-m"]
     train(tmp_path, *settings, "seed=1", env={"OMP_NUM_THREADS": "3"}).succeeded()
@@ -209,6 +213,7 @@ def test_a_study_keeps_the_threads_that_it_began_with(tmp_path, corpus):
     assert [result(run)["hardware"]["threads"] for run in runs(tmp_path)] == [3, 3]
 
 
+@pytest.mark.slow
 def test_optuna_searches_on_the_validation_metric_and_goes_on_from_its_storage(tmp_path, corpus):
     search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", "optim.lr=tag(log,interval(0.001,0.1))"]
     search += [f"hydra.sweeper.storage=sqlite:///{tmp_path}/search.db", "decide.metric=accuracy"]
@@ -222,6 +227,7 @@ def test_optuna_searches_on_the_validation_metric_and_goes_on_from_its_storage(t
         assert storage.execute("select study_id, number from trials").fetchall() == [(1, 0), (1, 1)]
 
 
+@pytest.mark.slow
 def test_a_search_does_not_rank_the_losses_of_two_vocabularies(tmp_path, corpus):
     def search(vocab_size, *more):
         one_trial = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", f"tokenizer.vocab_size={vocab_size}"]

@@ -5,7 +5,6 @@ import signal
 import pytest
 
 from harness import BRIEFLY, ROOT, SMALL, Command, reached, result, rows, runs, same_bits, train, wait_until
-from marks import slow
 from tercet.errors import InputError
 from tercet.jobs import command
 from tercet.jobs.sweep import Sweep
@@ -73,6 +72,7 @@ def test_a_signal_saves_the_running_job_and_ends_the_sweep(tmp_path, corpus, num
     assert [(result(run)["status"], result(run)["steps"] >= 10) for run in runs(tmp_path)] == [("unfinished", True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
 def test_a_signal_saves_the_parallel_jobs_and_starts_no_more(tmp_path, corpus, send, number):
     parallel = ["hydra.launcher.n_jobs=2", "trainer.log_every_n_steps=1"]
@@ -88,6 +88,7 @@ def test_a_signal_saves_the_parallel_jobs_and_starts_no_more(tmp_path, corpus, s
         sweep.kill()
 
 
+@pytest.mark.slow
 def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_path, corpus):
     settings = [*corpus["lm"], *GRID, "trainer.max_steps=10"]
     train(tmp_path / "serial", *settings, *ONE_AT_A_TIME).succeeded()
@@ -105,7 +106,8 @@ def test_parallel_jobs_share_one_tokenizer_and_store_and_equal_serial_ones(tmp_p
 OTHER_STUDIES = sorted({path.stem for path in (ROOT / "sweeps").glob("*.yaml")} - {"length", "table3", "probes"})
 
 
-@pytest.mark.parametrize("study", ["length", "table3", *map(slow, OTHER_STUDIES)])
+@pytest.mark.slow
+@pytest.mark.parametrize("study", ["length", "table3", *OTHER_STUDIES])
 def test_every_study_runs_and_reports_its_variants(tmp_path, corpus, study):
     task = {"length": "lm", "nsp": "mlm_nsp", "mask_rate": "mlm_nsp"}.get(study, "lm")
     fixed = [one for one in SMALL if not (study in ("heads", "table3") and one.startswith("model.n_heads"))]

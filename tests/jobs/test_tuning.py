@@ -168,6 +168,7 @@ def test_a_study_killed_while_it_tunes_and_later_ends_with_the_table_of_an_undis
     assert "Against the learning rate" in (calm / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_budgets_join_a_finished_study_and_stay_in_its_plan(tmp_path, corpus):
     settings = [*corpus["lm"], "trainer.max_steps=4", "trainer.val_every_n_steps=4", "-m", "pe=none,rope"]
     train(tmp_path, *settings).succeeded()

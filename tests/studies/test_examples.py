@@ -91,8 +91,8 @@ def test_the_two_parts_of_the_variance_are_those_of_statsmodels_two_way_table():
     ("task", "overrides"),
     [
         *((task, ()) for task in ("translation", "lm", "mlm_nsp", "classification", "ner", "qa", "chat", "caption")),
-        ("translation", ("arch=encoder",)),
-        ("action", ("task.env=CartPole-v1", "task.episodes=4")),
+        slow("translation", ("arch=encoder",)),
+        slow("action", ("task.env=CartPole-v1", "task.episodes=4")),
         slow("speech", ("trainer.max_steps=2",)),
         slow("lm", ("arch=encoder", "data.eval_lengths=[20]", "trainer.max_steps=2")),
         slow("lm", ("arch=enc_dec", "trainer.max_steps=2")),

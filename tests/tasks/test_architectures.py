@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import tercet
 import toys
 from harness import Command, only_run, result, runs, train
-from marks import slow
 from tercet.data.examples import collate
 from tercet.tasks.objectives import Cloze, Continuation, to_example
 
@@ -22,16 +21,9 @@ TOKENIZER = SimpleNamespace(start=2, mask=4)
 tokens = st.lists(st.integers(5, 99), min_size=1, max_size=9).map(np.array)
 
 
-@pytest.mark.parametrize(
-    ("task", "arch"),
-    [
-        ("translation", "decoder"),
-        ("lm", "enc_dec"),
-        *(slow("translation", arch) for arch in ("enc_dec", "encoder")),
-        *(slow("lm", arch) for arch in ("decoder", "encoder")),
-        *(slow("mlm_nsp", arch) for arch in ARCHITECTURES),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("task", ["translation", "lm", "mlm_nsp"])
 def test_each_combination_beats_its_trivial_baseline_on_the_demo_corpus_and_answers(tmp_path, task, arch):
     verb = {"translation": "translate", "lm": "generate", "mlm_nsp": "fill-mask"}[task]
     quickly = ["task.beam=1"] if task == "translation" else ["pe=rope"]
@@ -121,6 +113,7 @@ def test_a_translation_does_not_depend_on_its_batch(trained, arch):
     assert model.translate(texts) == [model.translate([text])[0] for text in texts]
 
 
+@pytest.mark.slow
 def test_the_study_matches_parameters_and_budgets_and_compares_only_like_with_like(tmp_path, corpus):
     train(tmp_path, *corpus["lm"], "sweep=arch", "seed=1", "tune.lr=false", "trainer.max_steps=6").succeeded()
     found = [result(run) for run in runs(tmp_path)]

@@ -113,6 +113,7 @@ def study(tmp_path_factory):
     return folder / "probes", printed.stdout + printed.stderr
 
 
+@pytest.mark.slow
 def test_the_sweep_compares_within_each_probe_and_draws_them(study):
     folder, printed = study
     rows = json.loads((folder / "report.json").read_text())["rows"]
@@ -127,6 +128,7 @@ def test_the_sweep_compares_within_each_probe_and_draws_them(study):
     assert "Accuracy against difficulty" in (folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_probes_model_loads_scores_and_shows_the_layers_that_attend(study):
     [run] = [run for run in runs(study[0]) if "parity" in run.name and "hybrid" in run.name]
     model = tercet.load(run)

@@ -18,14 +18,14 @@ from marks import slow
 
 ON_GPU = ["trainer.accelerator=auto", "trainer.max_steps=5", "trainer.val_every_n_steps=5"]
 CELLS = [
-    ("translation", "arch=enc_dec task.beam=2"),
+    slow("translation", "arch=enc_dec task.beam=2"),
     ("lm", "arch=decoder"),
     ("mlm_nsp", "arch=encoder"),
     *(slow("translation", f"arch={arch} task.beam=2") for arch in ("encoder", "decoder")),
     *(slow("lm", f"arch={arch}") for arch in ("encoder", "enc_dec")),
     *(slow("mlm_nsp", f"arch={arch}") for arch in ("enc_dec", "decoder")),
-    ("classification", "task.freeze=true"),
-    ("ner", "pe=alibi"),
+    slow("classification", "task.freeze=true"),
+    slow("ner", "pe=alibi"),
     slow("qa", "pe=rope"),
     ("chat", "recipe=gpt2 optim.warmup=2 trainer.accumulate_grad_batches=2"),
     slow("action", "task.env=CartPole-v1 task.episodes=2"),
@@ -162,6 +162,7 @@ def test_a_relative_bias_learns_through_a_frozen_first_block(tmp_path, corpus, l
     assert events(log, "attention")  # The second block still takes the fused kernel.
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_a_gpu_to_the_same_bits(tmp_path, corpus, log):
     settings = [*corpus["lm"], *ON_GPU]
     train(tmp_path / "calm", *settings, **on("V100", log)).succeeded()
@@ -214,6 +215,7 @@ def test_two_gpus_stop_a_step_after_they_are_asked_to_and_resume_to_the_same_bit
     assert same_bits(only_run(tmp_path / "calm"), only_run(tmp_path / "stopped"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpus", [("0,1", "0,1"), ("4", "5"), ("4", "4")], ids=["both", "one each", "one for both"])
 def test_each_rank_takes_a_gpu_of_its_own_whichever_it_is_shown(tmp_path, corpus, log, gpus):
     with socket.socket() as probe:
@@ -244,10 +246,11 @@ def test_a_dry_run_names_the_devices_and_the_precision_that_a_job_would_get(tmp_
     assert "16-mixed" in printed.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "visible", "more", "at_a_time"),
     [
-        slow("MIG", "MIG-a,MIG-b", "hydra.launcher.n_jobs=3", 3),
+        ("MIG", "MIG-a,MIG-b", "hydra.launcher.n_jobs=3", 3),
         ("H100", "0", "", None),
     ],
 )

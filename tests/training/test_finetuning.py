@@ -65,6 +65,7 @@ def test_a_study_varies_adapters_and_frozen_parts_and_saves_plain_models(tmp_pat
     }
 
 
+@pytest.mark.slow
 def test_two_sharded_ranks_train_adapters_and_a_new_head_as_one_does(tmp_path, corpus, llama):
     settings = [
         *corpus["classification"],

@@ -1,3 +1,5 @@
+import pytest
+
 from harness import only_run, train, weights
 
 REZERO = """
@@ -14,6 +16,7 @@ class ReZero(FeedForward):
 """
 
 
+@pytest.mark.slow
 def test_a_gate_that_cannot_open_gets_no_score_and_the_cure_works(tmp_path, corpus):
     (tmp_path / "rezero.py").write_text(REZERO)
     settings = [*corpus["lm"], "trainer.max_steps=2", "ffn._target_=rezero.ReZero"]

@@ -86,6 +86,7 @@ def test_the_flops_of_a_token_are_six_for_each_weight_and_attended_channel(plan_
     assert flops_per_token(plan) == 6 * (matrices + attention)
 
 
+@pytest.mark.slow
 def test_blocks_are_compiled_under_activation_checkpointing_too(plan_of, corpus, tmp_path, monkeypatch):
     torch.compiler.reset()
     calls = []

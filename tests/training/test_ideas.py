@@ -324,6 +324,7 @@ def decodes_alike_without_the_project(run, project):
     return cached == model.translate(texts, beam=3)
 
 
+@pytest.mark.slow
 def test_all_the_ideas_together_train_resume_on_two_ranks_load_and_decode(project, corpus, plan):
     settings = f"{IN_A_DECODER} ffn.balance=0 model.mup=true"  # The balance is of each device's tokens.
     trained("one", corpus, settings)

@@ -9,7 +9,6 @@ import yaml
 
 import wandb_server
 from harness import ROOT, SMALL, only_run, reached, result, rows, runs, train, wait_until
-from marks import slow
 from tercet.training import wandb_logger
 from wandb_server import WandbServer
 
@@ -63,6 +62,7 @@ def test_two_jobs_leave_two_offline_runs_that_match_their_folders(tmp_path):
     assert len(ids) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("logged_in", [False, True])
 def test_a_killed_and_resumed_run_is_one_unbroken_curve(tmp_path, corpus, logged_in):
     settings = [*corpus["lm"], "logger=wandb", "trainer.max_steps=300", "checkpoint.every_n_steps=45"]
@@ -150,10 +150,11 @@ def test_an_outage_that_begins_during_a_run_does_not_stop_it_and_no_file_holds_t
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file() and key.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "trial"),
     [
-        slow("pe", {"pe": "rope", "seed": 2}),
+        ("pe", {"pe": "rope", "seed": 2}),
         ("lr", {"optim.lr": 0.004, "model.dropout": 0.0}),
     ],
 )

@@ -71,6 +71,7 @@ def test_the_examples_learn_resume_exactly_log_and_load(project, corpus):
     assert len(model.attention("The king")) == 1
 
 
+@pytest.mark.slow
 def test_a_parts_loss_moves_its_weights_and_ranks_agree_without_it(project, corpus):
     settings = [
         *corpus["lm"],
