@@ -12,7 +12,7 @@ from tercet.jobs.lineup import Lineup
 from tercet.jobs.planning import updated_plan
 from tercet.jobs.progress import Outcome
 from tercet.jobs.sweep import Sweep
-from tercet.jobs.timing import Pace
+from tercet.jobs.timing import Pace, measure_paces
 from tercet.jobs.tuning import Tuning, settings_to_tune
 from tercet.studies.plan import StudyPlan
 
@@ -138,6 +138,23 @@ def test_a_pace_tells_a_slow_start_and_a_busy_moment_from_the_steps():
 
     assert pace == pytest.approx((4.0, 0.1))
     assert (pace.seconds(100), pace.steps(24)) == pytest.approx((14, 200))
+
+
+def test_a_variant_that_is_once_timed_on_an_empty_machine_gets_no_more_steps_for_it(tmp_path):
+    rounds = measure_paces({job.variant: job for job in sweep_of(tmp_path, "pe=rope,alibi,none").jobs}, tmp_path)
+    jobs, outcomes = next(rounds), []
+    for number, job in enumerate(jobs):
+        per_step = 0.07 if job is jobs[-1] else 0.1
+        (folder := tmp_path / str(number)).mkdir()
+        log = [json.dumps({"step": step, "seconds": step * per_step}) + "\n" for step in (10, 20, 30)]
+        (folder / "metrics.jsonl").write_text("".join(log))
+        outcomes.append(Outcome("finished", folder))
+
+    with pytest.raises(StopIteration) as ended:
+        rounds.send(outcomes)
+
+    assert [pace.steps(10) for pace in ended.value.value.values()] == [100, 100, 100]
+    assert len({(job.variant, job.config.seed) for job in jobs}) == len(jobs)  # Or one run would serve for all turns.
 
 
 @pytest.mark.slow

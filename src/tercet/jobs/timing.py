@@ -1,4 +1,4 @@
-"""`match=seconds`: timing a short run of each variant, and the steps with which it takes the baseline's time.
+"""`match=seconds`: timing short runs of each variant, and the steps with which it takes the baseline's time.
 
 The short runs go through the study's launcher, so they meet the devices and the threads that its runs will.
 """
@@ -18,7 +18,8 @@ from tercet.runs.folder import RunFolder
 from tercet.studies.variants import BUDGET
 
 TIMING_FOLDER = ".timing"
-_TIMED_STEPS = 120
+_TIMED_STEPS = 60
+_TURNS = 3  # A machine's speed drifts, and a round's last job may have it to itself.
 _STEPS_A_LAP = 10
 
 
@@ -34,6 +35,10 @@ class Pace(NamedTuple):
         per_step = median(laps)
         return cls(max(0.0, log[0]["seconds"] - per_step * log[0]["step"]), per_step)
 
+    @classmethod
+    def median(cls, paces: Sequence[Self]) -> Self:
+        return cls(median(pace.start for pace in paces), median(pace.per_step for pace in paces))
+
     def seconds(self, steps: int) -> float:
         return self.start + steps * self.per_step
 
@@ -42,22 +47,24 @@ class Pace(NamedTuple):
 
 
 def measure_paces(variants: Mapping[str, Job], study: Path) -> Generator[list[Job], list[Outcome], dict[str, Pace]]:
+    """The variants take turns, and each has the median of its own."""
     timed = {name: _short_run(job).moved_to(study / TIMING_FOLDER) for name, job in variants.items()}
-    jobs = {job.variant: job for job in timed.values()}  # One serves every budget.
-    notice(f"Timing {_TIMED_STEPS} steps of each variant: {len(jobs)} jobs. Leave the machine idle meanwhile.")
-    outcomes = yield list(jobs.values())
-    paces = {}
-    for name, outcome in zip(jobs, outcomes, strict=True):
+    distinct = {job.variant: job for job in timed.values()}  # One serves every budget.
+    jobs = [job.changed({"seed": turn}) for turn in range(_TURNS) for job in distinct.values()]
+    notice(f"Timing each variant: {len(jobs)} jobs of {_TIMED_STEPS} steps. Leave the machine idle meanwhile.")
+    outcomes = yield jobs
+    turns: dict[str, list[Pace]] = {name: [] for name in distinct}
+    for job, outcome in zip(jobs, outcomes, strict=True):
         if outcome.error or outcome.folder is None:
-            raise InputError(f"match=seconds could not time {name}, since its run failed. {outcome.error}")
-        paces[name] = Pace.of(RunFolder(outcome.folder).read_metrics())
-    return {name: paces[job.variant] for name, job in timed.items()}
+            raise InputError(f"match=seconds could not time {job.variant}, since its run failed. {outcome.error}")
+        turns[job.variant].append(Pace.of(RunFolder(outcome.folder).read_metrics()))
+    return {name: Pace.median(turns[job.variant]) for name, job in timed.items()}
 
 
 def _short_run(job: Job) -> Job:
     changes = {
         BUDGET: 1,
-        "varied": {key: value for key, value in job.config.varied.items() if key != BUDGET},
+        "varied": {key: value for key, value in job.config.varied.items() if key not in (BUDGET, "seed")},
         "trainer.log_every_n_steps": _STEPS_A_LAP,
         "trainer.val_every_n_steps": _TIMED_STEPS,
         "checkpoint.every_n_steps": None,
