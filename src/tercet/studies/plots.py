@@ -401,7 +401,8 @@ def _rates(report: Findings) -> Plot | None:
         rate = chosen_rate(name, report.plan)
         if (score := score_at(rate, tried)) is not None:
             axes.plot(rate, score, "o", color=colour, markersize=9, markerfacecolor="none")
-    rates = [rate for rate, _ in max(report.plan.rates.values(), key=len)]
+    every = [rate for tried in report.plan.rates.values() for rate, _ in tried]
+    rates = min(every) * 2.0 ** np.arange(round(np.log2(max(every) / min(every))) + 1)
     axes.set(xscale="log", xlabel="learning rate", ylabel=_label(metric))
     axes.set_xticks(rates, [f"{rate:.3g}" for rate in rates])
     axes.minorticks_off()
