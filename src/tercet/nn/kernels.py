@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 if TYPE_CHECKING:
     from tercet.nn.attention import Mask
@@ -17,6 +18,8 @@ AttentionKernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 # For fp32 torch prefers MKL, which is the quicker on Intel's processors alone. The operator is private, so it may go.
 _CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "")
 _ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and "Intel" not in _CPU_NAME
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # MKL uses it on Intel's alone.
+_SMALL_MATRIX = 96 * 96
 _FEW_ROWS = 32  # For fewer, the smaller overhead of `F.linear` wins.
 _ROW_MULTIPLE = 64
 _WIDEST_FLASH_HEAD = 128  # That every GPU with FlashAttention can train.
@@ -39,19 +42,66 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if weight.itemsize < x.itemsize and not torch.is_autocast_enabled(x.device.type):
         weight = weight.to(x.dtype)  # A matrix that is kept in 16 bits is widened for this product alone.
     n_rows = x.numel() // x.size(-1)
-    if x.is_cpu and not torch.compiler.is_compiling() and n_rows >= _FEW_ROWS:
-        if torch.is_autocast_enabled("cpu"):
-            if n_rows % _ROW_MULTIPLE:
-                return F.linear(_rounded(x.flatten(0, -2)), weight, bias)[:n_rows].unflatten(0, x.shape[:-1])
-        elif _ONEDNN and x.dtype == torch.float32 and not torch.is_grad_enabled():  # It has no gradient.
-            return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+    if not x.is_cpu or torch.compiler.is_compiling() or n_rows < _FEW_ROWS:
+        return F.linear(x, weight, bias)
+    if torch.is_autocast_enabled("cpu"):
+        return _by_round_rows(F.linear, x, weight, bias)
+    learning = torch.is_grad_enabled()
+    if not _suits_onednn(weight, learning):
+        return F.linear(x, weight, bias)
+    return _by_round_rows(_OneDnnLinear.apply, x, weight, bias) if learning else _onednn(x, weight, bias)
+
+
+def _by_round_rows(function: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = x.flatten(0, -2)
+    outputs = function(_rounded(rows), weight, bias)
+    return (outputs[: len(rows)] if len(outputs) > len(rows) else outputs).unflatten(0, x.shape[:-1])
 
 
 def _rounded(rows: Tensor) -> Tensor:
     """Fill (N, C) up with zeros to a round N: a CPU takes longer to compile a new shape's kernel than to run it."""
     missing = -len(rows) % _ROW_MULTIPLE
     return F.pad(rows, (0, 0, 0, missing)) if missing else rows
+
+
+def _suits_onednn(weight: Tensor, learning: bool) -> bool:
+    """A backward pass needs copies, which only AVX-512 and a matrix of some size make up for."""
+    if not _ONEDNN or not weight.is_cpu or weight.dtype != torch.float32 or torch.compiler.is_compiling():
+        return False
+    if is_in_torch_dispatch_mode() or torch._C._are_functorch_transforms_active():
+        return False  # Neither a counter of FLOPs nor `torch.func` knows the operator.
+    return not learning or (_AVX512 and weight.numel() >= _SMALL_MATRIX)
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, which is left to do it where a gradient is recorded: the operator has none."""
+    if torch.is_grad_enabled():
+        return F.linear(x, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+
+
+def _onednn_weight_gradient(d_outputs: Tensor, rows: Tensor) -> Tensor:
+    """`d_outputs.T @ rows`. The first operand is copied, so that is the narrower."""
+    return _onednn(rows.T, d_outputs.T).T if rows.size(1) < d_outputs.size(1) else _onednn(d_outputs.T, rows.T)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """`F.linear` of rows (N, C)."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _onednn(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight = ctx.saved_tensors
+        learns_rows, learns_weight, learns_bias = ctx.needs_input_grad
+        return (
+            _onednn(d_outputs, weight.T) if learns_rows else None,
+            _onednn_weight_gradient(d_outputs, rows) if learns_weight else None,
+            d_outputs.sum(dim=0) if learns_bias else None,
+        )
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
@@ -147,24 +197,26 @@ def chunk_rows(vocab_size: int, cpu: bool) -> int:
 class Projection:
     """`states @ weight.T + bias` for one chunk of states after another, which adds up its own gradients."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, learns_weight: bool, learns_bias: bool) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, learns_weight: bool, learns: bool) -> None:
         device = weight.device.type
         mixed = device != "meta" and torch.is_autocast_enabled(device)
         self.vocab_size = len(weight)
         self.dtype = weight.dtype
-        self.rounds_rows = mixed and weight.is_cpu
+        self.by_onednn = not mixed and _suits_onednn(weight, learning=learns)
+        self.rounds_rows = self.by_onednn or (mixed and weight.is_cpu)
         self.table = weight.to(torch.get_autocast_dtype(device) if mixed else weight.dtype)  # Once, not for each chunk.
         self.bias = bias
         if device not in ("cpu", "meta") and (padding := -self.vocab_size % _GPU_ALIGNMENT):
             self.table = F.pad(self.table, (0, 0, 0, padding))
             self.bias = None if bias is None else F.pad(bias, (0, padding))
         self.d_weight = weight.new_zeros(self.table.shape) if learns_weight else None
-        self.d_bias = torch.zeros_like(self.bias) if learns_bias and self.bias is not None else None
+        self.d_bias = torch.zeros_like(self.bias) if learns and self.bias is not None else None
 
     def forward(self, states: Tensor) -> Tensor:
         """Map (N, C) to logits (N, at least V). Those beyond the vocabulary are -inf."""
         self.inputs = self._as_operand(states)
-        logits = F.linear(self.inputs, self.table, self.bias)[: len(states)].to(self.dtype)
+        product = _onednn if self.by_onednn else F.linear
+        logits = product(self.inputs, self.table, self.bias)[: len(states)].to(self.dtype)
         logits[:, self.vocab_size :] = -math.inf
         return logits
 
@@ -172,10 +224,13 @@ class Projection:
         """From the gradient of the latest logits to that of their states (N, C)."""
         operand = self._as_operand(d_logits)
         if self.d_weight is not None:
-            self.d_weight += operand.T @ self.inputs
+            self.d_weight += (
+                _onednn_weight_gradient(operand, self.inputs) if self.by_onednn else operand.T @ self.inputs
+            )
         if self.d_bias is not None:
             self.d_bias += operand.sum(dim=0)
-        return (operand @ self.table)[: len(d_logits)]
+        d_states = _onednn(operand, self.table.T) if self.by_onednn else operand @ self.table
+        return d_states[: len(d_logits)]
 
     def gradients(self) -> list[Tensor | None]:
         """Of the weight and the bias."""

@@ -43,7 +43,7 @@ class _ProjectedCrossEntropy(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float, learn: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         vocab_size = len(weight)
-        projection = Projection(weight, bias, learns_weight=learn and ctx.needs_input_grad[1], learns_bias=learn)
+        projection = Projection(weight, bias, learns_weight=learn and ctx.needs_input_grad[1], learns=learn)
         d_states = torch.zeros_like(states) if learn else None
         # -log p of the target, and on average over the vocabulary.
         nats, spread = (weight.new_zeros(len(targets)) for _ in range(2))
