@@ -287,6 +287,8 @@ class Config(ModelChoices):
     match: Literal["parameters", "flops", "seconds"] | None = None
     budget: Positive = 1.0
     """Which of `decide.budgets` the study has scaled its steps to."""
+    trial: Literal["val/loss", "val"] | None = None
+    """What a tuning trial is scored on: the validation loss alone, or every metric of that split."""
     design: Literal["grid", "fraction"] = "grid"
     rung: Positive | None = None
     tokens_per_parameter: Positive | Literal["auto"] = "auto"

@@ -32,6 +32,7 @@ def unread_settings(config: Config) -> dict[str, str]:
         ("finetune.lora_modules", adapts, "finetune.lora_rank"),
         ("decide.max_seeds", config.decide.margin is not None, "decide.margin"),
         ("budget", False, "a study, as decide.budgets"),
+        ("trial", False, "a study, as tune.lr"),
         ("tokens_per_parameter", config.rung is not None, "sweep=scale"),
         ("model.n_decoder_layers", has_decoder, "arch=decoder or arch=enc_dec"),
         ("task.infilling", has_decoder or not ours, "arch=decoder or arch=enc_dec"),

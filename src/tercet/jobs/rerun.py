@@ -24,7 +24,7 @@ _GROUPS: tuple[str, ...] = ("task", "experiment", "recipe", "size", "arch", *COM
 _GROUPS += ("losses", "tokenizer", "optim", "data", "logger")
 # What these did is in the other settings already.
 _OF_THE_STUDY = {"study", "varied", "row", "rung", "tokens_per_parameter", "pretraining", "match", "decide", "tune"}
-_NOT_REPEATED = {*_OF_THE_STUDY, "design", "budget", "existing", "config_files", "data.split_rule"}
+_NOT_REPEATED = {*_OF_THE_STUDY, "design", "budget", "trial", "existing", "config_files", "data.split_rule"}
 _TRUSTED = ("tercet.", "pytorch_lightning.", "torch.optim.")
 
 

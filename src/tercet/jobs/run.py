@@ -15,7 +15,7 @@ from tercet.errors import DivergedError, InputError, describe
 from tercet.jobs.opening import OpenRun, find_run
 from tercet.jobs.progress import Outcome, Progress
 from tercet.metrics import Scores
-from tercet.models.evaluation import Evaluation
+from tercet.models.evaluation import Evaluation, finite
 from tercet.models.folder import TrainedModel
 from tercet.nn.architectures import Transformer
 from tercet.nn.layers import ResidualLinear
@@ -46,9 +46,10 @@ def run_rank(
             return Outcome("finished", run.folder.path)
 
         _announce(plan, world, run)
+        evaluate = evaluate or (_evaluate_trial if config.trial else _evaluate)
         loggers = held.enter_context(open_loggers(config, run.folder)) if world.leads else []
         try:
-            outcome, model = _train(plan, world, run, show, loggers, evaluate or _evaluate)
+            outcome, model = _train(plan, world, run, show, loggers, evaluate)
         except Exception as error:
             if world.leads:
                 with suppress(OSError):  # The disk may be what failed.
@@ -117,6 +118,17 @@ def _require_open_gates(plan: Plan, model: Transformer) -> None:
             f"{gates[0]} and {dead[0]} both start at zero, so neither has learnt anything. "
             "Set model.initialisation=modern for every variant, which draws the projections at random."
         )
+
+
+def _evaluate_trial(plan: Plan, world: World, model: Transformer, validated: Scores | None) -> dict[str, Any]:
+    """Only what chooses a rate. After a short run, decoding can take longer than the training did."""
+    data = plan.config.data
+    evaluation = Evaluation(plan.task, plan.splits["val"], data.split_seed, world.rank, world.size)
+    if plan.config.trial == "val/loss":
+        return {"metrics": finite((validated or evaluation.means(model)).metrics), "examples": {}}
+    scores = evaluation.scores(model, data.eval_lengths, validated)
+    found = {"metrics": scores.metrics, "signatures": scores.signatures, "confusion": scores.confusion}
+    return found | {"examples": {}}
 
 
 def _evaluate(plan: Plan, world: World, model: Transformer, validated: Scores | None) -> dict[str, Any]:

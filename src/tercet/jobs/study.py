@@ -114,6 +114,9 @@ class Study:
     def _tune(self) -> Rounds:
         lineup = self.lineup
         variants = {name: lineup.sweep.with_seed(job, TUNING_SEED) for name, job in lineup.variants().items()}
+        if not lineup.plan.rate_metric and lineup.plan.metric in ("loss", "val/loss", "test/loss"):
+            # These trials will have no other score, so the study keeps to the loss even if it is stopped among them.
+            self._store(replace(lineup.plan, rate_metric="val/loss"))
         self._store((yield from Tuning(variants, lineup.folder, lineup.plan).rounds(lineup.tunes)))
         lineup.derive({name: lineup.plan.tuned[name] for name in variants})
         lineup.change({name: {"tune.lr": True, "tune.weight_decay": DECAY in lineup.tunes} for name in variants})

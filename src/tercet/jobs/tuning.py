@@ -124,7 +124,8 @@ class Tuning:
         job = self.variants[name]
         settings = {**self.chosen[name], **tried}
         varied = job.config.varied | {key: f"{value:g}" for key, value in settings.items()}
-        return job.changed(settings | {"varied": varied}).moved_to(self.folder)
+        scored = "val/loss" if self.plan.rate_metric == "val/loss" else "val"
+        return job.changed(settings | {"varied": varied, "trial": scored}).moved_to(self.folder)
 
     def _score(self, job: Job, outcome: Outcome) -> float | None:
         if isinstance(outcome.error, DivergedError):

@@ -19,6 +19,7 @@ PLACE_AND_SPEED = (
     "varied",
     "decide",
     "tune",
+    "trial",
     "match",
     "design",
     "dry_run",
