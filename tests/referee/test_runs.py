@@ -4,6 +4,7 @@ from unittest import mock
 import pytest
 
 from tercet.errors import RuleError
+from tercet.jobs.timing import Pace
 from tercet.referee.arena import Arena
 from tercet.referee.attempt import curves_foretell
 from tercet.referee.runs import Runner
@@ -58,6 +59,13 @@ def test_work_at_every_tenth_step_is_timed(champion, runner):
     Runner._supervise.side_effect = timed
 
     assert runner.pace(champion).per_step == 2
+
+
+def test_one_disturbed_timing_does_not_change_a_challengers_steps(champion, runner, tmp_path, monkeypatch):
+    seconds = iter([1, 3, 1, 2, 1, 2])  # A step of the champion's and one of the challenger's, in turns.
+    monkeypatch.setattr(Runner, "pace", lambda self, contender: Pace(0, next(seconds)))
+
+    assert runner._timed_steps(mock.Mock(path=tmp_path), seed=1) == 24 // 2
 
 
 def test_a_curve_stops_a_run_only_where_the_metric_follows_the_loss(champion):

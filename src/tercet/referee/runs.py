@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from time import sleep
 from typing import TYPE_CHECKING
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _VAL_EXAMPLES = 256  # For the validations during training, unless the first call says otherwise.
 _RETRY_SECONDS = 1
 _TIMED_STEPS = 40
+_TURNS = 3  # One timing can be off by a quarter, which outweighs most ideas.
 _STEPS_A_LAP = 10  # The median lap counts. A shorter one would miss what an optimiser does every tenth step.
 
 
@@ -131,8 +133,8 @@ class Runner:
         path = contender.path / f"steps-{seed}-{self._tercet_digest[:8]}.json"
         with self.arena.lock("timing"):
             if not path.exists():
-                seconds = self.pace(first).seconds(self.rules.steps)
-                write_json(path, self.pace(contender).steps(seconds))
+                turns = [(self.pace(first), self.pace(contender)) for _ in range(_TURNS)]
+                write_json(path, median(own.steps(theirs.seconds(self.rules.steps)) for theirs, own in turns))
         return json.loads(path.read_text())
 
     @cached_property
