@@ -5,6 +5,7 @@ defaults:
   - override /data: mqar
   - override /recipe: modern
 
+recipe_activations: {decoder: relu}  # The sizes and rates below were chosen with it.
 model:
   d_model: 64
   n_heads: 1

@@ -6,10 +6,11 @@ defaults:
 
 recipe: modern
 recipe_dropout: 0.0  # Sizes take it for `model.dropout`. Raise that for a run of many epochs.
+recipe_activations: {decoder: relu2}  # The others have ReLU: squaring it gains a translator nothing, and harms BERT.
 model:
   norm: pre
   norm_eps: 1.0e-5
-  activation: relu
+  activation: ${oc.select:recipe_activations.${oc.select:arch,any},relu}
   bias: false
   short_conv: true
   attention_dropout: 0.0

@@ -4,7 +4,8 @@ import sys
 
 import tercet
 
-START = "task=lm recipe=modern model.d_model=96 model.n_layers=2 model.d_ff=256 data.batch_tokens=1024 data.length=64"
+START = "task=lm recipe=modern model.activation=relu data.batch_tokens=1024 data.length=64"
+START += " model.d_model=96 model.n_layers=2 model.d_ff=256"
 
 SETTINGS = [
     "optim.lr=0.03",

@@ -77,6 +77,20 @@ def test_the_modern_recipe_turns_off_a_sizes_dropout_but_not_the_users(overrides
     assert config(overrides).model.dropout == dropout
 
 
+@pytest.mark.parametrize(
+    ("overrides", "activation"),
+    [
+        ("task=lm", "relu2"),
+        ("task=translation", "relu"),
+        ("task=mlm_nsp", "relu"),
+        ("task=lm model.activation=gelu", "gelu"),
+        ("task=lm sweep=arch row=decoder", "relu"),
+    ],
+)
+def test_the_modern_recipe_squares_the_relu_of_a_decoder_alone(overrides, activation):
+    assert config(f"recipe=modern {overrides}").model.activation == activation
+
+
 def test_a_study_brings_its_task_and_a_row_reaches_what_follows_from_it():
     assert config("sweep=nsp task.mask_rate=0.2").task["mask_rate"] == 0.2
     assert config("sweep=table3 recipe=bert row=D_dropout_0").model.attention_dropout == 0

@@ -30,7 +30,8 @@ from tercet.jobs.inheritance import inherit
 from tercet.jobs.overrides import key_of, literal, quoted, spelt
 from tercet.jobs.rows import apply_row, row_choices
 
-_SPENT = ("rows", "recipe_dropout", "stored_keys")  # They have done their work by the end of composing.
+# They have done their work by the end of composing.
+_SPENT = ("rows", "recipe_dropout", "recipe_activations", "stored_keys")
 _HYBRID_GROUPS = ("attention", "ffn")
 
 
