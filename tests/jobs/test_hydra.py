@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, result, runs, train
+from harness import ROOT, SMALL, result, runs, train
 from marks import slow
 
 WITNESS = """
@@ -70,8 +70,10 @@ def test_a_callback_hears_of_a_failure_and_the_user_hears_of_it_once(tmp_path, c
 @pytest.mark.slow
 def test_the_joblib_launcher_runs_jobs_in_its_own_processes(tmp_path, corpus):
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.launcher.verbose=1"]
+    settings = [*SMALL, *corpus["lm"], f"output_dir={tmp_path}", "trainer.max_steps=1", "-m", "seed=1,2", *launcher]
 
-    sweep = train(tmp_path, *corpus["lm"], "trainer.max_steps=1", "-m", "seed=1,2", *launcher).succeeded()
+    # A process of the harness would wait five minutes for joblib's idle workers.
+    sweep = subprocess.run([sys.executable, "-m", "tercet", "train", *settings], capture_output=True, text=True)
 
     assert "LokyBackend" in sweep.stderr
     assert [result(run)["status"] for run in runs(tmp_path)] == ["finished"] * 2

@@ -407,4 +407,4 @@ def test_a_study_of_a_loss_names_its_variants_by_it(corpus):
 
     assert len(runs("out/losses")) == 2
     assert [variant.name for variant in report.variants] == ["losses=none", "losses=z_loss"]
-    assert report.baseline.name == "losses=none"
+    assert {row["variant"] for row in report.rows if row["verdict"] == "baseline"} == {"losses=none"}
