@@ -84,9 +84,22 @@ def test_a_torch_without_its_private_operators_is_only_slower():
 
 
 @pytest.mark.parametrize(
-    ("given", "spins"), [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]
+    ("running", "given", "spins"),
+    [
+        (1, {}, "300000"),
+        (2, {}, "300"),
+        (11, {}, "300"),
+        (None, {}, "300"),
+        (1, {"GOMP_SPINCOUNT": "7"}, "7"),
+        (2, {"OMP_WAIT_POLICY": "ACTIVE"}, None),
+    ],
 )
-def test_threads_spin_briefly_unless_the_user_says_otherwise(monkeypatch, given, spins):
+def test_threads_spin_briefly_on_a_busy_machine_unless_the_user_says_otherwise(
+    tmp_path, monkeypatch, running, given, spins
+):
+    if running:
+        (tmp_path / "loadavg").write_text(f"0.20 0.18 0.12 {running}/80 11206\n")
+    monkeypatch.setattr("tercet.startup._LOAD", tmp_path / "loadavg")
     monkeypatch.setattr(os, "environ", dict(given))
     limit_spinning()
 

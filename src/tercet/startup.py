@@ -4,12 +4,15 @@ import gc
 import importlib
 import os
 import sys
+import time
 from collections.abc import Iterable
 from importlib.util import find_spec
+from pathlib import Path
 
 from tercet.errors import InputError
 
-_SPINS = 300  # Fewer slow an idle machine, and more a busy one: docs/performance.md has the figures.
+_IDLE_SPINS, _BUSY_SPINS = 300_000, 300  # The first is GNU's default. docs/performance.md has the figures.
+_LOAD, _LOOKS = Path("/proc/loadavg"), 5
 
 
 def require_posix() -> None:
@@ -19,12 +22,22 @@ def require_posix() -> None:
 
 
 def limit_spinning() -> None:
-    """Have an idle OpenMP thread sleep after a short spin. OpenMP reads this once, as torch loads.
+    """On a busy machine, have a waiting OpenMP thread sleep after a short spin. OpenMP reads this once, as torch loads.
 
     By default it spins for milliseconds, on a core that the thread it waits for may need because its own is busy.
+    But waking it takes time, so on an idle machine the default is the quicker.
     """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", str(_SPINS))
+    if "OMP_WAIT_POLICY" not in os.environ and "GOMP_SPINCOUNT" not in os.environ:
+        os.environ["GOMP_SPINCOUNT"] = str(_IDLE_SPINS if _runs_alone() else _BUSY_SPINS)
+
+
+def _runs_alone() -> bool:
+    """Linux counts the threads that want a core now. The shell that started us may take a moment to go to sleep."""
+    for _ in range(_LOOKS if _LOAD.exists() else 0):
+        if _LOAD.read_text().split()[3].startswith("1/"):  # As in "0.20 0.18 0.12 1/80 11206".
+            return True
+        time.sleep(0.001)
+    return False
 
 
 def preload(modules: Iterable[str]) -> None:
