@@ -8,50 +8,88 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from races import N_SEEDS, US, Race
+from search import Raced, Settings, Trial, Way
 from tercet.data.corpora.published import published
 from tercet.data.readers.lines import read_lines
-from timing import Point, Row, Timed, run_timed, speed_up, spread, train_timed
+from timing import Point, Row, Timed, run_timed, speed_up, train_timed
 
 RACE = Race("Shakespeare, to a loss of 1.88", "val/loss", 1.88, "experiment=shakespeare_race")
-CONTEXT, EVALUATES_EVERY = 64, 250
-# Its README's command for a CPU, and then what each contender changes.
+CONTEXT, TIMED_STEPS = 64, 150
+# Its README's command for a CPU, without the settings that are searched.
 COMMAND = (
-    "train.py config/train_shakespeare_char.py --device=cpu --compile=False --eval_iters=20 --log_interval=1 "
-    f"--block_size={CONTEXT} --batch_size=12 --n_head=4 --dropout=0.0 --always_save_checkpoint=True"
+    "config/train_shakespeare_char.py --device=cpu --eval_iters=20 --log_interval=1 "
+    f"--block_size={CONTEXT} --n_head=4 --dropout=0.0 --always_save_checkpoint=True"
 )
-PUBLISHED = {"n_layer": 4, "n_embd": 128, "learning_rate": 1e-3, "max_iters": 2000}
-TUNED = {"n_layer": 2, "n_embd": 96, "learning_rate": 6e-3, "max_iters": 1500}
+PUBLISHED, PUBLISHED_STEPS = Settings(lr=1e-3, batch_tokens=12 * CONTEXT, width=128, layers=4), 2000
+START = PUBLISHED._replace(lr=6e-3, batch_tokens=1024, width=96, layers=2)  # Our shape and batch.
+# It has no bf16 on a CPU, so its script is run under autocast.
+IN_BF16 = "import runpy, torch; torch.autocast('cpu', cache_enabled=False).__enter__(); runpy.run_path('train.py')"
+
+
+class NanoGPT:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.hits: dict[float, tuple[Settings, int, Way]] = {}  # The runs that reached the goal, by their seconds.
+
+    def __call__(self, trial: Trial) -> Raced:
+        """Its schedule counts steps, so a few are timed first."""
+        way = self.quickest(trial.settings, trial.final)
+        steps = round(trial.seconds / self.step_seconds(trial.settings, way))
+        run = self.train(trial.settings, steps, way)
+        if run.loss <= RACE.goal:
+            self.hits[run.training] = trial.settings, steps, way
+        return Raced(run.loss, run.training, way)
+
+    def quickest(self, settings: Settings, may_compile: bool) -> Way:
+        way = min(Way(bf16=False), Way(bf16=True), key=partial(self.step_seconds, settings if may_compile else START))
+        return min(way, way._replace(compiled=may_compile), key=partial(self.step_seconds, settings))
+
+    def step_seconds(self, settings: Settings, way: Way) -> float:
+        return _step_seconds(self.folder, settings._replace(lr=START.lr), way)
+
+    def train(self, settings: Settings, steps: int, way: Way) -> Timed:
+        whole, step = _run(self.folder, settings, steps, way)
+        return Timed(whole, step * steps, _whole_split_loss(self.folder))
 
 
 def to_character_loss() -> Iterator[Row | Point]:
-    """Each of our seeds is followed by a run of the tuned peer. The published one is slow, and runs once."""
     if "NANOGPT" not in os.environ:
         print("Skipped: set NANOGPT to a checkout of karpathy/nanoGPT.", file=sys.stderr)
         return
+    train_timed(f"{RACE.overrides} trainer.max_steps=1")  # Our corpus is tokenised beforehand too.
+    own: list[Timed] = []
+
+    def ours(seed: int) -> Point:
+        own.append(train_timed(f"{RACE.overrides} seed={seed}"))
+        return RACE.point(US, own[-1].training, own[-1].loss)
+
     with tempfile.TemporaryDirectory() as scratch:
-        folder = _prepared(Path(os.environ["NANOGPT"]), Path(scratch, "nanoGPT"))
-        train_timed(f"{RACE.overrides} trainer.max_steps=1")  # Our corpus is tokenised beforehand too.
-        rounds = [(train_timed(f"{RACE.overrides} seed={n + 1}"), _train(folder, TUNED)) for n in range(N_SEEDS)]
-        slow = _train(folder, PUBLISHED)
-    ours, tuned = zip(*rounds, strict=True)
-    contenders = {US: ours, "nanoGPT, tuned": tuned, "nanoGPT as published": [slow]}
-    points = {name: [RACE.point(name, run.training, run.loss, 0) for run in runs] for name, runs in contenders.items()}
-    for own in points.values():
-        yield from own
-    yield RACE.our_row(points[US])
-    for name, theirs in list(contenders.items())[1:]:
-        seconds = statistics.median(run.training for run in theirs)
-        ratio = spread([seconds / run.training for run in ours], "{:.1f}×")
-        yield Row(f"{RACE.title}: sooner than {name}", f"{ratio}: it has {theirs[0].loss:.4g} after {seconds:.0f} s")
-    wholes = [run.whole for run in ours]
-    ratio = speed_up(wholes, [run.whole for run in tuned])
-    yield Row("The whole command, against nanoGPT, tuned", f"{ratio}: ours takes {statistics.median(wholes):.1f} s")
+        peer = NanoGPT(_prepared(Path(os.environ["NANOGPT"]), Path(scratch, "nanoGPT")))
+        yield from RACE.against("nanoGPT, tuned", peer, START, 8, ours)
+        slow = peer.train(PUBLISHED, PUBLISHED_STEPS, Way())
+        yield RACE.point("nanoGPT as published", slow.training, slow.loss)
+        ratio = slow.training / statistics.median(run.training for run in own)
+        result = f"{ratio:.1f}×: it has {slow.loss:.4g} after {slow.training:.0f} s"
+        yield Row(f"{RACE.title}: sooner than nanoGPT as published", result)
+        if peer.hits:
+            yield _whole_commands(peer, *peer.hits[min(peer.hits)])
+
+
+def _whole_commands(peer: NanoGPT, settings: Settings, steps: int, way: Way) -> Row:
+    """Loading compiled code takes time too, so it has the quicker of a compiled command and a plain one."""
+    ours, theirs = [], []
+    for seed in range(1, N_SEEDS + 1):
+        ours.append(train_timed(f"{RACE.overrides} seed={seed}").whole)
+        theirs.append(min(_run(peer.folder, settings, steps, one)[0] for one in {way, Way(way.bf16)}))
+    result = f"{speed_up(ours, theirs)}: ours takes {statistics.median(ours):.1f} s"
+    return Row("The whole command, against nanoGPT's shortest that reached the goal", result)
 
 
 def _prepared(checkout: Path, folder: Path) -> Path:
@@ -63,13 +101,27 @@ def _prepared(checkout: Path, folder: Path) -> Path:
     return folder
 
 
-def _train(folder: Path, settings: dict[str, float]) -> Timed:
-    options = [f"--{key}={value}" for key, value in (settings | {"lr_decay_iters": settings["max_iters"]}).items()]
-    whole, log = run_timed([sys.executable, *COMMAND.split(), *options], folder)
-    # The time of a step that evaluates includes that, so it is taken to cost as the others do.
-    steps = re.findall(r"iter (\d+): .* time ([\d.]+)ms", log)
-    step = statistics.mean(float(time) / 1000 for number, time in steps if int(number) % EVALUATES_EVERY)
-    return Timed(whole, step * settings["max_iters"], _whole_split_loss(folder))
+@cache
+def _step_seconds(folder: Path, settings: Settings, way: Way) -> float:
+    return _run(folder, settings, TIMED_STEPS, way)[1]
+
+
+def _run(folder: Path, settings: Settings, steps: int, way: Way) -> tuple[float, float]:
+    """The seconds of the command, and those of a step."""
+    options = {
+        "n_layer": settings.layers,
+        "n_embd": settings.width,
+        "batch_size": round(settings.batch_tokens / CONTEXT),
+        "learning_rate": settings.lr,
+        "compile": way.compiled,
+        **dict.fromkeys(["max_iters", "lr_decay_iters", "eval_interval"], steps),
+    }
+    script = ["-c", IN_BF16] if way.bf16 else ["train.py"]
+    arguments = [*COMMAND.split(), *(f"--{key}={value}" for key, value in options.items())]
+    whole, log = run_timed([sys.executable, *script, *arguments], folder)
+    # The first step and the last include an evaluation, and any compiling.
+    milliseconds = [float(time) for time in re.findall(r"iter \d+: .* time ([\d.]+)ms", log)[1:-1]]
+    return whole, statistics.mean(milliseconds) / 1000
 
 
 @torch.no_grad()
@@ -77,7 +129,7 @@ def _whole_split_loss(folder: Path) -> float:
     """Its own figure is of 20 random batches, which moves in the second decimal."""
     theirs, stored = runpy.run_path(str(folder / "model.py")), torch.load(folder / "out-shakespeare-char/ckpt.pt")
     model = theirs["GPT"](theirs["GPTConfig"](**stored["model_args"])).eval()
-    model.load_state_dict(stored["model"])
+    model.load_state_dict({name.removeprefix("_orig_mod."): value for name, value in stored["model"].items()})
     tokens = torch.from_numpy(np.fromfile(folder / "data/shakespeare_char/val.bin", np.uint16).astype(np.int64))
     windows = tokens.unfold(0, CONTEXT + 1, CONTEXT)  # (N, CONTEXT + 1)
     losses = [len(rows) * model(rows[:, :-1], rows[:, 1:].contiguous())[1] for rows in windows.split(64)]

@@ -8,9 +8,10 @@ import tempfile
 import time
 import venv
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,38 +19,53 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from peers import IGNORED, labels_of, transformers_loss, transformers_translate, untrained
+from search import Raced, Settings, Trial, Way
 from tercet.data.batching import held_out_batches
 from tercet.data.examples import Batch, Epoch, collate
 from tercet.files import cache_root
 from tercet.metrics import score_overlap
 from tercet.training.plan import Plan
-from timing import in_turns, run_timed
+from timing import in_turns, plan_of, run_timed
 
 WARM_UP = 0.2  # Of a peer's time. Its rate then falls to zero in a straight line.
+
+BEAM = 4
 
 Loss = Callable[[Any, Batch], Tensor]
 
 
-class Trial(NamedTuple):
-    lr: float
-    seconds: float
-    beam: int
-    """Of a translator. JoeyNMT's beam search would take longer than a pilot's training."""
+@dataclass(frozen=True)
+class Shaped:
+    """A peer that takes its model's shape and its batches from a plan of ours."""
+
+    train: Callable[[Plan, Trial], Raced]
+    overrides: str
+
+    def start(self, lr: float) -> Settings:
+        return Settings.like(plan_of(self.overrides).config, lr)
+
+    def __call__(self, trial: Trial) -> Raced:
+        settings, model = trial.settings, plan_of(self.overrides).config.model
+        shape = f"model.d_model={settings.width} model.d_ff={model.d_ff * settings.width // model.d_model}"
+        shape += f" model.n_layers={settings.layers} data.batch_tokens={settings.batch_tokens}"
+        return self.train(plan_of(f"{self.overrides} {shape}"), trial)
 
 
-def marian(plan: Plan, trial: Trial) -> float:
+def marian(plan: Plan, trial: Trial) -> Raced:
     def smoothed(peer: Any, batch: Batch) -> Tensor:
         logits = peer(batch["context"], batch["context_real"], batch["tokens"], use_cache=False).logits
         return F.cross_entropy(logits.flatten(0, 1), labels_of(batch).flatten(), label_smoothing=0.1)
 
     sources, references = zip(*plan.splits["val"].records(), strict=True)
-    outputs = transformers_translate(_trained(plan, smoothed, trial), plan.task.tokenizer, sources, trial.beam)
-    return score_overlap(outputs, references).metrics["bleu"]
+    peer, way = _trained(plan, smoothed, trial)
+    outputs = transformers_translate(peer, plan.task.tokenizer, sources, BEAM if trial.final else 1)
+    return Raced(score_overlap(outputs, references).metrics["bleu"], trial.seconds, way)
 
 
-def bert(plan: Plan, trial: Trial) -> float:
-    peer = _trained(plan, transformers_loss, trial)
-    return _held_out_loss(plan, lambda batch: peer(batch["tokens"], batch["real"], batch["segments"]).prediction_logits)
+def bert(plan: Plan, trial: Trial) -> Raced:
+    peer, way = _trained(plan, transformers_loss, trial)
+    loss = _held_out_loss(plan, lambda batch: peer(batch["tokens"], batch["real"], batch["segments"]).prediction_logits)
+    return Raced(loss, trial.seconds, way)
 
 
 def joeynmt_python() -> Path:
@@ -68,11 +84,13 @@ def joeynmt_python() -> Path:
     return python
 
 
-def joeynmt(plan: Plan, python: Path, trial: Trial) -> float:
+def joeynmt(python: Path, plan: Plan, trial: Trial) -> Raced:
     """It reads our tokens as words."""
     tokenizer, model = plan.task.tokenizer, plan.config.model
     settings = {
-        **trial._asdict(),
+        "lr": trial.settings.lr,
+        "seconds": trial.seconds,
+        "beam": BEAM if trial.final else 1,
         "warm_up": WARM_UP,
         "batch_tokens": 2 * plan.config.data.batch_tokens,  # It counts padding, which is half of its batches.
         "width": model.d_model,
@@ -92,29 +110,39 @@ def joeynmt(plan: Plan, python: Path, trial: Trial) -> float:
         run_timed(command, folder, os.environ | threads)
         found = json.loads((folder / "outputs.json").read_text())
     outputs = [tokenizer.decode([int(word) for word in line.split() if word.isdecimal()]) for line in found]
-    return score_overlap(outputs, [reference for _, reference in plan.splits["val"].records()]).metrics["bleu"]
+    references = [reference for _, reference in plan.splits["val"].records()]
+    return Raced(score_overlap(outputs, references).metrics["bleu"], trial.seconds, Way())
 
 
-def _trained(plan: Plan, loss: Loss, trial: Trial) -> Any:
-    """It starts as its paper has it, and trains in whichever precision is quicker for it.
+def _trained(plan: Plan, loss: Loss, trial: Trial) -> tuple[Any, Way]:
+    """It starts as its paper has it, and trains in whichever way is quickest for it.
 
     For Marian that is Xavier's initialisation. The default of `transformers`, made for wide models, learns far slower.
     """
     peer = untrained(plan)
+    compiled = torch.compile(peer, dynamic=True)
 
-    def forward(step: int, bf16: bool) -> Tensor:
-        with torch.autocast("cpu", enabled=bf16):
-            return loss(peer, collate(plan.batches.at(step)))
+    def forward(step: int, way: Way) -> Tensor:
+        with torch.autocast("cpu", enabled=way.bf16):
+            return loss(compiled if way.compiled else peer, collate(plan.batches.at(step)))
 
-    times = in_turns({bf16: lambda step, bf16=bf16: forward(0, bf16).backward() for bf16 in (False, True)}, 3)
-    bf16 = min(times, key=lambda precision: sum(times[precision]))
+    def quickest(ways: list[Way], n_steps: int) -> Way:
+        """Each takes the steps twice, and the first time pays for whatever it compiles."""
+        passes = {way: lambda step, way=way: forward(step % n_steps, way).backward() for way in ways}
+        times = in_turns(passes, n_steps, warm_up=n_steps)
+        return min(ways, key=lambda way: sum(times[way]))
+
+    way = quickest([Way(bf16=False), Way(bf16=True)], 3)
+    if trial.final:
+        way = quickest([way, way._replace(compiled=True)], 30)
     peer.zero_grad()
     optimiser, start = _adamw(peer), time.perf_counter()
     for step in count():
         if (spent := (time.perf_counter() - start) / trial.seconds) >= 1:
             break
-        _descend(peer, optimiser, forward(step, bf16), trial.lr * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP)))
-    return peer.eval()
+        height = min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
+        _descend(peer, optimiser, forward(step, way), trial.settings.lr * height)
+    return peer.eval(), way
 
 
 def _adamw(peer: Any) -> torch.optim.AdamW:

@@ -21,6 +21,7 @@ import host
 import mixers
 import nanogpt
 import races
+import release
 import startup
 import training
 from tercet.distributed import World
@@ -37,6 +38,7 @@ BENCHMARKS = {
     "shakespeare": nanogpt.to_character_loss,
     "mlm": races.to_masked_loss,
     "throughput": training.throughput,
+    "release": release.beside_a_release,
     "recipes": training.recipes,
     "utilisation": training.utilisation,
     "framework": training.framework_cost,
@@ -84,7 +86,7 @@ def tables(results: dict[str, Any]) -> str:
 
 
 def plot(points: Iterable[Point]) -> Plot:
-    """A line joins each contender's runs at its last learning rate. Its other pilots are hollow."""
+    """A line joins each contender's runs at its chosen settings. The trials of its search are hollow."""
     by_race: dict[str, dict[str, list[Point]]] = {}
     for point in points:
         by_race.setdefault(point.race, {}).setdefault(point.contender, []).append(point)
@@ -93,7 +95,7 @@ def plot(points: Iterable[Point]) -> Plot:
         axes = figure.add_subplot(1, len(by_race), number, xscale="log", xlabel="Seconds of training", title=race)
         ours_first = sorted(contenders.items(), key=lambda item: item[0] != races.US)  # One colour in every panel.
         for colour, (name, own) in zip(LINE_COLOURS[1:], ours_first, strict=False):
-            chosen = sorted((point.seconds, point.score) for point in own if point.lr == own[-1].lr)
+            chosen = sorted((point.seconds, point.score) for point in own if not point.pilot)
             axes.plot(*zip(*chosen, strict=True), "o" if name == races.US else "o-", color=colour, label=name)
             axes.scatter([point.seconds for point in own], [point.score for point in own], c="none", edgecolors=colour)
         axes.axhline(own[0].goal, color=MUTED, linestyle="--", linewidth=1)

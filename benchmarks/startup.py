@@ -21,7 +21,7 @@ from timing import Row, speed_up, spread, train_timed
 RUN = ["train", "experiment=multi30k_quick", "logger.mode=offline", "trainer.log_every_n_steps=1"]
 STUDY = ["train", "-m", "pe=rope,alibi", "seed=1,2,3", "experiment=shakespeare_quick", "logger.mode=offline"]
 STUDY += ["model.d_model=96", "model.n_layers=2", "trainer.max_steps=200"]
-OPENMP_SPINS = "300000"  # The default of GNU's OpenMP.
+OPENMP_SPINS, SHORT_SPINS = "300000", "300"  # The default of GNU's OpenMP, and ours for a busy machine.
 
 
 def first_step() -> float:
@@ -56,9 +56,10 @@ def study() -> Iterator[Row]:
 
 
 def busy_machine() -> Iterator[Row]:
-    """Training beside a process that keeps a core busy, and what Tercet's short spin costs on an idle machine."""
+    """Training beside a process that keeps a core busy, and what a short spin would cost on an idle machine."""
     run = "experiment=shakespeare_race trainer.max_steps=80"
-    spins = {"ours": os.environ, "default": os.environ | {"GOMP_SPINCOUNT": OPENMP_SPINS}}
+    unset = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
+    spins = {"ours": unset, "default": unset | {"GOMP_SPINCOUNT": OPENMP_SPINS}}
     idle, busy = ({name: [] for name in spins} for _ in range(2))
     for _, name in product(range(3), spins):
         idle[name].append(train_timed(run, spins[name]).training)
@@ -69,7 +70,8 @@ def busy_machine() -> Iterator[Row]:
                 other.kill()
     yield Row("Slow-down while another process keeps a core busy", speed_up(idle["ours"], busy["ours"]))
     yield Row("The same, with OpenMP's default spin", speed_up(idle["default"], busy["default"]))
-    yield Row("Time on an idle machine, against that spin", speed_up(idle["default"], idle["ours"]))
+    short = [train_timed(run, unset | {"GOMP_SPINCOUNT": SHORT_SPINS}).training for _ in range(3)]
+    yield Row("Time on an idle machine with the short spin, against ours", speed_up(idle["ours"], short))
 
 
 def startup() -> Iterator[Row]:

@@ -7,11 +7,13 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tercet.jobs.compose import Composer
 from tercet.runs.folder import find_runs
 from tercet.training.plan import Plan
+
+Name = TypeVar("Name")
 
 
 class Row(NamedTuple):
@@ -27,7 +29,8 @@ class Point(NamedTuple):
     seconds: float
     score: float
     goal: float
-    lr: float
+    pilot: bool = False
+    """A trial of a peer's search."""
 
 
 class Timed(NamedTuple):
@@ -59,13 +62,13 @@ def plan_of(overrides: str) -> Plan:
 
 
 def in_turns(
-    rivals: Mapping[str, Callable[[int], object]],
+    rivals: Mapping[Name, Callable[[int], object]],
     rounds: int,
     warm_up: int = 1,
     clock: Callable[[], float] = time.perf_counter,
-) -> dict[str, list[float]]:
+) -> dict[Name, list[float]]:
     """Each rival's seconds in each round. It is told the round's number. Who goes first alternates."""
-    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    seconds: dict[Name, list[float]] = {name: [] for name in rivals}
     for number in range(warm_up + rounds):
         for name in reversed(list(rivals)) if number % 2 else rivals:
             start = clock()

@@ -15,5 +15,5 @@ model:
 optim:
   lr: 0.03
 trainer:
-  max_steps: 155
+  max_steps: 145
   val_every_n_steps: ${trainer.max_steps}
