@@ -75,6 +75,7 @@ def test_the_joblib_launcher_runs_jobs_in_its_own_processes(tmp_path, corpus):
     # A process of the harness would wait five minutes for joblib's idle workers.
     sweep = subprocess.run([sys.executable, "-m", "tercet", "train", *settings], capture_output=True, text=True)
 
+    assert sweep.returncode == 0, sweep.stderr
     assert "LokyBackend" in sweep.stderr
     assert [result(run)["status"] for run in runs(tmp_path)] == ["finished"] * 2
 
