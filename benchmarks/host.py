@@ -20,7 +20,7 @@ from tercet.data.batching import MicroBatch
 from tercet.distributed import World
 from tercet.jobs.compose import Composer
 from tercet.training.plan import Plan
-from timing import Row, run_timed, speed_up, spread
+from timing import Row, environment_of, run_timed, speed_up, spread
 
 N_RANKS, N_PAIRS, N_WORDS = 8, 25_000, 2000
 EPOCH_STEPS = 28  # About. A round so holds the sorting of one epoch, as the steps of a real corpus do on average.
@@ -63,12 +63,12 @@ def one_side(overrides: list[str]) -> None:
 def one_rank_of_eight() -> Iterator[Row]:
     checkouts = {"ours": Path(__file__).parents[1]}
     if release := os.environ.get("RELEASE"):
-        checkouts["release"] = Path(release).absolute()
+        checkouts["release"] = Path(release)
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         overrides = write_pairs(Path(folder))
         for name, checkout in checkouts.items():
-            env = os.environ | {"PYTHONPATH": str(checkout / "src"), "TERCET_CACHE": f"{folder}/{name}"}
+            env = environment_of(checkout, Path(folder, name))
             _, printed = run_timed([sys.executable, __file__, *overrides], folder, env | {"OMP_NUM_THREADS": "1"})
             found[name] = json.loads(printed)
 

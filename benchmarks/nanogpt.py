@@ -79,15 +79,15 @@ def to_character_loss() -> Iterator[Row | Point]:
         result = f"{ratio:.1f}×: it has {slow.loss:.4g} after {slow.training:.0f} s"
         yield Row(f"{RACE.title}: sooner than nanoGPT as published", result)
         if peer.hits:
-            yield _whole_commands(peer, *peer.hits[min(peer.hits)])
+            yield _whole_commands(peer.folder, *peer.hits[min(peer.hits)])
 
 
-def _whole_commands(peer: NanoGPT, settings: Settings, steps: int, way: Way) -> Row:
+def _whole_commands(folder: Path, settings: Settings, steps: int, way: Way) -> Row:
     """Loading compiled code takes time too, so it has the quicker of a compiled command and a plain one."""
     ours, theirs = [], []
     for seed in range(1, N_SEEDS + 1):
         ours.append(train_timed(f"{RACE.overrides} seed={seed}").whole)
-        theirs.append(min(_run(peer.folder, settings, steps, one)[0] for one in {way, Way(way.bf16)}))
+        theirs.append(min(_run(folder, settings, steps, one)[0] for one in {way, Way(way.bf16)}))
     result = f"{speed_up(ours, theirs)}: ours takes {statistics.median(ours):.1f} s"
     return Row("The whole command, against nanoGPT's shortest that reached the goal", result)
 

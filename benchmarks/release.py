@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from timing import Row, in_turns, run_timed, speed_up
+from timing import Row, environment_of, in_turns, run_timed, speed_up
 from training import MODELS
 
 ROUNDS = 3
@@ -21,7 +21,7 @@ class Side:
     """One checkout, with a cache of its own."""
 
     def __init__(self, checkout: Path, cache: Path) -> None:
-        self.env = os.environ | {"PYTHONPATH": str(checkout.absolute() / "src"), "TERCET_CACHE": str(cache)}
+        self.env = environment_of(checkout, cache)
         self.results: list[dict[str, float]] = []
 
     def train(self, overrides: str) -> None:

@@ -1,5 +1,6 @@
 """Timing rivals in turns, so that a machine whose speed drifts treats them alike, and what a benchmark yields."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -48,6 +49,11 @@ def run_timed(command: Sequence[str], folder: Path | str, env: Mapping[str, str]
     if ran.returncode:
         raise SystemExit(ran.stderr)
     return time.perf_counter() - start, ran.stdout
+
+
+def environment_of(checkout: Path, cache: Path) -> dict[str, str]:
+    """For a process that runs this checkout's Tercet, with a cache of its own."""
+    return os.environ | {"PYTHONPATH": str(checkout.absolute() / "src"), "TERCET_CACHE": str(cache)}
 
 
 def train_timed(overrides: str, env: Mapping[str, str] | None = None) -> Timed:

@@ -19,8 +19,8 @@ from tercet.studies.variants import BUDGET
 
 TIMING_FOLDER = ".timing"
 _TIMED_STEPS = 60
-_TURNS = 3  # A machine's speed drifts, and a round's last job may have it to itself.
-_STEPS_A_LAP = 10
+TURNS = 3  # One timing can be off by a quarter: a machine's speed drifts, and a job may have it to itself.
+STEPS_A_LAP = 10  # The median lap counts. A shorter one would miss what an optimiser does every tenth step.
 
 
 class Pace(NamedTuple):
@@ -50,7 +50,7 @@ def measure_paces(variants: Mapping[str, Job], study: Path) -> Generator[list[Jo
     """The variants take turns, and each has the median of its own."""
     timed = {name: _short_run(job).moved_to(study / TIMING_FOLDER) for name, job in variants.items()}
     distinct = {job.variant: job for job in timed.values()}  # One serves every budget.
-    jobs = [job.changed({"seed": turn}) for turn in range(_TURNS) for job in distinct.values()]
+    jobs = [job.changed({"seed": turn}) for turn in range(TURNS) for job in distinct.values()]
     notice(f"Timing each variant: {len(jobs)} jobs of {_TIMED_STEPS} steps. Leave the machine idle meanwhile.")
     outcomes = yield jobs
     turns: dict[str, list[Pace]] = {name: [] for name in distinct}
@@ -65,7 +65,7 @@ def _short_run(job: Job) -> Job:
     changes = {
         BUDGET: 1,
         "varied": {key: value for key, value in job.config.varied.items() if key not in (BUDGET, "seed")},
-        "trainer.log_every_n_steps": _STEPS_A_LAP,
+        "trainer.log_every_n_steps": STEPS_A_LAP,
         "trainer.val_every_n_steps": _TIMED_STEPS,
         "checkpoint.every_n_steps": None,
         "logger": {"name": "none"},

@@ -18,7 +18,7 @@ from tercet.files import write_json
 from tercet.jobs.ladder import only_budget
 from tercet.jobs.launch import RunRank, first_rank, supervise
 from tercet.jobs.progress import Display, Outcome, Progress
-from tercet.jobs.timing import Pace
+from tercet.jobs.timing import STEPS_A_LAP, TURNS, Pace
 from tercet.jobs.workers import call
 from tercet.referee.arena import Arena, Contender, Rules
 from tercet.referee.entering import measure
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 _VAL_EXAMPLES = 256  # For the validations during training, unless the first call says otherwise.
 _RETRY_SECONDS = 1
 _TIMED_STEPS = 40
-_TURNS = 3  # One timing can be off by a quarter, which outweighs most ideas.
-_STEPS_A_LAP = 10  # The median lap counts. A shorter one would miss what an optimiser does every tenth step.
 
 
 def validation_losses(run: RunFolder) -> list[float]:
@@ -107,7 +105,7 @@ class Runner:
             settings = {
                 "output_dir": scratch,
                 "logger": {"name": "none"},
-                "trainer.log_every_n_steps": _STEPS_A_LAP,
+                "trainer.log_every_n_steps": STEPS_A_LAP,
                 "trainer.val_every_n_steps": _TIMED_STEPS,
             }
             config = changed(self.config_of(contender, _TIMED_STEPS), settings)
@@ -133,7 +131,7 @@ class Runner:
         path = contender.path / f"steps-{seed}-{self._tercet_digest[:8]}.json"
         with self.arena.lock("timing"):
             if not path.exists():
-                turns = [(self.pace(first), self.pace(contender)) for _ in range(_TURNS)]
+                turns = [(self.pace(first), self.pace(contender)) for _ in range(TURNS)]
                 write_json(path, median(own.steps(theirs.seconds(self.rules.steps)) for theirs, own in turns))
         return json.loads(path.read_text())
 

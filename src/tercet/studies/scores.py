@@ -234,8 +234,8 @@ def _usual_metrics(runs: Runs, split: str) -> list[str]:
 def validation_metric(folder: RunFolder, wanted: str | None) -> str:
     """The name that a study's metric has on the validation split, by one of its finished runs."""
     run = read_run(folder.path.name, folder)
-    if wanted and wanted.partition("/")[0] in run.result.overlap:  # A trial is scored on no other split.
-        wanted = wanted.partition("/")[2]
+    if wanted and split_of(wanted) in run.result.overlap:  # A trial is scored on no other split.
+        wanted = wanted.rpartition("/")[2]
     name = f"val/{choose_metric([run], wanted).rpartition('/')[2]}"
     return name if name in run.result.metrics else "val/loss"
 
