@@ -11,6 +11,7 @@ class MinGRU(nn.Module):
     """h[t] = (1 - z[t]) h[t - 1] + z[t] candidate[t]. It decodes in constant memory."""
 
     cacheable = True  # It keeps the latest h in the cache.
+    traceable = True
 
     def __init__(self, config, expansion: int = 1):
         super().__init__()

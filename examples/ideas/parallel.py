@@ -7,6 +7,7 @@ class ParallelBlock(Block):
     """Every sublayer reads the same input, so one norm serves them all."""
 
     cacheable = True
+    traceable = True
 
     def __init__(self, config):
         super().__init__(config)

@@ -10,6 +10,7 @@ class SigmoidAttention(SelfAttention):
     """The weights need not add up to 1, so a head can attend to nothing, or to much at once."""
 
     cacheable = True  # `attend` takes fewer queries than keys, as decoding gives it.
+    traceable = True
 
     def __init__(self, config, offset: float = -3.0):
         super().__init__(config)

@@ -10,6 +10,7 @@ class UNet(Stack):
     """The last block also reads the output of the first, the last but one that of the second, and so on."""
 
     cacheable = True
+    traceable = True
 
     def __init__(self, config, positions, start: float = 1.0):
         super().__init__(config, positions)

@@ -8,6 +8,7 @@ from tercet.nn.attention import SelfAttention
 
 class ValueResidual(SelfAttention):
     cacheable = True  # The values are mixed before they go into the cache.
+    traceable = True
 
     def __init__(self, config, share: float = 0.5):
         super().__init__(config)

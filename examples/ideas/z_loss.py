@@ -4,6 +4,8 @@ from torch import nn
 
 
 class ZLoss(nn.Module):
+    traceable = True
+
     def __init__(self, config, weight: float = 1e-4):
         super().__init__()
         self.weight = weight

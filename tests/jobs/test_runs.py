@@ -147,13 +147,13 @@ def test_activation_checkpointing_computes_blocks_twice_and_changes_no_bit(tmp_p
 
 
 @pytest.mark.slow
-def test_a_compiled_run_follows_a_plain_one_and_resumes_as_one(tmp_path, corpus):
-    settings = [*corpus["lm"], "model.dropout=0", "trainer.max_steps=4"]
+def test_a_run_of_compiled_blocks_follows_a_plain_one_and_resumes_as_one(tmp_path, corpus):
+    settings = [*corpus["lm"], "model.dropout=0", "trainer.max_steps=4", "trainer.activation_checkpointing=true"]
     train(tmp_path / "plain", *settings).succeeded()
     compiling = ["trainer.compile=true", "trainer.max_time=0.000001"]
     train(tmp_path / "compiled", *settings, *compiling, env={"TORCHINDUCTOR_CACHE_DIR": f"{tmp_path}/code"}).succeeded()
     assert list(tmp_path.glob("code/**/*.so"))
-    train(tmp_path / "compiled", *settings).succeeded()
+    train(tmp_path / "compiled", *settings, "trainer.compile=false").succeeded()
 
     plain, compiled = (result(only_run(tmp_path / name))["metrics"] for name in ("plain", "compiled"))
     assert compiled == pytest.approx(plain, rel=1e-3)

@@ -90,6 +90,7 @@ def test_plots_set_nothing_incomparable_side_by_side(vocabularies):
         (MLM, "test/loss", {"settings": {"data.length": 128}}, "depends on data.length"),
         (MLM, "test/loss@256", {"settings": {"data.length": 128}}, None),
         ({}, "train_seconds", {"hardware": {"device": "H100"}}, "different hardware"),
+        ({}, "train_seconds", {"resolved": {"compile": True}}, "only one of them was compiled"),
     ],
 )
 def test_two_scores_compare_if_their_examples_and_their_unit_agree(study, task, metric, change, cause):

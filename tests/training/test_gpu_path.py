@@ -21,7 +21,7 @@ from tercet.data.batching import micro_batch
 from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.jobs.launch import run_alone
-from tercet.training import estimate, run_spec
+from tercet.training import compiling, estimate
 from tercet.training.estimate import flops_per_token
 from tercet.training.module import TaskModule
 from tercet.training.run_spec import RunSpec
@@ -41,13 +41,13 @@ def test_each_kind_of_block_compiles_to_one_graph_for_all_batch_shapes(pe):
     assert counter.frame_count == 2
 
 
-def test_compiling_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus, monkeypatch):
-    monkeypatch.setattr(run_spec, "_missing_to_compile", lambda: None)
+def test_compiling_blocks_turns_itself_on_for_long_runs_on_a_gpu_alone(plan_of, corpus, monkeypatch):
+    monkeypatch.setattr(compiling, "_missing_for_cuda", lambda: None)
     short, long = (plan_of(*corpus["lm"], "size=gpt2", f"trainer.max_steps={steps}") for steps in (1000, 10**6))
     choices = [(short, "cuda"), (long, "cuda"), (long, "cpu")]
     specs = [RunSpec.of(plan, World(kind), "32-true") for plan, kind in choices]
 
-    assert [spec.step.compiled for spec in specs] == [False, True, False]
+    assert [spec.step.compiled for spec in specs] == [None, "blocks", None]
 
 
 @pytest.mark.parametrize("missing", ["Triton", "a C compiler", "Python's headers", None])
@@ -60,10 +60,10 @@ def test_without_its_tools_a_long_run_is_not_compiled_and_says_so(plan_of, corpu
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setattr("sysconfig.get_path", lambda name: tmp_path)
-    monkeypatch.setattr(run_spec, "find_spec", lambda name: missing != "Triton")
-    monkeypatch.setattr(run_spec, "notice_once", said.append)
+    monkeypatch.setattr(compiling, "find_spec", lambda name: missing != "Triton")
+    monkeypatch.setattr(compiling, "notice_once", said.append)
 
-    assert RunSpec.of(auto, World("cuda"), "32-true").step.compiled == (missing is None)
+    assert RunSpec.of(auto, World("cuda"), "32-true").step.compiled == (None if missing else "blocks")
     assert [f"needs {missing}" in line for line in said] == ([True] if missing else [])
     if missing:
         with pytest.raises(InputError, match=f"trainer.compile=true needs {missing}"):

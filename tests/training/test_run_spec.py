@@ -14,7 +14,7 @@ def test_it_says_what_each_default_came_to(plan_of, corpus):
 
     assert (alone.steps, alone.val_every, alone.checkpoint_every, alone.step.noise_seed) == (205, 21, 21, 7)
     assert list(alone.averaged_steps) == [205, 201, 197, 193, 189]
-    assert (alone.step.precision, alone.step.compiled) == ("32-true", False)
+    assert (alone.step.precision, alone.step.compiled) == ("32-true", None)
     assert (alone.step.passes, alone.step.sharded) == (5, False)
     assert (on_two.step.passes, on_two.step.sharded) == (3, True)
     assert RunSpec.of(plan, World(), precision="bf16-mixed").step.precision == "bf16-mixed"

@@ -191,7 +191,7 @@ def _first_result(plan: Plan, world: World, source: Source) -> Result:
         resolved={
             "precision": spec.step.precision,
             "accelerator": world.device_type,
-            "compile": spec.step.compiled,
+            "compile": bool(spec.step.compiled),
             "loss": plan.task.loss_name,
             "vocab_size": plan.task.tokenizer.size,
             "steps_before": spec.step.steps_before,

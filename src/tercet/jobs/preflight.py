@@ -23,6 +23,7 @@ from tercet.models.devices import device_memory
 from tercet.models.spec import ModelSpec
 from tercet.runs.folder import find_runs
 from tercet.runs.identity import run_name, runs_like, settings_of, users_targets
+from tercet.training.compiling import compiles_whole, has_tools, pays_on_a_cpu
 from tercet.training.estimate import estimate
 from tercet.training.plan import Plan
 from tercet.training.run_spec import resolve_precision
@@ -108,6 +109,25 @@ def measure_machine(configs: Sequence[Config]) -> tuple[Machine, int]:
             cost = estimate(Plan.make(config), devices_in_a_slot(config.trainer.devices), precision)
             needs.append(cost.state_bytes + cost.activation_bytes)
     return Machine(cpu_count(), gpus, device_memory(device)), max(needs)
+
+
+def compiling_pays(variants: Sequence[tuple[Config, int]]) -> bool:
+    """On a CPU, with so many runs of each."""
+    with suppress(InputError):  # The job will say so itself.
+        return pays_on_a_cpu([(Plan.make(config), n_runs) for config, n_runs in variants])
+    return False
+
+
+def can_compile(configs: Sequence[Config]) -> bool:
+    """Whole passes of each, on this CPU. If not, it says why."""
+    if device_type(configs[0].trainer) != "cpu":
+        return False
+    for config in configs:
+        with suppress(InputError):
+            if not compiles_whole(Plan.make(config)):
+                notice(f"These jobs train without compiling, since the step of {run_name(config)} cannot be traced.")
+                return False
+    return has_tools("cpu")
 
 
 def count_parameters(config: Config) -> int:

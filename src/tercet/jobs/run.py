@@ -81,7 +81,7 @@ def _train(
     plan: Plan, world: World, run: OpenRun, show: Callable[[Progress], None], loggers: list[Logger], evaluate: Evaluate
 ) -> tuple[Outcome, TrainedModel]:
     folder = run.folder
-    spec = RunSpec.of(plan, world, run.result.resolved["precision"])
+    spec = RunSpec.of(plan, world, run.result.resolved["precision"], run.result.resolved.get("compile"))
 
     def show_row(row: dict[str, float]) -> None:
         show(Progress(folder.path, int(row["step"]), spec.steps, row))

@@ -1,6 +1,7 @@
 """A study from its plan to its last run. It goes in rounds, and each round's outcomes decide which jobs come next."""
 
 import time
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,9 +25,10 @@ from tercet.jobs.progress import Outcome
 from tercet.jobs.slots import Sharing
 from tercet.jobs.sweep import Job, Sweep
 from tercet.jobs.timing import TIMING_FOLDER, measure_paces
-from tercet.jobs.tuning import TUNING_FOLDER, TUNING_SEED, Tuning
+from tercet.jobs.tuning import TUNING_FOLDER, TUNING_SEED, Tuning, count_trials
 from tercet.jobs.workers import call
 from tercet.runs.environment import is_first_process
+from tercet.runs.folder import find_runs
 from tercet.runs.identity import study_path
 from tercet.studies.plan import FIRST_LOOK, StudyPlan
 from tercet.studies.standing import standing
@@ -66,6 +68,8 @@ class Study:
         if len(sharing.slots) > 1:
             notice(f"Jobs run {len(sharing.slots)} at a time.")
         self._store(updated_plan(lineup, metric, sharing.threads))
+        if sharing.threads and all(job.config.trainer.compile == "auto" for job in lineup.jobs):  # On this CPU.
+            self._choose_compiling()
 
         rounds = self._rounds()
         signal = 0
@@ -81,6 +85,19 @@ class Study:
                 jobs = rounds.send(outcomes)
         ended = [(job.config, outcome) for job, outcome in self.ended]
         return StudyResult(ended or [(lineup.config, Outcome("unfinished"))], signal)
+
+    def _choose_compiling(self) -> None:
+        """For all variants or none, so that their times compare. The first choice stands."""
+        lineup = self.lineup
+        if lineup.plan.compiles is None:
+            runs = Counter(job.variant for job in lineup.jobs)
+            n_trials = count_trials(lineup.tunes)
+            variants = [(job.config, runs[name] + n_trials) for name, job in lineup.variants().items()]
+            pays = not find_runs(lineup.folder) and call("tercet.jobs.preflight.compiling_pays", variants)
+            self._store(replace(lineup.plan, compiles=pays))
+        configs = [job.config for job in lineup.variants().values()]
+        if lineup.plan.compiles and call("tercet.jobs.preflight.can_compile", configs):
+            lineup.change({name: {"trainer.compile": True} for name in lineup.variants()})
 
     def _rounds(self) -> Rounds:
         lineup = self.lineup

@@ -60,9 +60,14 @@ def _can_search(key: str, jobs: Sequence[Job]) -> bool:
     return len({digest(job | {key: None}) for job in settings}) == len(set(map(digest, settings)))
 
 
+def count_trials(keys: Sequence[str]) -> int:
+    """About how many a variant needs."""
+    return _USUAL_TRIALS * len(_stages(keys)) if keys else 0
+
+
 def describe_cost(keys: Sequence[str], n_variants: int) -> str:
     what = "learning rate and weight decay" if DECAY in keys else "learning rate"
-    n_trials = _USUAL_TRIALS * len(_stages(keys)) * n_variants
+    n_trials = count_trials(keys) * n_variants
     return (
         f"Each variant first finds its own {what}, in about {n_trials:,} extra runs. To skip that, pass tune.lr=false."
     )

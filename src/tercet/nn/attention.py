@@ -41,9 +41,9 @@ def build_mask(real: Tensor | None, bias: Tensor | None = None, causal: tuple[Te
     merged = None if bias is None else bias[None]  # The fused CPU kernel wants four dimensions.
     if real is not None:
         merged = _forbid(merged, ~real[:, None, None, :])
-    if causal is not None and len(causal[0]) > 1:  # A lone query is the latest, and sees every key.
+    if causal is not None and causal[0].size(0) > 1:  # A lone query is the latest, and sees every key.
         queries, keys = causal
-        if merged is None and len(queries) == len(keys):
+        if merged is None and queries.size(0) == keys.size(0):
             return Mask(causal=True)
         merged = _forbid(merged, queries[None, None, :, None] < keys)
     return Mask(merged)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.kernels import linear
+from tercet.nn.kernels import is_traced, linear
 from tercet.nn.layers import ACTIVATIONS, Linear, norm
 from tercet.nn.loss import TokenLoss, logits_loss, token_loss
 
@@ -33,7 +33,7 @@ class TokenHead(nn.Module):
 
     def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
         """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
-        if self.holds_logits:
+        if self.holds_logits or is_traced():  # A compiler fuses what the chunks are for.
             return logits_loss(self(picked(states, places)).float(), targets, smoothing)
         return token_loss(self._features(picked(states, places)), self.table.weight, self.bias, targets, smoothing)
 

@@ -23,13 +23,24 @@ _SMALL_MATRIX = 96 * 96
 _FEW_ROWS = 32  # For fewer, the smaller overhead of `F.linear` wins.
 _ROW_MULTIPLE = 64
 _WIDEST_FLASH_HEAD = 128  # That every GPU with FlashAttention can train.
-_FEW_KEYS = 32
+_FEW_KEYS, _FEW_COMPILED_KEYS = 32, 256
 _CPU_BAND, _GPU_BAND = 128, 1024  # Queries at a time. Fewer would cost more in calls than they save in scores.
+_TRACER = torch._C._TorchDispatchModeKey.PROXY
 
 _CPU_LOGITS = 2**20  # At a time: few enough to stay in its cache.
 _GPU_LOGITS = 2**27  # Enough to keep it busy.
 _FEWEST_TARGETS = 256
 _GPU_ALIGNMENT = 64  # A GPU's fast kernels need the vocabulary to be a multiple of this, which 50,257 is not.
+
+
+def is_traced() -> bool:
+    """Whether this pass is being recorded, to be compiled whole."""
+    return not torch.compiler.is_compiling() and torch._C._get_dispatch_mode(_TRACER) is not None
+
+
+def _typical(size: int) -> int:
+    """A traced size may be a symbol. Comparing that would leave the batches on the other side uncompiled."""
+    return size.node.hint if is_traced() and isinstance(size, torch.SymInt) else size
 
 
 def widened(x: Tensor) -> Tensor:
@@ -42,7 +53,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if weight.itemsize < x.itemsize and not torch.is_autocast_enabled(x.device.type):
         weight = weight.to(x.dtype)  # A matrix that is kept in 16 bits is widened for this product alone.
     n_rows = x.numel() // x.size(-1)
-    if not x.is_cpu or torch.compiler.is_compiling() or n_rows < _FEW_ROWS:
+    if not x.is_cpu or torch.compiler.is_compiling() or _typical(n_rows) < _FEW_ROWS:
         return F.linear(x, weight, bias)
     if torch.is_autocast_enabled("cpu"):
         return _by_round_rows(F.linear, x, weight, bias)
@@ -54,21 +65,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _by_round_rows(function: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     rows = x.flatten(0, -2)
-    outputs = function(_rounded(rows), weight, bias)
-    return (outputs[: len(rows)] if len(outputs) > len(rows) else outputs).unflatten(0, x.shape[:-1])
+    filled = _rounded(rows)
+    outputs = function(filled, weight, bias)
+    return (outputs if filled is rows else outputs[: rows.size(0)]).unflatten(0, x.shape[:-1])
 
 
 def _rounded(rows: Tensor) -> Tensor:
     """Fill (N, C) up with zeros to a round N: a CPU takes longer to compile a new shape's kernel than to run it."""
-    missing = -len(rows) % _ROW_MULTIPLE
-    return F.pad(rows, (0, 0, 0, missing)) if missing else rows
+    missing = -rows.size(0) % _ROW_MULTIPLE
+    return F.pad(rows, (0, 0, 0, missing)) if isinstance(missing, torch.SymInt) or missing else rows
 
 
 def _suits_onednn(weight: Tensor, learning: bool) -> bool:
     """A backward pass needs copies, which only AVX-512 and a matrix of some size make up for."""
     if not _ONEDNN or not weight.is_cpu or weight.dtype != torch.float32 or torch.compiler.is_compiling():
         return False
-    if is_in_torch_dispatch_mode() or torch._C._are_functorch_transforms_active():
+    if (is_in_torch_dispatch_mode() and not is_traced()) or torch._C._are_functorch_transforms_active():
         return False  # Neither a counter of FLOPs nor `torch.func` knows the operator.
     return not learning or (_AVX512 and weight.numel() >= _SMALL_MATRIX)
 
@@ -116,12 +128,12 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 def dot_products(queries: Tensor, keys: Tensor) -> Tensor:
     """QKᵀ, laid out for `softmax`."""
-    return (keys @ queries.mT).mT
+    return queries @ keys.mT if is_traced() else (keys @ queries.mT).mT
 
 
 def softmax(scores: Tensor) -> Tensor:
     """Over the keys, but so that a CPU takes many queries at once: a few keys do not fill its vectors."""
-    return scores.mT.softmax(dim=-2).mT
+    return scores.softmax(dim=-1) if is_traced() else scores.mT.softmax(dim=-2).mT
 
 
 def for_attention(x: Tensor) -> Tensor:
@@ -133,14 +145,21 @@ def attention(
     written_out: AttentionKernel, queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask", **options: Any
 ) -> Tensor:
     """The quicker of `written_out` and the fused kernel, which takes the `options`."""
+    if is_traced() and torch.is_autocast_enabled("cpu") and _are_few_and_fixed(queries.size(2), keys.size(2)):
+        return written_out(queries, keys, values)  # Compiled, its casts cost nothing, and its products stay in 16 bits.
     if queries.is_cpu:  # Its fused kernel has no dropout, and is slow to learn from short rows.
-        writes_out = options["dropout_p"] > 0 or (keys.size(2) < _FEW_KEYS and queries.requires_grad)
+        writes_out = options["dropout_p"] > 0 or (_typical(keys.size(2)) < _FEW_KEYS and queries.requires_grad)
     else:  # CUDA's crashes if only the mask needs a gradient, as in a frozen first block (PyTorch's issue 148476).
         learns = queries.requires_grad or keys.requires_grad or values.requires_grad
         writes_out = mask.bias is not None and mask.bias.requires_grad and not learns
     inputs = for_attention(queries), for_attention(keys), for_attention(values)
     with torch.autocast("cpu", enabled=False):
         return written_out(*inputs) if writes_out else _fused(*inputs, mask, **options)
+
+
+def _are_few_and_fixed(*lengths: int) -> bool:
+    """In 16 bits a CPU builds a kernel for each new shape of a product."""
+    return all(isinstance(length, int) and length <= _FEW_COMPILED_KEYS for length in lengths)
 
 
 def _fused(queries: Tensor, keys: Tensor, values: Tensor, mask: "Mask", **options: Any) -> Tensor:

@@ -142,7 +142,7 @@ class LinearAttention(nn.Module, ABC):
         gates = self.gates(x)
 
         kept = {} if cache is None else cache.state(self)
-        state = kept["state"] if kept else q.new_zeros(len(x), self.n_heads, k.size(-1), v.size(-1))
+        state = kept["state"] if kept else q.new_zeros(x.size(0), self.n_heads, k.size(-1), v.size(-1))
         with torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False):  # Rounding would pile up in S.
             mixed, kept["state"] = self.mix(state, q, k, v, *gates)
         mixed = self.head_norm(mixed * k.size(-1) ** -0.5).transpose(1, 2).flatten(2)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tercet.nn.kernels import Projection, chunk_rows
 
@@ -28,11 +27,12 @@ def token_loss(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Ten
 
 def logits_loss(logits: Tensor, targets: Tensor, smoothing: float) -> TokenLoss:
     """The same from logits (N, V) that are held anyway."""
-    objective = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
-    with torch.no_grad():
-        of_targets = logits.gather(1, targets[:, None]).squeeze(1)
-        of_rivals = logits.scatter(1, targets[:, None], -math.inf).amax(dim=-1)
-        return TokenLoss(objective, logits.logsumexp(dim=-1) - of_targets, of_targets > of_rivals)
+    shifted = logits - logits.detach().amax(dim=-1, keepdim=True)
+    normaliser = shifted.exp().sum(dim=-1).log()
+    of_targets = shifted.gather(1, targets[:, None]).squeeze(1)
+    expected = of_targets.lerp(shifted.mean(dim=-1), smoothing) if smoothing else of_targets
+    of_rivals = shifted.detach().scatter(1, targets[:, None], -math.inf).amax(dim=-1)
+    return TokenLoss((normaliser - expected).sum(), (normaliser - of_targets).detach(), of_targets > of_rivals)
 
 
 class _ProjectedCrossEntropy(torch.autograd.Function):

@@ -54,8 +54,8 @@ class Stack(nn.Module):
         return x
 
     def _mask(self, positions: Tensor, past: int, real: Tensor | None) -> Mask:
-        if self.causal and len(positions) == 1 and not self.positions.has_bias:
+        if self.causal and positions.size(0) == 1 and not self.positions.has_bias:
             return Mask()  # A decoded token sees every key. Listing them would make a recurrent model slow down.
-        key_positions = torch.arange(past + len(positions), device=positions.device)  # (S)
+        key_positions = torch.arange(past + positions.size(0), device=positions.device)  # (S)
         bias = self.positions.bias(positions, key_positions)
         return build_mask(None, bias, (positions, key_positions)) if self.causal else build_mask(real, bias)

@@ -25,6 +25,8 @@ class StudyPlan:
     varied: list[str] = field(default_factory=list)
     threads: int | None = None
     """Of each job on a CPU. The last bits of a result depend on them."""
+    compiles: bool | None = None
+    """What `trainer.compile=auto` came to on a CPU. The last bits depend on that too."""
     metric: str | None = None
     """As it was asked for. None stands for the usual one, which follows from the task and the data."""
     baseline: str | None = None

@@ -118,6 +118,8 @@ def _unit(run: StudyRun, metric: str) -> Iterator[tuple[Mismatch, Any]]:
     other_tokens = Mismatch("the score counts tokens, and their tokenizers differ", "Give both the same tokenizer")
     if name in ("train_seconds", "tokens_per_second"):
         yield Mismatch("they were timed on different hardware", "Train both on one machine"), run.result.hardware
+        compiled = "varied.trainer.compile" not in run.config and run.result.resolved.get("compile", False)
+        yield Mismatch("only one of them was compiled", "Give both the same trainer.compile"), compiled
     if name in ("train_tokens", "tokens_per_second"):
         yield other_tokens, fingerprints.get("tokenizer")
     if not split_of(metric):

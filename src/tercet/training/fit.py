@@ -19,6 +19,7 @@ from tercet.allocator import keep_memory
 from tercet.config.components import instantiate
 from tercet.console import notice
 from tercet.distributed import World
+from tercet.errors import describe
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import TrainedModel
@@ -26,6 +27,7 @@ from tercet.runs.folder import RunFolder
 from tercet.signals import StopRequest
 from tercet.training import callbacks
 from tercet.training.checkpoints import AtomicCheckpointIO, Checkpoint
+from tercet.training.compiled_pass import compile_pass
 from tercet.training.estimate import peak_tokens_per_second
 from tercet.training.leaks import LeakGuard, leak_check
 from tercet.training.loading import TaskData
@@ -65,6 +67,7 @@ def fit(
     """Train in an open run folder to the last step, or until asked to stop."""
     keep_memory()
     module = TaskModule(plan.starting_model(), plan.spec, plan.task, spec.step, world, plan.constant_weights)
+    _compile(module, plan, folder)
     data = TaskData(plan.batches, range(resume.step if resume else 0, spec.steps), spec.step.passes, world)
     check_for_leaks = leak_check(plan)
     stop = StopRequest()
@@ -97,6 +100,22 @@ def fit(
     notice(f"The check for leaks passed before and after training, up to {check_for_leaks.longest:,} tokens.")
     is_final_score = not (world.gpu or spec.callbacks or spec.val_examples)
     return Fitted(model, interrupted=False, validated=selection.means if is_final_score else None)
+
+
+def _compile(module: TaskModule, plan: Plan, folder: RunFolder) -> None:
+    """Before the clock starts. The result says what came of it."""
+    spec, result = module.spec, folder.read_result()
+    if spec.compiled == "passes":
+        module.configure_model()
+        n_parts = module.world.size * spec.passes
+        try:
+            source = result.fingerprints.get("source")
+            module.compiled_pass = compile_pass(plan, module.model, spec.precision, n_parts, source)
+        except Exception as error:  # The compiler has many kinds, and the run does not depend on it.
+            notice(f"Training without compiling, which failed: {describe(error)[:300]}")
+    compiled = spec.compiled == "blocks" or module.compiled_pass is not None
+    if module.world.leads and result.resolved.get("compile") != compiled:
+        folder.update_result(resolved=result.resolved | {"compile": compiled})
 
 
 def _added_callbacks(spec: RunSpec, folder: RunFolder) -> list[Callback]:

@@ -1,6 +1,7 @@
 """Further losses: `losses.NAME`. They train with the model, as `model.losses`, and are not saved with it."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -44,14 +45,32 @@ def without_losses(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: value for name, value in weights.items() if not name.startswith("losses.")}
 
 
+def loss_and_figures(task: Task, model: Transformer, batch: Batch, whole: Counts) -> tuple[Loss, dict[str, Tensor]]:
+    """`training_loss` with the parts' `extra_loss` too, and what to log. Their `figures` are means over the layers."""
+    (objective, nats), further = training_loss(task, model, batch, whole)
+    modules = list(model.modules())
+    heard = defaultdict(list)
+    if extra := [loss for module in modules if (loss := getattr(module, "extra_loss", None)) is not None]:
+        heard["extra_loss"].append(sum(extra))
+        objective = objective + sum(extra) * batch["real"].size(0) / whole.examples
+    for module in modules:
+        for name, value in getattr(module, "figures", {}).items():
+            heard[name].append(value)
+    figures = {f"losses/{name}": value.detach() for name, value in further.items()}
+    figures |= {f"parts/{name}": sum(values) / len(values) for name, values in heard.items()}
+    return Loss(objective, nats), figures
+
+
 def training_loss(task: Task, model: Transformer, batch: Batch, whole: Counts) -> tuple[Loss, dict[str, Tensor]]:
     """The task's loss with the further ones in its objective, and each of those by its name."""
+    if not model.losses:
+        return task.loss(model, batch, whole), {}
     asked = {name: inspect.signature(module.forward).parameters for name, module in model.losses.items()}
     with _outputs_of(model, with_logits=any("logits" in names for names in asked.values())) as outputs:
         objective, nats = task.loss(model, batch, whole)
 
     offered = {"batch": batch, "model": model, **outputs}
-    n_targets = len(batch["targets"])
+    n_targets = batch["targets"].size(0)
     further = {}
     for name, module in model.losses.items():
         if missing := asked[name].keys() - offered.keys():
@@ -60,7 +79,7 @@ def training_loss(task: Task, model: Transformer, batch: Batch, whole: Counts) -
         if not isinstance(mean, Tensor) or mean.ndim:
             raise InputError(f"losses.{name} must return a tensor of no dimensions, such as a mean over the targets.")
         further[name] = mean if n_targets else mean.nan_to_num()  # A mean over nothing.
-    share = n_targets / whole.targets if whole.targets else len(batch["real"]) / whole.examples
+    share = n_targets / whole.targets if whole.targets else batch["real"].size(0) / whole.examples
     return Loss(objective + share * sum(further.values()), nats), further
 
 

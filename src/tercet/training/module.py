@@ -1,7 +1,6 @@
 """A task and its model as a LightningModule."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -22,8 +21,9 @@ from tercet.models.weights import LazyWeights, Undrawn
 from tercet.nn.architectures import Transformer
 from tercet.nn.block import Block, SideInputs
 from tercet.tasks.base import Loss, Task
+from tercet.training.compiled_pass import CompiledPass
 from tercet.training.finetuning import merged
-from tercet.training.losses import training_loss, without_losses
+from tercet.training.losses import loss_and_figures, without_losses
 from tercet.training.optimiser import build_optimiser, whole
 from tercet.training.run_spec import StepSpec
 from tercet.training.sharding import block_by_block, copied, gathered
@@ -45,6 +45,7 @@ class TaskModule(LightningModule):
         self.strict_loading = not constant
         self.model, self.model_spec, self.task = model, model_spec, task
         self.spec, self.world = spec, world
+        self.compiled_pass: CompiledPass | None = None
         self._configured = False
 
     @property
@@ -62,7 +63,7 @@ class TaskModule(LightningModule):
             for name, value in self.constant.items():
                 self.model.get_parameter(name).data = value
         for block in self.model.blocks():
-            forward = torch.compile(block.forward, dynamic=True) if self.spec.compiled else block.forward
+            forward = torch.compile(block.forward, dynamic=True) if self.spec.compiled == "blocks" else block.forward
             if self.spec.activation_checkpointing:  # Outside: the compiler gives up on what is inside.
                 forward = partial(_checkpointed, forward)
             block.forward = forward  # type: ignore[method-assign]  # In place, so the weights keep their names.
@@ -78,21 +79,21 @@ class TaskModule(LightningModule):
         return build_optimiser(self.model, self.spec.optim, dtype)
 
     def forward(self, part: MicroBatch) -> Loss:
-        if not self.model.losses:
+        if self.compiled_pass and self.compiled_pass.takes(part):
+            loss, figures = self.compiled_pass(part)
+        elif self.runs_users_code:
+            loss, figures = loss_and_figures(self.task, self.model, part.batch, part.whole)
+        else:
             return self.task.loss(self.model, part.batch, part.whole)
-        loss, further = training_loss(self.task, self.model, part.batch, part.whole)
-        for name, value in further.items():
-            self.log(f"losses/{name}", value.detach(), logger=False, batch_size=1)
+        for name, value in figures.items():
+            self.log(name, value, logger=False, batch_size=1)
         return loss
 
     def training_step(self, part: MicroBatch, index: int) -> dict[str, Tensor]:
         self._reseed(index % self.spec.passes)
         loss = self(part)
-        objective = loss.objective
-        if self.runs_users_code:
-            objective = objective + self._hear_parts() * len(part.batch["real"]) / part.whole.examples
         # The parts must add up, but the strategies average over ranks, and Lightning over passes.
-        objective = objective * (part.weight * self.world.size * self.spec.passes)
+        objective = loss.objective * (part.weight * self.world.size * self.spec.passes)
         return {"loss": objective, "nats": loss.nats.detach() * part.weight}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -138,19 +139,7 @@ class TaskModule(LightningModule):
 
     def uncompiled(self) -> AbstractContextManager[Any]:
         """For passes outside training, each of which would compile another graph."""
-        return torch.compiler.set_stance("force_eager") if self.spec.compiled else nullcontext()
-
-    def _hear_parts(self) -> Tensor | float:
-        """Log each of the parts' `figures` as its mean over the layers, and return the sum of their `extra_loss`."""
-        modules = list(self.model.modules())
-        total = sum(loss for module in modules if (loss := getattr(module, "extra_loss", None)) is not None)
-        figures = defaultdict(list, {"extra_loss": [total]} if isinstance(total, Tensor) else {})
-        for module in modules:
-            for name, value in getattr(module, "figures", {}).items():
-                figures[name].append(value)
-        for name, values in figures.items():
-            self.log(f"parts/{name}", sum(values) / len(values), logger=False, batch_size=1)
-        return total
+        return torch.compiler.set_stance("force_eager") if self.spec.compiled == "blocks" else nullcontext()
 
     def _reseed(self, pass_number: int) -> None:
         """Dropout's noise follows from where the run is, so a checkpoint needs no random state."""

@@ -1,28 +1,21 @@
 """The frozen description of a run on its devices: what each `auto` and each default came to."""
 
 import math
-import os
-import shutil
-import sysconfig
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Self
 
 import torch
 
 from tercet.config.schema import CheckpointConfig, Component, Config, OptimConfig
-from tercet.console import notice_once
 from tercet.distributed import World
-from tercet.errors import InputError
 from tercet.training.added import added_components
+from tercet.training.compiling import Compiled, choose_compiling
 from tercet.training.optimiser import Schedule
 from tercet.training.plan import Plan
 
 _VALIDATIONS, _MOST_STEPS_BETWEEN = 10, 2000
 _AVERAGE_SPACING = 0.015  # Of the run. Vaswani et al. saved every 10 minutes of 12 hours.
 _CPU_BF16_WIDTH = 96  # Below this width a CPU spends longer casting than its bf16 units save.
-_COMPILING_PAYS = 1e17  # FLOPs on each device: minutes on the quickest GPU, against a minute of compiling.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +25,7 @@ class StepSpec:
     passes: int
     """The forward and backward passes of each device."""
     precision: str
-    compiled: bool
+    compiled: Compiled
     sharded: bool
     activation_checkpointing: bool
     deterministic: bool
@@ -61,14 +54,14 @@ class RunSpec:
     """Observers too, each by its key in the config."""
 
     @classmethod
-    def of(cls, plan: Plan, world: World, precision: str | None = None) -> Self:
-        """`precision` is the one that the run's folder has stored, so that a resumed run keeps it."""
+    def of(cls, plan: Plan, world: World, precision: str | None = None, compiled: bool | None = None) -> Self:
+        """`precision` and `compiled` are what the run's folder has stored, so that a resumed run keeps them."""
         config, trainer = plan.config, plan.config.trainer
         val_every = trainer.val_every_n_steps or min(math.ceil(plan.steps / _VALIDATIONS), _MOST_STEPS_BETWEEN)
         step = StepSpec(
             passes=count_passes(config, world.size),
             precision=precision or resolve_precision(config, world.device),
-            compiled=_compiles(plan, world),
+            compiled=choose_compiling(plan, world, compiled),
             sharded=count_shards(config, world.size) > 1,
             activation_checkpointing=trainer.activation_checkpointing,
             deterministic=trainer.deterministic,
@@ -119,28 +112,3 @@ def resolve_precision(config: Config, device: torch.device) -> str:
     native = abilities.get("amx_bf16") or abilities.get("avx512_bf16")
     d_model = config.model.d_model / (config.rung or 1)
     return "bf16-mixed" if native and d_model >= _CPU_BF16_WIDTH else "32-true"
-
-
-def _compiles(plan: Plan, world: World) -> bool:
-    asked = plan.config.trainer.compile
-    if asked is False or world.device_type != "cuda":  # On a CPU it costs a minute and gains nothing.
-        return asked is True
-    if asked == "auto" and 6 * plan.meta_model.count_parameters() * plan.tokens / world.size < _COMPILING_PAYS:
-        return False
-    if (missing := _missing_to_compile()) is None:
-        return True
-    if asked is True:
-        raise InputError(f"trainer.compile=true needs {missing}. Install that, or pass trainer.compile=false.")
-    notice_once(f"Training without compiling, which would be quicker but needs {missing}.")
-    return False
-
-
-def _missing_to_compile() -> str | None:
-    """Triton builds the launchers of its kernels as Python extensions."""
-    if not find_spec("triton"):
-        return "Triton"
-    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
-        return "a C compiler: gcc, clang, or the one that CC names"
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        return "Python's headers, as in the package python3-dev"
-    return None

@@ -1,0 +1,99 @@
+"""What `trainer.compile` comes to. It follows from the plan alone, so no result depends on what the cache holds."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from tercet.config.components import import_class, is_ours
+from tercet.config.validation import plain
+from tercet.console import notice_once
+from tercet.distributed import World
+from tercet.errors import InputError
+from tercet.files import digest
+from tercet.training.added import added_components
+from tercet.training.plan import Plan
+
+Compiled = Literal["passes", "blocks"] | None
+"""Whole passes are compiled ahead of time, for a CPU. Blocks go through `torch.compile`."""
+
+_GPU_FLOPS = 1e17  # On each device: minutes on the quickest GPU, against a minute of compiling.
+_CPU_ACTIVATIONS = 4e8  # Tokens times d_model. What is saved and what compiling costs both grow with the depth.
+_WIDEST_THAT_GAINS = 256  # A wider model spends nearly all its time in matrix products, which stay as they are.
+_MOST_LOGITS = 2**26  # A compiled pass holds all of them at once.
+
+
+def choose_compiling(plan: Plan, world: World, stored: bool | None = None) -> Compiled:
+    """For one run. `auto` keeps the choice that its folder has `stored`."""
+    asked = plan.config.trainer.compile
+    on_cpu = world.device_type == "cpu"
+    if asked != "auto":
+        wanted = asked
+    elif stored is not None:
+        wanted = stored
+    elif on_cpu:  # A study chooses for its jobs.
+        wanted = not plan.config.varied and pays_on_a_cpu([(plan, 1)])
+    else:
+        flops = 6 * plan.meta_model.count_parameters() * plan.tokens / world.size
+        wanted = world.device_type == "cuda" and flops >= _GPU_FLOPS
+    if not (wanted and has_tools(world.device_type, required=asked is True)):
+        return None
+    return "passes" if on_cpu and compiles_whole(plan) else "blocks"
+
+
+def pays_on_a_cpu(variants: Sequence[tuple[Plan, int]]) -> bool:
+    """Whether compiling saves more than it costs, with so many runs of each variant and nothing in the cache."""
+    if not all(compiles_whole(plan) and plan.spec.model.d_model <= _WIDEST_THAT_GAINS for plan, _ in variants):
+        return False
+    programs = {digest([plain(plan.spec), plan.config.losses, plain(plan.config.finetune)]) for plan, _ in variants}
+    activations = sum(n_runs * plan.tokens * plan.spec.model.d_model for plan, n_runs in variants)
+    return activations >= _CPU_ACTIVATIONS * len(programs)
+
+
+def compiles_whole(plan: Plan) -> bool:
+    """A whole pass is traced once, and its Python never runs again. So nothing may change what that would do."""
+    config, trainer = plan.config, plan.config.trainer
+    components = plan.spec.components | {f"losses.{name}": loss for name, loss in config.losses.items()}
+    classes = [import_class(part, object, key) for key, part in components.items() if not is_ours(part)]
+    pass_tokens = min(config.data.batch_tokens // trainer.accumulate_grad_batches, trainer.device_batch_tokens or 2**63)
+    return (
+        all(getattr(cls, "traceable", False) for cls in classes)
+        and not added_components(config)
+        and not trainer.activation_checkpointing
+        and trainer.strategy != "fsdp"
+        and trainer.precision != "16-mixed"  # Its loss is scaled before the backward pass.
+        and (not hasattr(plan.meta_model, "token_head") or pass_tokens * plan.task.tokenizer.size <= _MOST_LOGITS)
+    )
+
+
+def has_tools(device_type: str, required: bool = False) -> bool:
+    """If not, it says what is missing."""
+    missing = {"cpu": _missing_for_a_cpu, "cuda": _missing_for_cuda}.get(device_type, lambda: None)()
+    if missing and required:
+        raise InputError(f"trainer.compile=true needs {missing}. Install that, or pass trainer.compile=false.")
+    if missing:
+        notice_once(f"Training without compiling, which would be quicker but needs {missing}.")
+    return not missing
+
+
+def _missing_for_a_cpu() -> str | None:
+    if compiler := shutil.which(os.environ.get("CXX", "g++")):
+        command = [compiler, "-fopenmp", "-x", "c++", "-E", "-"]
+        if not subprocess.run(command, input=b"#include <omp.h>\n", capture_output=True, check=False).returncode:
+            return None
+    return "a C++ compiler with OpenMP: g++, or the one that CXX names"
+
+
+def _missing_for_cuda() -> str | None:
+    """Triton builds the launchers of its kernels as Python extensions."""
+    if not find_spec("triton"):
+        return "Triton"
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "a C compiler: gcc, clang, or the one that CC names"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python's headers, as in the package python3-dev"
+    return None
