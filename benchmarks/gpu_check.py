@@ -68,16 +68,20 @@ class Checks:
         job = ["task=lm", "logger=none", f"trainer.max_steps={steps}", *self.settings]
         self.run("-m", "tercet", "prepare", *job)  # So that neither side tokenises.
         seconds = {}
-        for name, launcher in {"shared": [], "single": ["hydra.launcher.n_jobs=1"]}.items():
+        ways = {"shared": [], "single": ["hydra.launcher.n_jobs=1"]}
+        ways |= {} if self.cpu else {"graphs": ["trainer.compile=cuda_graphs"]}
+        for name, way in ways.items():
             start = time.monotonic()
             grid = ["-m", "pe=rope,alibi", f"seed={seeds}", f"output_dir={name}"]
-            self.run("-m", "tercet", "train", *grid, *job, *launcher)
+            self.run("-m", "tercet", "train", *grid, *job, *way)
             seconds[name] = time.monotonic() - start
         n_runs = len(list((self.folder / "shared").glob("*/*/result.json")))
         yield (
             f"A study of {n_runs} small runs: {seconds['shared']:.0f} s to its report, and {seconds['single']:.0f} s "
             f"with one run at a time, which is {seconds['single'] / seconds['shared']:.2f}× as long"
         )
+        if "graphs" in seconds:
+            yield f"The same study with CUDA graphs: {seconds['graphs']:.0f} s"
 
     def throughput(self, *more: str) -> Iterator[str]:
         toy = ["tokenizer.vocab_size=300", "trainer.max_steps=5", "trainer.log_every_n_steps=1"] * self.cpu

@@ -10,7 +10,7 @@ import json
 import os
 import sys
 import traceback
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 CARDS = {  # Name, compute capability and gigabytes.
@@ -79,7 +80,11 @@ def _install_driver(card):
         "is_bf16_supported": lambda including_emulation=True: including_emulation or major >= 8,
         "manual_seed": torch.default_generator.manual_seed,
         "is_current_stream_capturing": lambda: False,
-        "Stream": lambda: None,
+        "Stream": lambda: SimpleNamespace(wait_stream=lambda other: None),
+        "default_stream": lambda: None,
+        "graph_pool_handle": lambda: None,
+        "CUDAGraph": _Graph,
+        "graph": lambda graph, *_, **__: graph.capturing(),
         "stream": lambda _: nullcontext(),
     }
     accelerator = {
@@ -144,6 +149,32 @@ class _Exchange:
         return self.work.wait()
 
 
+class _Graph:
+    """Like a CUDA graph, it repeats its kernels on the very memory that they were captured with, and runs no Python."""
+
+    current = None
+    launches = 0
+    """Of kernels and of graphs, so far."""
+
+    def __init__(self):
+        self.kernels = []
+
+    @contextmanager
+    def capturing(self):
+        _Graph.current = self
+        try:
+            yield
+        finally:
+            _Graph.current = None
+
+    def replay(self):
+        _Graph.launches += 1
+        for kernel, results in self.kernels:
+            for kept, new in zip(tree_leaves(results), tree_leaves(kernel()), strict=True):
+                if kept is not None:
+                    kept.copy_(new)
+
+
 def _install_device():
     """torch's spare device type. Every way of making a tensor on it comes down to one of two operators."""
     from pytorch_lightning.strategies import Strategy
@@ -155,7 +186,7 @@ def _install_device():
         return lambda kind="cuda": ask("cuda" if kind == "fake" else kind)
 
     def step(self, *arguments, take=Strategy.training_step):
-        note("step")
+        note("step", launches=_Graph.launches)
         _Exchange.passes += 1
         return take(self, *arguments)
 
@@ -170,6 +201,8 @@ def _install_device():
 
 
 def _wait():
+    if _Graph.current:
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
     places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
     path, line = next((place for place in places if "/tercet/" in place[0] or "/amp/" in place[0]), ("", 0))
     note("sync", place=f"{os.path.basename(path)}:{line}")  # noqa: PTH119 (a Path is slow)
@@ -185,6 +218,7 @@ class OnDevice(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+    WITHOUT_KERNEL = (aten._unsafe_view, aten.empty_like, aten.new_empty, aten.new_empty_strided, aten.resize_)
     # The host needs their result, or its shape.
     WAITING = (aten._local_scalar_dense, aten.equal, aten.nonzero, aten.masked_select, aten.bincount, aten._unique2)
 
@@ -243,7 +277,12 @@ class OnDevice(torch.Tensor):
                     same.data = cls(one)
             return same
 
-        result = operator(*plain[0], **plain[1] | ({"device": "cpu"} if "device" in options else {}))
+        kernel = partial(operator, *plain[0], **plain[1] | ({"device": "cpu"} if "device" in options else {}))
+        result = kernel()
+        if not (operator.is_view or kind in cls.WITHOUT_KERNEL):
+            _Graph.launches += 1
+            if _Graph.current:
+                _Graph.current.kernels.append((kernel, result))
         with torch.inference_mode(tensors[0].is_inference() if operator.is_view else torch.is_inference_mode_enabled()):
             return _each(wrapped, result)
 

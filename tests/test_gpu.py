@@ -33,6 +33,16 @@ def test_mixed_precision_on_a_gpu_follows_fp32_on_a_cpu(tmp_path, corpus, task, 
     )
 
 
+@pytest.mark.skipif(DEVICE != "cuda", reason="only CUDA has graphs")
+def test_cuda_graphs_follow_eager_launches(tmp_path, corpus):
+    for way in ("false", "cuda_graphs"):
+        train(tmp_path / way, *corpus["lm"], *ON_DEVICE, "trainer.max_steps=20", f"trainer.compile={way}").succeeded()
+    eager, graphs = only_run(tmp_path / "false"), only_run(tmp_path / "cuda_graphs")
+
+    assert result(graphs)["resolved"]["compile"]
+    assert result(graphs)["metrics"] == pytest.approx(result(eager)["metrics"], rel=1e-2)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("pe", toys.POSITIONS)
 def test_every_attention_takes_a_fused_kernel_and_a_padded_row_gives_no_nan(pe, dtype):

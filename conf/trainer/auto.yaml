@@ -16,5 +16,6 @@ log_every_n_steps: 10
 accumulate_grad_batches: 1
 device_batch_tokens: null
 activation_checkpointing: false
+softmax_negatives: null
 compile: auto
 deterministic: false

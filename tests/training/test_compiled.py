@@ -12,7 +12,6 @@ from torch.testing import assert_close
 
 import toys
 from harness import ROOT, SMALL, curve, only_run, result, rows, runs, same_bits, train
-from tercet.data.batching import micro_batch
 from tercet.distributed import World
 from tercet.errors import InputError
 from tercet.jobs.command import Command
@@ -21,8 +20,10 @@ from tercet.nn import kernels
 from tercet.training import compiling
 from tercet.training.compiled_pass import compile_pass
 from tercet.training.compiling import choose_compiling, pays_on_a_cpu
+from tercet.training.loading import TaskData
 from tercet.training.losses import loss_and_figures
 from tercet.training.plan import Plan
+from tercet.training.run_spec import RunSpec
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 
@@ -54,6 +55,7 @@ EACH_PART = [
     ("lm", "attention=hybrid attention.layers=[linear,deltanet] model.n_layers=2 pe=none norm_layer=rmsnorm"),
     ("lm", "pe=rope model.qk_norm=true ffn=swiglu model.mup=true model.tie_embeddings=false"),
     ("mlm_nsp", "pe=learned model.activation=relu2"),
+    ("lm", "trainer.softmax_negatives=16 recipe=modern"),
     ("classification", ""),
     ("ner", ""),
     ("qa", ""),
@@ -80,8 +82,12 @@ def plan(corpus, tmp_path, monkeypatch):
         sys.modules.pop(path.stem, None)
 
 
+def compiled_of(made, model, precision):
+    return compile_pass(made, model, RunSpec.of(made, World(), precision).step, World(), source=None)
+
+
 def first_parts(made):
-    return [micro_batch(made.batches.at(step), 0, 1) for step in range(12)]
+    return list(TaskData(made.batches, range(12), 1, World(), made.sampled_softmax).train_dataloader())
 
 
 def eager(made, model):
@@ -102,7 +108,7 @@ def gradient(model, way, part):
 
 def assert_agrees_with_eager(made):
     model = toys.randomised(made.starting_model()).train()
-    compiled = compile_pass(made, model, "32-true", n_parts=1, source=None)
+    compiled = compiled_of(made, model, "32-true")
     taken = list(filter(compiled.takes, first_parts(made)))
 
     assert len(taken) > 6
@@ -125,7 +131,7 @@ def test_a_compiled_pass_has_the_eager_loss_and_gradients_under_the_same_dropout
 def test_in_bf16_it_is_about_as_near_to_fp32_as_the_eager_pass(plan, task):
     made = plan(task, "pe=rope")
     model = toys.randomised(made.starting_model()).train()
-    compiled = compile_pass(made, model, "bf16-mixed", n_parts=1, source=None)
+    compiled = compiled_of(made, model, "bf16-mixed")
     errors = []
     for part in filter(compiled.takes, first_parts(made)):
         exact = gradient(model, eager(made, model), part)

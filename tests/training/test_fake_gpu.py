@@ -172,6 +172,31 @@ def test_a_run_resumes_on_a_gpu_to_the_same_bits(tmp_path, corpus, log):
     assert same_bits(only_run(tmp_path / "calm"), only_run(tmp_path / "stopped"))
 
 
+def launches_of_a_step(log):
+    before, after = (step["launches"] for step in events(log, "step")[2:4])
+    return after - before
+
+
+def test_cuda_graphs_give_the_same_bits_in_far_fewer_launches(tmp_path, corpus):
+    settings = [*corpus["lm"], *ON_GPU, "model.n_layers=2", "model.dropout=0.1", "pe=alibi"]
+    for way in ("false", "cuda_graphs"):
+        train(tmp_path / way, *settings, f"trainer.compile={way}", **on("H100", tmp_path / f"{way}.log")).succeeded()
+
+    assert result(only_run(tmp_path / "cuda_graphs"))["resolved"]["compile"]
+    assert same_bits(only_run(tmp_path / "false"), only_run(tmp_path / "cuda_graphs"))
+    assert waits_in_quiet_steps(tmp_path / "cuda_graphs.log") == []
+    assert launches_of_a_step(tmp_path / "cuda_graphs.log") < launches_of_a_step(tmp_path / "false.log") / 2
+
+
+@pytest.mark.slow
+def test_batches_of_many_shapes_are_not_recorded_and_a_cpu_is_refused(tmp_path, corpus, log):
+    settings = [*corpus["translation"], *ON_GPU, "task.beam=1", "trainer.compile=cuda_graphs"]
+    said = train(tmp_path / "gpu", *settings, **on("H100", log)).succeeded().stderr
+
+    assert "CUDA graphs need batches of a few shapes" in said
+    assert "needs a CUDA GPU" in train(tmp_path / "cpu", *settings).refused()
+
+
 TWO_RANKS = ["trainer.devices=2", "model.dropout=0", "optim.clip_norm=1", "trainer.precision=32"]
 
 

@@ -183,7 +183,8 @@ class TrainerConfig:
     accumulate_grad_batches: Count = 1
     device_batch_tokens: Count | None = None
     activation_checkpointing: bool = False
-    compile: bool | Literal["auto"] = False
+    softmax_negatives: Count | None = None
+    compile: bool | Literal["auto", "cuda_graphs"] = False
     deterministic: bool = False
 
 

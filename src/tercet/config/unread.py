@@ -8,6 +8,7 @@ from tercet.config.schema import COMPONENTS, Config
 
 _HUB_CORPORA = ("datasets", "wmt14", "wikipedia", "openwebtext")
 _OF_SOFTMAX_ATTENTION = ("n_kv_heads", "qk_norm", "attention_dropout", "attention_scale")
+_WITHOUT_TOKENS = ("classification", "ner", "qa", "action")
 _OF_TEXT = ("tokenizer", "tokenizer.vocab_size", "data.source", "data.target", "data.encoding", "data.overlap")
 
 
@@ -47,6 +48,7 @@ def unread_settings(config: Config) -> dict[str, str]:
             "activation" not in config.ffn or model.head_transform or not ours,
             "ffn=mlp: a gated layer reads ffn.activation",
         ),
+        ("trainer.softmax_negatives", config.task["name"] not in _WITHOUT_TOKENS, "a task that predicts tokens"),
         ("data.path", config.data.name in _HUB_CORPORA, "data=datasets. A file of yours goes in data.train"),
         ("data.subset", config.data.name in _HUB_CORPORA, "data=datasets"),
         ("pe", attends or not rotates, "attention=full"),

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from tercet.nn.config import ModelConfig
-from tercet.nn.kernels import is_traced, linear
+from tercet.nn.kernels import linear
 from tercet.nn.layers import ACTIVATIONS, Linear, norm
-from tercet.nn.loss import TokenLoss, logits_loss, token_loss
+from tercet.nn.loss import TokenLoss, among, logits_loss, token_loss
 
 
 class TokenHead(nn.Module):
@@ -31,11 +31,20 @@ class TokenHead(nn.Module):
         """Map (..., C) to logits (..., V)."""
         return linear(self._features(states), self.table.weight, self.bias)
 
-    def loss(self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0) -> TokenLoss:
-        """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others."""
-        if self.holds_logits or is_traced():  # A compiler fuses what the chunks are for.
+    def loss(
+        self, states: Tensor, places: Tensor, targets: Tensor, smoothing: float = 0.0, candidates: Tensor | None = None
+    ) -> TokenLoss:
+        """Score `targets` (N) at the `places` (N) of the flattened `states` (B, T, C), and project no others.
+
+        With `candidates` (K), only those tokens compete.
+        """
+        if self.holds_logits:
             return logits_loss(self(picked(states, places)).float(), targets, smoothing)
-        return token_loss(self._features(picked(states, places)), self.table.weight, self.bias, targets, smoothing)
+        weight: Tensor = self.table.weight
+        bias: Tensor | None = self.bias
+        if candidates is not None:
+            weight, bias, targets = among(candidates, weight, bias, targets)
+        return token_loss(self._features(picked(states, places)), weight, bias, targets, smoothing)
 
     def _features(self, states: Tensor) -> Tensor:
         features = self.transform(states)

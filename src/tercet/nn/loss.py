@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tercet.nn.kernels import Projection, chunk_rows
+from tercet.nn.kernels import Projection, chunk_rows, is_traced, linear
 
 
 class TokenLoss(NamedTuple):
@@ -22,6 +22,8 @@ class TokenLoss(NamedTuple):
 
 def token_loss(states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> TokenLoss:
     """Score `targets` (N) under the logits `states @ weight.T + bias`, from (N, C), (V, C) and (V)."""
+    if is_traced():  # A compiler fuses the steps that the chunks keep in the cache.
+        return logits_loss(linear(states, weight, bias).float(), targets, smoothing)
     return TokenLoss(*_ProjectedCrossEntropy.apply(states, weight, bias, targets, smoothing, torch.is_grad_enabled()))
 
 
@@ -33,6 +35,19 @@ def logits_loss(logits: Tensor, targets: Tensor, smoothing: float) -> TokenLoss:
     expected = of_targets.lerp(shifted.mean(dim=-1), smoothing) if smoothing else of_targets
     of_rivals = shifted.detach().scatter(1, targets[:, None], -math.inf).amax(dim=-1)
     return TokenLoss((normaliser - expected).sum(), (normaliser - of_targets).detach(), of_targets > of_rivals)
+
+
+def among(candidates: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The weight, bias and targets of a sampled softmax (Jean et al., 2015), whose `candidates` (K) are in order.
+
+    Those that are no target were drawn at random, and each stands for its share of the tokens that are no target.
+    """
+    places = torch.searchsorted(candidates, targets)
+    drawn = torch.ones_like(candidates, dtype=weight.dtype).index_fill(0, places, 0)  # (K)
+    left_out = weight.size(0) - candidates.size(0)
+    offsets = drawn * (left_out / drawn.sum().clamp(min=1)).log1p()
+    bias = offsets if bias is None else offsets + bias.index_select(0, candidates)
+    return weight.index_select(0, candidates), bias, places
 
 
 class _ProjectedCrossEntropy(torch.autograd.Function):

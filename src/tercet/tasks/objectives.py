@@ -179,7 +179,8 @@ class TokenTask(Task):
     def score(self, model: Transformer, batch: Batch, smoothing: float = 0.0) -> tuple[TokenLoss, Tensor | None]:
         """The tokens' loss, and the logits of the labels (B, labels) if there are any."""
         states = model.read(batch)
-        scored = model.token_head.loss(states.last, batch["places"], batch["targets"], smoothing)
+        candidates = batch.get("candidates")  # Of a sampled softmax.
+        scored = model.token_head.loss(states.last, batch["places"], batch["targets"], smoothing, candidates)
         return scored, model.label_head(picked(states.first, batch["label_places"])) if self.n_labels else None
 
 

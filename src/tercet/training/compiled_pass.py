@@ -1,83 +1,102 @@
-"""A pass of training on a CPU, from the batch to the loss and its gradients, as one program that runs share."""
+"""A pass of training, from the batch to the loss and its gradients, as one compiled program or CUDA graph."""
 
 import copy
-from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tercet.config.validation import plain
 from tercet.console import notice
-from tercet.data.batching import Batches, Counts, MicroBatch, micro_batch
+from tercet.data.batching import Counts, MicroBatch, micro_batch, moved
+from tercet.distributed import World
 from tercet.files import cached
 from tercet.nn.architectures import Transformer
 from tercet.tasks.base import Loss, Task
+from tercet.training.compiling import program_of
+from tercet.training.cuda_graphs import CudaGraphs
 from tercet.training.losses import loss_and_figures
 from tercet.training.plan import Plan
 from tercet.training.program import Program, Tensors, compile_program
+from tercet.training.run_spec import StepSpec
 
 _SAMPLED_STEPS = 32
-_TOLERANCES = {"32-true": 1e-2, "bf16-mixed": 0.2}  # Rounding can switch a ReLU. A fault is off by far more.
+_TOLERANCE, _MIXED_TOLERANCE = 0.01, 0.2  # Rounding can switch a ReLU. A fault is off by far more.
 
 
 class CompiledPass:
     """Stands in for `loss_and_figures` of one model, on the batches that it `takes`."""
 
-    def __init__(self, program: Program, model: Transformer) -> None:
-        self.program = program
-        self.weights = _weights(model)
-        self.learners = [name for name in self.weights if name in program.outputs]
+    def __init__(self, program: Program | CudaGraphs, model: Transformer) -> None:
+        self.program, self.model = program, model
+
+    @cached_property
+    def weights(self) -> Tensors:
+        """Found at the first pass, since a model gets new buffers when it moves to its device."""
+        return _weights(self.model)
 
     def takes(self, part: MicroBatch) -> bool:
         return self.program.takes(_data(part))
 
     def __call__(self, part: MicroBatch) -> tuple[Loss, Tensors]:
-        outputs = self.program(self.weights | _data(part))
-        gradients = [outputs.pop(name) for name in self.learners]
-        objective = _KnownGradients.apply(outputs.pop("objective"), gradients, *map(self.weights.get, self.learners))
+        outputs = self.program(self.weights, _data(part))
+        learners = {name: weight for name, weight in self.weights.items() if name in outputs}
+        gradients = [outputs.pop(name) for name in learners]
+        objective = _KnownGradients.apply(outputs.pop("objective"), gradients, *learners.values())
         return Loss(objective, outputs.pop("nats")), outputs
 
 
-def compile_pass(plan: Plan, model: Transformer, precision: str, n_parts: int, source: str | None) -> CompiledPass:
-    """For a step that is split into `n_parts`. `source` is the digest of the user's code."""
-    config = plan.config
-    batches = Batches(plan.batches.examples, config.data.batch_tokens, seed=0)  # Every seed gets the same program.
-    parts = (micro_batch(batches.at(step), step % n_parts, n_parts) for step in range(_SAMPLED_STEPS))
-    by_width = sorted(map(_data, parts), key=lambda data: data["tokens"].size(1))
-    samples = [by_width[len(by_width) // 2], *by_width]
-
-    function = _Pass(plan.task, copy.deepcopy(model).train(), precision)  # Tracing leaves its marks on a model.
-    weights = _weights(function.model)
+def compile_pass(plan: Plan, model: Transformer, spec: StepSpec, world: World, source: str | None) -> CompiledPass:
+    """`source` is the digest of the user's code."""
+    samples = _samples(plan, world.size * spec.passes, world.device)
+    spare = copy.deepcopy(model).to(world.device).train()  # Tracing and checking both alter a model.
+    function, weights = _Pass(plan.task, spare, world.device_type, spec.precision), _weights(spare)
 
     def make(folder: Path) -> None:
         notice("Compiling the training step, which takes a minute or so. Later runs of this model will reuse it.")
-        compile_program(function.with_gradients, weights, samples, folder)
+        compile_program(function.with_gradients, weights, [samples[len(samples) // 2], *samples], folder)
 
-    key = {
-        "model": [plain(plan.spec), config.losses, plain(config.finetune), plan.task.tokenizer.digest, source],
-        "weights": [[name, x.shape, str(x.dtype), x.requires_grad] for name, x in weights.items()],
-        "batches": [[x.shape for x in data.values()] for data in samples],
-        "machine": [precision, torch.get_num_threads(), torch.__version__, dict(torch.cpu.get_capabilities())],
-    }
     with torch.random.fork_rng(devices=[]):
-        program = Program(cached("programs", key, make, code=("nn", "tasks", "training")))
+        program: Program | CudaGraphs
+        if spec.compiled == "cuda_graphs":
+            program = CudaGraphs(function.with_gradients, weights, samples)
+        else:
+            key = {
+                "model": [program_of(plan), plan.task.tokenizer.digest, source],
+                "weights": [[name, x.shape, str(x.dtype), x.requires_grad] for name, x in weights.items()],
+                "batches": [[x.shape for x in data.values()] for data in samples],
+                "machine": [torch.get_num_threads(), torch.__version__, dict(torch.cpu.get_capabilities())],
+                "precision": spec.precision,
+            }
+            program = Program(cached("programs", key, make, code=("nn", "tasks", "training")))
         widest = next(filter(program.takes, reversed(samples)))
-        _require_agreement(program, function.with_gradients, weights, widest, _TOLERANCES[precision])
+        _require_agreement(program, function, weights, widest)
     return CompiledPass(program, model)
 
 
+def _samples(plan: Plan, n_parts: int, device: torch.device) -> list[Tensors]:
+    """What a pass is given, the narrowest first. They are the same for every seed, and so is the program."""
+    batches, samples = plan.sample_batches, []
+    for step in range(_SAMPLED_STEPS):
+        batch, whole, weight = micro_batch(batches.at(step), step % n_parts, n_parts)
+        if sampled := plan.sampled_softmax:
+            batch = sampled.with_candidates(batch, step, _SAMPLED_STEPS)
+        samples.append(_data(MicroBatch(moved(batch, device), whole, weight)))
+    return sorted(samples, key=lambda data: data["tokens"].size(1))
+
+
 class _Pass(nn.Module):
-    def __init__(self, task: Task, model: Transformer, precision: str) -> None:
+    def __init__(self, task: Task, model: Transformer, device_type: str, precision: str) -> None:
         super().__init__()
         self.task, self.model = task, model
+        self.device_type = device_type
         self.mixed = precision == "bf16-mixed"
 
     def forward(self, inputs: Tensors) -> tuple[Loss, Tensors]:
         whole = Counts(*(inputs[f"whole.{name}"].size(0) for name in Counts._fields))
         batch = {name: x for name, x in inputs.items() if "." not in name}
-        with torch.autocast("cpu", torch.bfloat16, self.mixed, cache_enabled=False):
+        with torch.autocast(self.device_type, torch.bfloat16, self.mixed, cache_enabled=False):
             return loss_and_figures(self.task, self.model, batch, whole)
 
     def with_gradients(self, inputs: Tensors) -> Tensors:
@@ -96,23 +115,21 @@ def _weights(model: Transformer) -> Tensors:
 
 def _data(part: MicroBatch) -> Tensors:
     """One program serves batches with padding and without. A count that varies can reach it only as a size."""
-    counts = {f"whole.{name}": torch.empty(count, dtype=torch.uint8) for name, count in part.whole._asdict().items()}
+    counts = {f"whole.{name}": part.batch["real"].new_empty(count) for name, count in part.whole._asdict().items()}
     return {name: x for name, x in part.batch.items() if name != "unpadded"} | counts
 
 
-def _require_agreement(
-    program: Program, eager: Callable[[Tensors], Tensors], weights: Tensors, data: Tensors, tolerance: float
-) -> None:
+def _require_agreement(program: Program | CudaGraphs, eager: _Pass, weights: Tensors, data: Tensors) -> None:
     """Each run checks, so that neither the compiler nor a stale cache can change a result unseen."""
-    torch.default_generator.manual_seed(0)
+    torch.manual_seed(0)
     for weight in weights.values():
         if weight.requires_grad:  # A matrix that starts at zero would hide the gradients before it.
             weight.detach().add_(torch.randn_like(weight), alpha=0.02)
-    results = []
-    for function in (eager, program):
-        torch.default_generator.manual_seed(0)
-        results.append(function(weights | data))
-    expected, found = results
+    torch.manual_seed(0)
+    expected = eager.with_gradients(weights | data)
+    torch.manual_seed(0)
+    found = program(weights, data)
+    tolerance = _MIXED_TOLERANCE if eager.mixed else _TOLERANCE
     # Some gradients, such as those of the keys' bias, are nothing but rounding.
     floor = 1e-2 * nn.utils.get_total_norm([expected[name] for name in expected if name in weights])
     for name in expected:
@@ -131,4 +148,4 @@ class _KnownGradients(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
-        return None, None, *(gradients if scale == 1 else torch._foreach_mul(gradients, scale))
+        return None, None, *torch._foreach_mul(gradients, scale)

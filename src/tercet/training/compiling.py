@@ -18,8 +18,8 @@ from tercet.files import digest
 from tercet.training.added import added_components
 from tercet.training.plan import Plan
 
-Compiled = Literal["passes", "blocks"] | None
-"""Whole passes are compiled ahead of time, for a CPU. Blocks go through `torch.compile`."""
+Compiled = Literal["passes", "cuda_graphs", "blocks"] | None
+"""Whole passes are compiled ahead of time for a CPU, or recorded on a GPU. Blocks go through `torch.compile`."""
 
 _GPU_FLOPS = 1e17  # On each device: minutes on the quickest GPU, against a minute of compiling.
 _CPU_ACTIVATIONS = 4e8  # Tokens times d_model. What is saved and what compiling costs both grow with the depth.
@@ -30,6 +30,13 @@ _MOST_LOGITS = 2**26  # A compiled pass holds all of them at once.
 def choose_compiling(plan: Plan, world: World, stored: bool | None = None) -> Compiled:
     """For one run. `auto` keeps the choice that its folder has `stored`."""
     asked = plan.config.trainer.compile
+    if asked == "cuda_graphs":
+        if world.device_type != "cuda" or not compiles_whole(plan):
+            raise InputError(
+                "trainer.compile=cuda_graphs needs a CUDA GPU, and a step that can be compiled whole "
+                "(docs/performance.md says which can). Pass trainer.compile=auto."
+            )
+        return asked
     on_cpu = world.device_type == "cpu"
     if asked != "auto":
         wanted = asked
@@ -49,9 +56,15 @@ def pays_on_a_cpu(variants: Sequence[tuple[Plan, int]]) -> bool:
     """Whether compiling saves more than it costs, with so many runs of each variant and nothing in the cache."""
     if not all(compiles_whole(plan) and plan.spec.model.d_model <= _WIDEST_THAT_GAINS for plan, _ in variants):
         return False
-    programs = {digest([plain(plan.spec), plan.config.losses, plain(plan.config.finetune)]) for plan, _ in variants}
+    programs = {program_of(plan) for plan, _ in variants}
     activations = sum(n_runs * plan.tokens * plan.spec.model.d_model for plan, n_runs in variants)
     return activations >= _CPU_ACTIVATIONS * len(programs)
+
+
+def program_of(plan: Plan) -> str:
+    """A digest of the settings that shape a pass. The seed, the optimiser and the budget are not among them."""
+    config = plan.config
+    return digest([plain(plan.spec), config.losses, plain(config.finetune), config.trainer.softmax_negatives])
 
 
 def compiles_whole(plan: Plan) -> bool:

@@ -67,8 +67,10 @@ def fit(
     """Train in an open run folder to the last step, or until asked to stop."""
     keep_memory()
     module = TaskModule(plan.starting_model(), plan.spec, plan.task, spec.step, world, plan.constant_weights)
-    _compile(module, plan, folder)
-    data = TaskData(plan.batches, range(resume.step if resume else 0, spec.steps), spec.step.passes, world)
+    with gpu_kernels(world.device):
+        _compile(module, plan, folder)
+    steps = range(resume.step if resume else 0, spec.steps)
+    data = TaskData(plan.batches, steps, spec.step.passes, world, plan.sampled_softmax)
     check_for_leaks = leak_check(plan)
     stop = StopRequest()
 
@@ -105,12 +107,11 @@ def fit(
 def _compile(module: TaskModule, plan: Plan, folder: RunFolder) -> None:
     """Before the clock starts. The result says what came of it."""
     spec, result = module.spec, folder.read_result()
-    if spec.compiled == "passes":
+    if spec.compiled in ("passes", "cuda_graphs"):
         module.configure_model()
-        n_parts = module.world.size * spec.passes
         try:
             source = result.fingerprints.get("source")
-            module.compiled_pass = compile_pass(plan, module.model, spec.precision, n_parts, source)
+            module.compiled_pass = compile_pass(plan, module.model, spec, module.world, source)
         except Exception as error:  # The compiler has many kinds, and the run does not depend on it.
             notice(f"Training without compiling, which failed: {describe(error)[:300]}")
     compiled = spec.compiled == "blocks" or module.compiled_pass is not None

@@ -1,7 +1,7 @@
 """Counting the FLOPs of a step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ def _solve_flops(triangle: torch.Size, sides: torch.Size, **_: object) -> int:
 _FORMULAS = {torch.ops.aten.linalg_solve_triangular: _solve_flops}  # What torch's counter lacks.
 
 
-def count_flops(task: Task, model: Transformer, batches: Batches) -> float:
+def count_flops(task: Task, model: Transformer, batches: Batches, prepare: Callable[[Batch], Batch] = dict) -> float:
     """Of the matrix products of a mean step's forward and backward passes.
 
     A few batches are traced, and the others are taken to cost as those of their shape do. Tracing is free on the meta
@@ -45,7 +45,7 @@ def count_flops(task: Task, model: Transformer, batches: Batches) -> float:
             sdpa_kernel(SDPBackend.MATH),
             FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
         ):
-            loss, _ = training_loss(task, model, moved(batch, model.device), whole)
+            loss, _ = training_loss(task, model, moved(prepare(batch), model.device), whole)
             loss.objective.backward()
         traced_shapes.append(_shape_terms(batch))
         traced_flops.append(counter.get_total_flops())

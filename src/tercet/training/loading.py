@@ -10,9 +10,11 @@ from pytorch_lightning import LightningDataModule
 from tercet.data.batching import Batches, Counts, MicroBatch, moved
 from tercet.data.examples import Example, collate
 from tercet.distributed import World
+from tercet.training.sampled_softmax import SampledSoftmax
 
 
 class _Drawn(NamedTuple):
+    step: int
     shares: list[Sequence[Example]]
     """One for each pass."""
     stand_in: Sequence[Example]
@@ -29,10 +31,13 @@ class TaskData(LightningDataModule):
     scheduler's signal would kill before the checkpoint: the host draws while a GPU is still busy.
     """
 
-    def __init__(self, batches: Batches, steps: range, passes: int, world: World) -> None:
+    def __init__(
+        self, batches: Batches, steps: range, passes: int, world: World, sampled: SampledSoftmax | None = None
+    ) -> None:
         super().__init__()
         self.batches, self.steps = batches, steps
         self.passes, self.world = passes, world
+        self.sampled = sampled
 
     def train_dataloader(self) -> Iterator[MicroBatch]:
         draws = map(self._draw, self.steps)
@@ -41,7 +46,10 @@ class TaskData(LightningDataModule):
             ahead = next(draws, None)
             whole = Counts(*map(int, drawn.totals()))
             for share in drawn.shares:
-                yield MicroBatch(collate(share or drawn.stand_in), whole, weight=1 if share else 0)
+                batch = collate(share or drawn.stand_in)
+                if self.sampled:
+                    batch = self.sampled.with_candidates(batch, drawn.step, self.steps.stop)
+                yield MicroBatch(batch, whole, weight=1 if share else 0)
             drawn = ahead
 
     def _draw(self, step: int) -> _Drawn:
@@ -50,8 +58,8 @@ class TaskData(LightningDataModule):
         shares = [self.batches.at(step, slice(part, None, n_parts)) for part in range(first, first + self.passes)]
         stand_in = [] if all(shares) else self.batches.at(step, slice(1))
         if counts := self.batches.counts(step):
-            return _Drawn(shares, stand_in, lambda: counts)
-        return _Drawn(shares, stand_in, self.world.start_combining(Counts.of(list(chain(*shares)))))
+            return _Drawn(step, shares, stand_in, lambda: counts)
+        return _Drawn(step, shares, stand_in, self.world.start_combining(Counts.of(list(chain(*shares)))))
 
     def transfer_batch_to_device(self, part: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
         return part._replace(batch=moved(part.batch, device))

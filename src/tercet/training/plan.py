@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -27,6 +27,7 @@ from tercet.training.flops import count_flops
 from tercet.training.init import InitModel
 from tercet.training.losses import add_losses
 from tercet.training.optimiser import Schedule
+from tercet.training.sampled_softmax import SAMPLED_SHARE, SampledSoftmax
 from tercet.training.settings import check_training
 
 _DEFAULT_EPOCHS, _FEWEST_DEFAULT_STEPS = 3, 500
@@ -120,7 +121,22 @@ class Plan:
     def flops_per_step(self) -> float:
         """The same for every seed. A user's part may branch on its data, as a router does, so it is truly run."""
         model = self.starting_model() if self.runs_users_code else self.meta_learner
-        return count_flops(self.task, model, Batches(self.batches.examples, self.config.data.batch_tokens, seed=0))
+        count = partial(count_flops, self.task, model, self.sample_batches)
+        if (sampled := self.sampled_softmax) is None:
+            return count()
+        return SAMPLED_SHARE * count(partial(sampled.with_candidates, step=0, steps=1)) + (1 - SAMPLED_SHARE) * count()
+
+    @property
+    def sample_batches(self) -> Batches:
+        """Such as it trains on, but the same for every seed."""
+        return Batches(self.batches.examples, self.config.data.batch_tokens, seed=0)
+
+    @property
+    def sampled_softmax(self) -> SampledSoftmax | None:
+        negatives = self.config.trainer.softmax_negatives
+        if negatives is None or not hasattr(self.meta_model, "token_head"):
+            return None
+        return SampledSoftmax(self.task.tokenizer.size, negatives, self.batches.seed)
 
     @cached_property
     def meta_model(self) -> Transformer:

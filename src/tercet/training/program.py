@@ -34,8 +34,8 @@ class Program:
 
     def __init__(self, folder: Path) -> None:
         interface = json.loads((folder / _INTERFACE).read_text())
-        self.inputs: list[str] = interface["inputs"]
-        self.outputs: list[str] = interface["outputs"]
+        self._inputs: list[str] = interface["inputs"]
+        self._outputs: list[str] = interface["outputs"]
         self._layout: list[list[Any]] = interface["layout"]
         self._guard = compile(interface["guard"], _INTERFACE, "eval")
         self._runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(folder / _LIBRARY), 1)
@@ -45,10 +45,11 @@ class Program:
         sizes = {f"t{number}": size for number, size in enumerate(_sizes(data))}
         return _layout(data) == self._layout and eval(self._guard, SYMPY_INTERP, {"L": sizes})
 
-    def __call__(self, inputs: Tensors) -> Tensors:
+    def __call__(self, weights: Tensors, data: Tensors) -> Tensors:
+        inputs = weights | data
         with torch.autocast("cpu", enabled=False):  # Its casts are compiled in.
-            outputs = self._runner.run([inputs[name].detach().contiguous() for name in self.inputs])
-        return dict(zip(self.outputs, outputs, strict=True))
+            outputs = self._runner.run([inputs[name].detach().contiguous() for name in self._inputs])
+        return dict(zip(self._outputs, outputs, strict=True))
 
 
 def compile_program(
