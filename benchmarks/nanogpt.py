@@ -18,9 +18,9 @@ from races import N_SEEDS, US, Race
 from search import Raced, Settings, Trial, Way
 from tercet.data.corpora.published import published
 from tercet.data.readers.lines import read_lines
-from timing import Point, Row, Timed, run_timed, speed_up, train_timed
+from timing import COMPILED, Point, Row, Timed, environment_of, run_timed, speed_up, train_timed
 
-RACE = Race("Shakespeare, to a loss of 1.88", "val/loss", 1.88, "experiment=shakespeare_race")
+RACE = Race("Shakespeare, to a loss of 1.88", "val/loss", 1.88, f"experiment=shakespeare_race {COMPILED}")
 CONTEXT, TIMED_STEPS = 64, 150
 # Its README's command for a CPU, without the settings that are searched.
 COMMAND = (
@@ -63,7 +63,12 @@ def to_character_loss() -> Iterator[Row | Point]:
     if "NANOGPT" not in os.environ:
         print("Skipped: set NANOGPT to a checkout of karpathy/nanoGPT.", file=sys.stderr)
         return
-    train_timed(f"{RACE.overrides} trainer.max_steps=1")  # Our corpus is tokenised beforehand too.
+    with tempfile.TemporaryDirectory() as cache:
+        env = environment_of(Path(__file__).parents[1], Path(cache))
+        train_timed(f"{RACE.overrides} trainer.compile=false trainer.max_steps=1", env)
+        cold, plain = (train_timed(f"{RACE.overrides} trainer.compile={way}", env) for way in ("true", "false"))
+    yield Row("Our command if it has yet to compile, and without compiling", f"{cold.whole:.1f} s, {plain.whole:.1f} s")
+    train_timed(f"{RACE.overrides} trainer.max_steps=1")  # Tokenises, as theirs is beforehand, and compiles.
     own: list[Timed] = []
 
     def ours(seed: int) -> Point:

@@ -20,7 +20,7 @@ from tercet.studies.scores import badness
 from tercet.training.fit import fit
 from tercet.training.plan import Plan
 from tercet.training.run_spec import RunSpec
-from timing import Point, Row, plan_of, spread
+from timing import COMPILED, Point, Row, plan_of, spread
 
 US = "Tercet"
 # Shares of a peer's long run: for each pilot, and for the next run if that one reached the goal.
@@ -112,7 +112,9 @@ class Race:
 def to_bleu() -> Iterator[Row | Point]:
     keep_memory()
     peer = rivals.Shaped(rivals.marian, f"{TRANSLATOR} recipe=vaswani model.dropout=0")
-    return Race("Multi30k, to 30 BLEU", "val/bleu", 30, TRANSLATOR).against("Marian", peer, peer.start(3e-3), 4)
+    return Race("Multi30k, to 30 BLEU", "val/bleu", 30, f"{TRANSLATOR} {COMPILED}").against(
+        "Marian", peer, peer.start(3e-3), 4
+    )
 
 
 def to_bleu_beside_joeynmt() -> Iterator[Row | Point]:

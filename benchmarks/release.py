@@ -8,26 +8,23 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from timing import Row, environment_of, in_turns, run_timed, speed_up
+from tercet.distributed import World
+from tercet.training.run_spec import resolve_precision
+from timing import COMPILED, Row, environment_of, plan_of, run_timed, speed_up
 from training import MODELS
 
 ROUNDS = 3
 STEPS = "size=tiny trainer.max_steps=100 trainer.val_every_n_steps=100 trainer.log_every_n_steps=100"
-STUDY = "-m pe=sinusoidal,learned,rope,alibi seed=1,2,3,4,5 experiment=shakespeare_quick"
-STUDY += " model.d_model=96 model.n_layers=2 trainer.max_steps=200"
+GRID = "-m pe=sinusoidal,learned,rope,alibi seed=1,2,3,4,5"
+SHORT_RUN = "experiment=shakespeare_quick model.d_model=96 model.n_layers=2 trainer.max_steps=200"
 
 
-class Side:
-    """One checkout, with a cache of its own."""
-
-    def __init__(self, checkout: Path, cache: Path) -> None:
-        self.env = environment_of(checkout, cache)
-        self.results: list[dict[str, float]] = []
-
-    def train(self, overrides: str) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            run_timed([sys.executable, "-m", "tercet", "train", *overrides.split(), "logger=none"], folder, self.env)
-            self.results += [json.loads(path.read_text()) for path in Path(folder).rglob("result.json")]
+def train(overrides: str, env: dict[str, str]) -> tuple[float, float]:
+    """The seconds of the command, and those of training on a token."""
+    with tempfile.TemporaryDirectory() as folder:
+        whole, _ = run_timed([sys.executable, "-m", "tercet", "train", *overrides.split(), "logger=none"], folder, env)
+        results = [json.loads(path.read_text()) for path in Path(folder).rglob("result.json")]
+    return whole, statistics.mean(result["train_seconds"] / result["train_tokens"] for result in results)
 
 
 def beside_a_release() -> Iterator[Row]:
@@ -35,22 +32,30 @@ def beside_a_release() -> Iterator[Row]:
         print("Skipped: set RELEASE to a checkout of 15c4caa.", file=sys.stderr)
         return
     with tempfile.TemporaryDirectory() as caches:
-        checkouts = {"ours": Path(__file__).parents[1], "release": Path(os.environ["RELEASE"])}
-        sides = {name: Side(checkout, Path(caches, name)) for name, checkout in checkouts.items()}
+        ours = environment_of(Path(__file__).parents[1], Path(caches, "ours"))
+        theirs = environment_of(Path(os.environ["RELEASE"]), Path(caches, "release"))
+        sides = {"compiled": (COMPILED, ours), "default": ("", ours), "release": ("", theirs)}
 
-        def seconds_of(overrides: str, rounds: int = ROUNDS) -> list[list[float]]:
-            commands = {name: lambda _, side=side: side.train(overrides) for name, side in sides.items()}
-            return list(in_turns(commands, rounds, warm_up=0).values())
+        def compare(title: str, overrides: str, rounds: int, by_token: bool) -> Iterator[Row]:
+            for env in (ours, theirs):  # Fills their caches of data.
+                train(f"{overrides.removeprefix(GRID)} trainer.max_steps=1", env)
+            cold, _ = train(f"{overrides} {COMPILED}", ours)
+            runs: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
+            for number in range(rounds):
+                for name, (more, env) in reversed(sides.items()) if number % 2 else sides.items():
+                    runs[name].append(train(f"{overrides} {more}", env))
+            times = {name: [token if by_token else whole for whole, token in own] for name, own in runs.items()}
+            usual = {name: statistics.median(whole for whole, _ in own) for name, own in runs.items()}
+            seconds = f"the command takes {usual['compiled']:.0f} s, and {cold:.0f} s if it has yet to compile"
+            yield Row(f"{title}, compiled", f"{speed_up(times['compiled'], times['release'])}: {seconds}")
+            seconds = f"the command takes {usual['default']:.0f} s, and the release's {usual['release']:.0f} s"
+            yield Row(
+                "The same with `trainer.compile=auto`", f"{speed_up(times['default'], times['release'])}: {seconds}"
+            )
 
-        for precision in ("32-true", "bf16-mixed"):
-            seconds_of(f"{MODELS['Marian']} task.beam=1 task.max_output=1 {STEPS} trainer.precision={precision}")
-            paces = [
-                [result["train_seconds"] / result["train_tokens"] for result in side.results[-ROUNDS:]]
-                for side in sides.values()
-            ]
-            yield Row(f"Tokens/s at `size=tiny` against `15c4caa`, in `{precision}`", speed_up(*paces))
-
-        seconds_of("experiment=shakespeare_quick trainer.max_steps=1", rounds=1)  # Fills the caches.
-        ours, theirs = seconds_of(STUDY, rounds=2)
-        ratio = f"{speed_up(ours, theirs)}: ours takes {statistics.median(ours):.0f} s"
-        yield Row("A study of 20 short runs, from the command to the report, against `15c4caa`", ratio)
+        translator = f"{MODELS['Marian']} task.beam=1 task.max_output=1 {STEPS}"
+        for precision in dict.fromkeys(["32-true", resolve_precision(plan_of(translator).config, World().device)]):
+            title = f"Tokens/s at `size=tiny` against `15c4caa`, in `{precision}`"
+            yield from compare(title, f"{translator} trainer.precision={precision}", ROUNDS, by_token=True)
+        title = "A study of 20 short runs, from the command to the report, against `15c4caa`"
+        yield from compare(title, f"{GRID} {SHORT_RUN}", 2, by_token=False)

@@ -38,6 +38,7 @@ BENCHMARKS = {
     "shakespeare": nanogpt.to_character_loss,
     "mlm": races.to_masked_loss,
     "throughput": training.throughput,
+    "compiled": training.compiled_throughput,
     "release": release.beside_a_release,
     "recipes": training.recipes,
     "utilisation": training.utilisation,

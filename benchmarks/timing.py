@@ -16,6 +16,8 @@ from tercet.training.plan import Plan
 
 Name = TypeVar("Name")
 
+COMPILED = "trainer.compile=true"
+
 
 class Row(NamedTuple):
     measure: str
@@ -53,7 +55,8 @@ def run_timed(command: Sequence[str], folder: Path | str, env: Mapping[str, str]
 
 def environment_of(checkout: Path, cache: Path) -> dict[str, str]:
     """For a process that runs this checkout's Tercet, with a cache of its own."""
-    return os.environ | {"PYTHONPATH": str(checkout.absolute() / "src"), "TERCET_CACHE": str(cache)}
+    caches = {"TERCET_CACHE": str(cache), "TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor")}
+    return os.environ | {"PYTHONPATH": str(checkout.absolute() / "src")} | caches
 
 
 def train_timed(overrides: str, env: Mapping[str, str] | None = None) -> Timed:

@@ -16,6 +16,7 @@ from tercet.data.batching import micro_batch
 from tercet.distributed import World
 from tercet.jobs.opening import open_run
 from tercet.runs.folder import RunFolder
+from tercet.training.compiled_pass import compile_pass
 from tercet.training.fit import fit
 from tercet.training.optimiser import MuonAdamW
 from tercet.training.plan import Plan
@@ -35,24 +36,28 @@ def uses_bf16(plan: Plan) -> bool:
     return resolve_precision(plan.config, World().device) == "bf16-mixed"
 
 
-def our_step(plan: Plan, bf16: bool) -> Step:
+def our_step(plan: Plan, bf16: bool, compiled: bool = False) -> Step:
     model = plan.starting_model()
+    spec = RunSpec.of(plan, World(), "bf16-mixed" if bf16 else "32-true").step
+    program = compile_pass(plan, model, spec, World(), source=None) if compiled else None
     optimiser = MuonAdamW(model, plan.config.optim, torch.bfloat16 if bf16 else torch.float32)
 
     def step(number: int) -> None:
-        batch, whole, _ = micro_batch(plan.batches.at(number), 0, 1)
+        part = micro_batch(plan.batches.at(number), 0, 1)
         optimiser.param_groups[0]["lr"] = plan.schedule(number + 1)
         with torch.autocast("cpu", enabled=bf16):
-            loss = plan.task.loss(model, batch, whole).objective
-        loss.backward()
+            loss = (
+                program(part)[0] if program and program.takes(part) else plan.task.loss(model, part.batch, part.whole)
+            )
+        loss.objective.backward()
         optimiser.step()
         optimiser.zero_grad()
 
     return step
 
 
-def their_step(plan: Plan, bf16: bool) -> Step:
-    peer = untrained(plan)
+def their_step(plan: Plan, bf16: bool, compiled: bool = False) -> Step:
+    peer = torch.compile(untrained(plan), dynamic=True, disable=not compiled)
     optimiser = torch.optim.AdamW(peer.parameters(), fused=True)
 
     def step(number: int) -> None:
@@ -81,6 +86,19 @@ def throughput() -> Iterator[Row]:
             best = min(seconds["theirs"], seconds["theirs in bf16"], key=sum)
             ratio = speed_up(seconds["ours in bf16"], best)
             yield Row(f"Tokens/s against {name}, each in its faster precision", ratio)
+
+
+def compiled_throughput() -> Iterator[Row]:
+    """The peer compiles too, if that helps it. The steps are taken twice, and the first time pays for compiling."""
+    keep_memory()
+    plan, n_steps = plan_of(f"{MODELS['Marian']} size=tiny"), 24
+    for bf16 in sorted({False, uses_bf16(plan)}):
+        steps = [our_step(plan, bf16, compiled=True), their_step(plan, bf16), their_step(plan, bf16, compiled=True)]
+        rivals = {way: lambda number, step=step: step(number % n_steps) for way, step in enumerate(steps)}
+        ours, eager, compiled = in_turns(rivals, n_steps, warm_up=n_steps).values()
+        theirs = min(eager, compiled, key=sum)
+        result = f"{speed_up(ours, theirs)}; it is quicker {'compiled' if theirs is compiled else 'not compiled'}"
+        yield Row(f"Tokens/s, compiled, against Marian at `size=tiny`, both in {'bf16' if bf16 else 'fp32'}", result)
 
 
 def recipes() -> Iterator[Row]:
