@@ -41,6 +41,14 @@ class Scaled(FeedForward):
         self.figures = {"largest": x.amax(), "factor": FACTOR}
         return FACTOR * super().forward(x)
 
+class Counting(FeedForward):
+    traceable = True
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return min(1, self.calls / 10) * super().forward(x)
+
 class Branching(FeedForward):
     traceable = True
 
@@ -63,7 +71,10 @@ EACH_PART = [
     ("caption", ""),
     ("speech", ""),
     ("action", ""),
-    ("translation", "model.n_layers=2 block=parallel stack=unet attention=value_residual losses=z_loss"),
+    (
+        "translation",
+        "model.n_layers=2 block=parallel stack=unet attention=value_residual losses=z_loss data.batch_tokens=600",
+    ),
     ("lm", "attention=hybrid attention.layers=[sigmoid,min_gru] model.n_layers=2"),
 ]
 
@@ -131,6 +142,8 @@ def test_a_compiled_pass_has_the_eager_loss_and_gradients_under_the_same_dropout
 def test_in_bf16_it_is_about_as_near_to_fp32_as_the_eager_pass(plan, task):
     made = plan(task, "pe=rope")
     model = toys.randomised(made.starting_model()).train()
+    for parameter in model.parameters():
+        parameter.data *= 0.4 if parameter.ndim > 1 else 1  # Sharper scores would magnify the rounding.
     compiled = compiled_of(made, model, "bf16-mixed")
     errors = []
     for part in filter(compiled.takes, first_parts(made)):
@@ -182,7 +195,8 @@ def test_two_threads_repeat_a_compiled_run_exactly_and_ranks_agree(tmp_path, cor
         subprocess.run(
             [*command, f"output_dir={tmp_path / name}", *more], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True
         )
-    train(tmp_path / "ranks", *settings, "trainer.devices=2", "trainer.accumulate_grad_batches=2").succeeded()
+    split = ["trainer.devices=2", "trainer.accumulate_grad_batches=2", "trainer.deterministic=true"]
+    train(tmp_path / "ranks", *settings, *split).succeeded()
     whole, resumed, ranks = (only_run(tmp_path / name) for name in ("whole", "resumed", "ranks"))
 
     assert result(whole)["hardware"]["threads"] == 2
@@ -217,6 +231,13 @@ def test_a_parts_loss_and_figures_are_compiled_and_a_stale_program_is_not_used(t
 
 
 @needs_compiler
+@pytest.mark.slow
+def test_a_part_that_counts_its_calls_is_found_out_whether_the_cache_is_cold_or_warm(train_own):
+    for name in ("cold", "warm"):
+        assert "the compiled step and the eager one disagree" in train_own(name, "Counting", "trainer.compile=true")[0]
+
+
+@needs_compiler
 def test_a_part_that_cannot_be_traced_trains_eagerly_and_says_so(train_own):
     said, run = train_own("out", "Branching", "trainer.compile=true")
 
@@ -244,7 +265,7 @@ def test_a_part_that_cannot_be_traced_trains_eagerly_and_says_so(train_own):
     ],
 )
 def test_what_a_lone_run_compiles(plan, settings, expected):
-    assert choose_compiling(plan("lm", settings), World()) == expected
+    assert choose_compiling(plan("lm", settings), World(), "32-true") == expected
 
 
 def test_variants_that_differ_in_their_optimiser_alone_share_the_cost(plan):
@@ -260,10 +281,10 @@ def test_without_a_compiler_auto_trains_eagerly_and_says_so(plan, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(compiling, "notice_once", said.append)
 
-    assert choose_compiling(plan("lm", "trainer.max_steps=100000"), World()) is None
+    assert choose_compiling(plan("lm", "trainer.max_steps=100000"), World(), "32-true") is None
     assert "needs a C++ compiler" in said[0]
     with pytest.raises(InputError, match=r"trainer\.compile=true needs a C\+\+ compiler"):
-        choose_compiling(plan("lm", "trainer.compile=true"), World())
+        choose_compiling(plan("lm", "trainer.compile=true"), World(), "32-true")
 
 
 @needs_compiler

@@ -189,12 +189,13 @@ def test_cuda_graphs_give_the_same_bits_in_far_fewer_launches(tmp_path, corpus):
 
 
 @pytest.mark.slow
-def test_batches_of_many_shapes_are_not_recorded_and_a_cpu_is_refused(tmp_path, corpus, log):
-    settings = [*corpus["translation"], *ON_GPU, "task.beam=1", "trainer.compile=cuda_graphs"]
-    said = train(tmp_path / "gpu", *settings, **on("H100", log)).succeeded().stderr
+def test_cuda_graphs_are_refused_for_many_shapes_for_fp16_and_on_a_cpu(tmp_path, corpus, log):
+    def refusal(task, **device):
+        return train(tmp_path, *corpus[task], *ON_GPU, "trainer.compile=cuda_graphs", **device).refused()
 
-    assert "CUDA graphs need batches of a few shapes" in said
-    assert "needs a CUDA GPU" in train(tmp_path / "cpu", *settings).refused()
+    assert "needs batches of a few shapes" in refusal("translation", **on("H100", log))
+    assert "needs a CUDA GPU with bf16 or fp32" in refusal("lm", **on("V100", log))
+    assert "needs a CUDA GPU" in refusal("lm")
 
 
 TWO_RANKS = ["trainer.devices=2", "model.dropout=0", "optim.clip_norm=1", "trainer.precision=32"]

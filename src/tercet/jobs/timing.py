@@ -54,10 +54,18 @@ def measure_paces(variants: Mapping[str, Job], study: Path) -> Generator[list[Jo
     notice(f"Timing each variant: {len(jobs)} jobs of {_TIMED_STEPS} steps. Leave the machine idle meanwhile.")
     outcomes = yield jobs
     turns: dict[str, list[Pace]] = {name: [] for name in distinct}
+    compiled = set()
     for job, outcome in zip(jobs, outcomes, strict=True):
         if outcome.error or outcome.folder is None:
             raise InputError(f"match=seconds could not time {job.variant}, since its run failed. {outcome.error}")
-        turns[job.variant].append(Pace.of(RunFolder(outcome.folder).read_metrics()))
+        run = RunFolder(outcome.folder)
+        turns[job.variant].append(Pace.of(run.read_metrics()))
+        compiled.add(bool(run.read_result().resolved.get("compile")))
+    if len(compiled) > 1 and len({job.config.trainer.compile for job in jobs}) == 1:
+        raise InputError(
+            "match=seconds would be unfair, since only some of the variants were compiled. "
+            "Pass trainer.compile=false, with a new study=NAME."
+        )
     return {name: Pace.median(turns[job.variant]) for name, job in timed.items()}
 
 

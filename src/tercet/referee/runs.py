@@ -97,8 +97,8 @@ class Runner:
             "trainer.val_every_n_steps": math.ceil(steps / self.rules.validations),
             "trainer.val_examples": contender.config.trainer.val_examples or _VAL_EXAMPLES,
         }
-        if self.rules.budget == "seconds":  # `auto` might compile one side alone, or a run and not its timing.
-            settings["trainer.compile"] = contender.config.trainer.compile is True
+        if self.rules.budget == "seconds" and contender.config.trainer.compile == "auto":
+            settings["trainer.compile"] = False  # It might compile one side alone, or a run and not its timing.
         return changed(contender.config, settings)
 
     def pace(self, contender: Contender) -> Pace:

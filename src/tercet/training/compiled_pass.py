@@ -22,7 +22,7 @@ from tercet.training.program import Program, Tensors, compile_program
 from tercet.training.run_spec import StepSpec
 
 _SAMPLED_STEPS = 32
-_TOLERANCE, _MIXED_TOLERANCE = 0.01, 0.2  # Rounding can switch a ReLU. A fault is off by far more.
+_TOLERANCE, _MIXED_TOLERANCE = 0.001, 0.02  # A gradient gets ten times these, since rounding can switch a ReLU.
 
 
 class CompiledPass:
@@ -67,11 +67,12 @@ def compile_pass(plan: Plan, model: Transformer, spec: StepSpec, world: World, s
                 "weights": [[name, x.shape, str(x.dtype), x.requires_grad] for name, x in weights.items()],
                 "batches": [[x.shape for x in data.values()] for data in samples],
                 "machine": [torch.get_num_threads(), torch.__version__, dict(torch.cpu.get_capabilities())],
-                "precision": spec.precision,
+                "kernels": [spec.precision, spec.deterministic],
             }
             program = Program(cached("programs", key, make, code=("nn", "tasks", "training")))
-        widest = next(filter(program.takes, reversed(samples)))
-        _require_agreement(program, function, weights, widest)
+        taken = list(filter(program.takes, samples))
+        for data in taken[0], taken[-1]:  # The second also shows up a part that counts its calls.
+            _require_agreement(program, function, weights, data)
     return CompiledPass(program, model)
 
 
@@ -129,11 +130,13 @@ def _require_agreement(program: Program | CudaGraphs, eager: _Pass, weights: Ten
     expected = eager.with_gradients(weights | data)
     torch.manual_seed(0)
     found = program(weights, data)
-    tolerance = _MIXED_TOLERANCE if eager.mixed else _TOLERANCE
     # Some gradients, such as those of the keys' bias, are nothing but rounding.
     floor = 1e-2 * nn.utils.get_total_norm([expected[name] for name in expected if name in weights])
-    for name in expected:
-        if not torch.dist(found[name].float(), expected[name].float()) <= tolerance * (expected[name].norm() + floor):
+    for name, value in expected.items():
+        scale = 10 * (value.norm() + floor) if name in weights else value.float().norm() + 1e-3
+        if not torch.dist(found[name].float(), value.float()) <= scale * (
+            _MIXED_TOLERANCE if eager.mixed else _TOLERANCE
+        ):
             raise ArithmeticError(f"the compiled step and the eager one disagree at {name}")
 
 

@@ -27,29 +27,28 @@ _WIDEST_THAT_GAINS = 256  # A wider model spends nearly all its time in matrix p
 _MOST_LOGITS = 2**26  # A compiled pass holds all of them at once.
 
 
-def choose_compiling(plan: Plan, world: World, stored: bool | None = None) -> Compiled:
-    """For one run. `auto` keeps the choice that its folder has `stored`."""
-    asked = plan.config.trainer.compile
+def choose_compiling(plan: Plan, world: World, precision: str, stored: bool | None = None) -> Compiled:
+    """For one run. On a CPU, `auto` keeps the choice that its folder has `stored`, which may be its study's."""
+    asked, device_type = plan.config.trainer.compile, world.device_type
     if asked == "cuda_graphs":
-        if world.device_type != "cuda" or not compiles_whole(plan):
+        if device_type != "cuda" or precision == "16-mixed" or not _is_traceable(plan):
             raise InputError(
-                "trainer.compile=cuda_graphs needs a CUDA GPU, and a step that can be compiled whole "
-                "(docs/performance.md says which can). Pass trainer.compile=auto."
+                "trainer.compile=cuda_graphs needs a CUDA GPU with bf16 or fp32, and a step that can be compiled whole "
+                "(docs/compiling.md says which can). Pass trainer.compile=auto."
             )
         return asked
-    on_cpu = world.device_type == "cpu"
     if asked != "auto":
         wanted = asked
-    elif stored is not None:
-        wanted = stored
-    elif on_cpu:  # A study chooses for its jobs.
+    elif device_type != "cpu":
+        flops = 6 * plan.meta_model.count_parameters() * plan.tokens / world.size
+        wanted = device_type == "cuda" and flops >= _GPU_FLOPS
+    elif stored is None:  # A study chooses for its jobs.
         wanted = not plan.config.varied and pays_on_a_cpu([(plan, 1)])
     else:
-        flops = 6 * plan.meta_model.count_parameters() * plan.tokens / world.size
-        wanted = world.device_type == "cuda" and flops >= _GPU_FLOPS
-    if not (wanted and has_tools(world.device_type, required=asked is True)):
+        wanted = stored and compiles_whole(plan)
+    if not (wanted and has_tools(device_type, required=asked is True)):
         return None
-    return "passes" if on_cpu and compiles_whole(plan) else "blocks"
+    return "passes" if device_type == "cpu" and compiles_whole(plan) else "blocks"
 
 
 def pays_on_a_cpu(variants: Sequence[tuple[Plan, int]]) -> bool:
@@ -68,18 +67,24 @@ def program_of(plan: Plan) -> str:
 
 
 def compiles_whole(plan: Plan) -> bool:
+    """On a CPU."""
+    trainer = plan.config.trainer
+    tokens = plan.config.data.batch_tokens // trainer.accumulate_grad_batches
+    logits = min(tokens, trainer.device_batch_tokens or tokens) * plan.task.tokenizer.size
+    return _is_traceable(plan) and (logits <= _MOST_LOGITS or not hasattr(plan.meta_model, "token_head"))
+
+
+def _is_traceable(plan: Plan) -> bool:
     """A whole pass is traced once, and its Python never runs again. So nothing may change what that would do."""
     config, trainer = plan.config, plan.config.trainer
     components = plan.spec.components | {f"losses.{name}": loss for name, loss in config.losses.items()}
     classes = [import_class(part, object, key) for key, part in components.items() if not is_ours(part)]
-    pass_tokens = min(config.data.batch_tokens // trainer.accumulate_grad_batches, trainer.device_batch_tokens or 2**63)
     return (
-        all(getattr(cls, "traceable", False) for cls in classes)
+        all(vars(cls).get("traceable") for cls in classes)  # A class cannot promise it for its subclasses.
         and not added_components(config)
         and not trainer.activation_checkpointing
         and trainer.strategy != "fsdp"
         and trainer.precision != "16-mixed"  # Its loss is scaled before the backward pass.
-        and (not hasattr(plan.meta_model, "token_head") or pass_tokens * plan.task.tokenizer.size <= _MOST_LOGITS)
     )
 
 

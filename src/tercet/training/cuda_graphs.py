@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from tercet.errors import InputError
 from tercet.training.program import Tensors
 
 _MOST_SHAPES = 8  # Each graph keeps its own outputs, which are as large as the model.
@@ -25,7 +26,7 @@ class CudaGraphs:
         """It takes over the tensors that it is given."""
         common = Counter(map(_shapes, samples)).most_common(_MOST_SHAPES)
         if 2 * sum(count for _, count in common) < len(samples):
-            raise ValueError("CUDA graphs need batches of a few shapes, as in task=lm, and these have many")
+            raise InputError("it needs batches of a few shapes, as task=lm has, and these have many")
         self._weights = weights
         self._recordings: dict[object, _Recording] = {}
         pool = torch.cuda.graph_pool_handle()  # They run one at a time, so they can share their working memory.

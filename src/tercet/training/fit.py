@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from textwrap import shorten
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ from tercet.allocator import keep_memory
 from tercet.config.components import instantiate
 from tercet.console import notice
 from tercet.distributed import World
-from tercet.errors import describe
+from tercet.errors import InputError, describe
 from tercet.metrics import Scores
 from tercet.models.evaluation import Evaluation
 from tercet.models.folder import TrainedModel
@@ -67,8 +68,6 @@ def fit(
     """Train in an open run folder to the last step, or until asked to stop."""
     keep_memory()
     module = TaskModule(plan.starting_model(), plan.spec, plan.task, spec.step, world, plan.constant_weights)
-    with gpu_kernels(world.device):
-        _compile(module, plan, folder)
     steps = range(resume.step if resume else 0, spec.steps)
     data = TaskData(plan.batches, steps, spec.step.passes, world, plan.sampled_softmax)
     check_for_leaks = leak_check(plan)
@@ -91,9 +90,11 @@ def fit(
         callbacks.Checkpointing(spec.checkpoint_every, meter, folder),
         LeakGuard(check_for_leaks, meter, interruption, may_be_altered=bool(spec.callbacks)),
     ]
-    with stop.listening(), gpu_kernels(world.device), _quiet_lightning():
+    with gpu_kernels(world.device), _quiet_lightning():
         trainer = _trainer(module, spec, in_order, loggers, folder)
-        trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
+        _compile(module, plan, folder)  # Now that the trainer has said whether kernels must be deterministic.
+        with stop.listening():
+            trainer.fit(module, datamodule=data, ckpt_path=resume.path if resume else None, weights_only=True)
 
     model = plan.trained_model(interruption.weights or selection.weights, plan.task.tokenizer)
     if interruption.happened:
@@ -113,7 +114,10 @@ def _compile(module: TaskModule, plan: Plan, folder: RunFolder) -> None:
             source = result.fingerprints.get("source")
             module.compiled_pass = compile_pass(plan, module.model, spec, module.world, source)
         except Exception as error:  # The compiler has many kinds, and the run does not depend on it.
-            notice(f"Training without compiling, which failed: {describe(error)[:300]}")
+            cause = shorten(describe(error), 300)
+            if spec.compiled == "cuda_graphs":  # After a failed capture, CUDA may not work at all.
+                raise InputError(f"trainer.compile=cuda_graphs failed: {cause}. Pass trainer.compile=auto.") from None
+            notice(f"Training without compiling, which failed: {cause}")
     compiled = spec.compiled == "blocks" or module.compiled_pass is not None
     if module.world.leads and result.resolved.get("compile") != compiled:
         folder.update_result(resolved=result.resolved | {"compile": compiled})

@@ -49,7 +49,7 @@ def loss_and_figures(task: Task, model: Transformer, batch: Batch, whole: Counts
     """`training_loss` with the parts' `extra_loss` too, and what to log. Their `figures` are means over the layers."""
     (objective, nats), further = training_loss(task, model, batch, whole)
     modules = list(model.modules())
-    heard = defaultdict(list)
+    heard = defaultdict[str, Any](list)
     if extra := [loss for module in modules if (loss := getattr(module, "extra_loss", None)) is not None]:
         heard["extra_loss"].append(sum(extra))
         objective = objective + sum(extra) * batch["real"].size(0) / whole.examples

@@ -79,15 +79,15 @@ def compile_program(
         return tuple(outputs.values())
 
     graph = make_fx(flat, _DECOMPOSITIONS, tracing_mode="symbolic")(*inputs.values())
-    guard = symbols.produce_guards_expression(_sizes(data), ignore_static=False)
-    interface = {"inputs": list(inputs), "outputs": list(outputs), "layout": _layout(data), "guard": guard}
     folder.mkdir()
-    (folder / _INTERFACE).write_text(json.dumps(interface))
     options = _INDUCTOR_OPTIONS | {"aot_inductor.output_path": str(folder.absolute() / _LIBRARY)}
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # They are about torch's own code.
         aot_compile(graph, tuple(inputs.values()), options=options)
     for calls in folder.glob("*.wrapper.json"):  # Of operators that are left to torch. The runner looks for them here.
         calls.rename((folder / _LIBRARY).with_suffix(".json"))
+    guard = symbols.produce_guards_expression(_sizes(data), ignore_static=False)  # Last, since Inductor adds to it.
+    interface = {"inputs": list(inputs), "outputs": list(outputs), "layout": _layout(data), "guard": guard}
+    (folder / _INTERFACE).write_text(json.dumps(interface))
 
 
 def _like(x: Tensor, shape: Sequence[int | torch.SymInt]) -> Tensor:

@@ -58,10 +58,11 @@ class RunSpec:
         """`precision` and `compiled` are what the run's folder has stored, so that a resumed run keeps them."""
         config, trainer = plan.config, plan.config.trainer
         val_every = trainer.val_every_n_steps or min(math.ceil(plan.steps / _VALIDATIONS), _MOST_STEPS_BETWEEN)
+        precision = precision or resolve_precision(config, world.device)
         step = StepSpec(
             passes=count_passes(config, world.size),
-            precision=precision or resolve_precision(config, world.device),
-            compiled=choose_compiling(plan, world, compiled),
+            precision=precision,
+            compiled=choose_compiling(plan, world, precision, compiled),
             sharded=count_shards(config, world.size) > 1,
             activation_checkpointing=trainer.activation_checkpointing,
             deterministic=trainer.deterministic,
