@@ -14,6 +14,7 @@ from tercet.jobs.progress import Outcome
 from tercet.jobs.sweep import Sweep
 from tercet.jobs.timing import Pace, measure_paces
 from tercet.jobs.tuning import Tuning, settings_to_tune
+from tercet.runs.folder import Result, RunFolder
 from tercet.studies.plan import StudyPlan
 
 RATE = ["optim.lr"]
@@ -140,7 +141,8 @@ def test_a_pace_tells_a_slow_start_and_a_busy_moment_from_the_steps():
     assert (pace.seconds(100), pace.steps(24)) == pytest.approx((14, 200))
 
 
-def test_a_variant_that_is_once_timed_on_an_empty_machine_gets_no_more_steps_for_it(tmp_path):
+def timed(tmp_path, last_is_compiled=False):
+    """The rounds of a timing, its jobs, and their outcomes, of which the last is the quickest."""
     rounds = measure_paces({job.variant: job for job in sweep_of(tmp_path, "pe=rope,alibi,none").jobs}, tmp_path)
     jobs, outcomes = next(rounds), []
     for number, job in enumerate(jobs):
@@ -148,7 +150,21 @@ def test_a_variant_that_is_once_timed_on_an_empty_machine_gets_no_more_steps_for
         (folder := tmp_path / str(number)).mkdir()
         log = [json.dumps({"step": step, "seconds": step * per_step}) + "\n" for step in (10, 20, 30)]
         (folder / "metrics.jsonl").write_text("".join(log))
+        compiled = last_is_compiled and job is jobs[-1]
+        RunFolder(folder).write_result(Result(status="finished", resolved={"compile": compiled}))
         outcomes.append(Outcome("finished", folder))
+    return rounds, jobs, outcomes
+
+
+def test_a_compiled_timing_is_not_matched_with_an_eager_one(tmp_path):
+    rounds, _, outcomes = timed(tmp_path, last_is_compiled=True)
+
+    with pytest.raises(InputError, match="only some of the variants were compiled"):
+        rounds.send(outcomes)
+
+
+def test_a_variant_that_is_once_timed_on_an_empty_machine_gets_no_more_steps_for_it(tmp_path):
+    rounds, jobs, outcomes = timed(tmp_path)
 
     with pytest.raises(StopIteration) as ended:
         rounds.send(outcomes)

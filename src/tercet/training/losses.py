@@ -49,14 +49,14 @@ def loss_and_figures(task: Task, model: Transformer, batch: Batch, whole: Counts
     """`training_loss` with the parts' `extra_loss` too, and what to log. Their `figures` are means over the layers."""
     (objective, nats), further = training_loss(task, model, batch, whole)
     modules = list(model.modules())
-    heard = defaultdict[str, Any](list)
+    heard = defaultdict(list)
     if extra := [loss for module in modules if (loss := getattr(module, "extra_loss", None)) is not None]:
         heard["extra_loss"].append(sum(extra))
         objective = objective + sum(extra) * batch["real"].size(0) / whole.examples
     for module in modules:
         for name, value in getattr(module, "figures", {}).items():
             heard[name].append(value)
-    figures = {f"losses/{name}": value.detach() for name, value in further.items()}
+    figures: dict[str, Any] = {f"losses/{name}": value.detach() for name, value in further.items()}
     figures |= {f"parts/{name}": sum(values) / len(values) for name, values in heard.items()}
     return Loss(objective, nats), figures
 

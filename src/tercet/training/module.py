@@ -45,12 +45,9 @@ class TaskModule(LightningModule):
         self.strict_loading = not constant
         self.model, self.model_spec, self.task = model, model_spec, task
         self.spec, self.world = spec, world
+        self.runs_users_code = bool(model_spec.users_parts or model.losses)
         self.compiled_pass: CompiledPass | None = None
         self._configured = False
-
-    @property
-    def runs_users_code(self) -> bool:
-        return bool(self.model_spec.users_parts or self.model.losses)
 
     def configure_model(self) -> None:
         if self._configured:  # Weight averaging calls this ahead of the trainer.
