@@ -27,35 +27,37 @@ def train(overrides: str, env: dict[str, str]) -> tuple[float, float]:
     return whole, statistics.mean(result["train_seconds"] / result["train_tokens"] for result in results)
 
 
-def beside_a_release() -> Iterator[Row]:
+def steps() -> Iterator[Row]:
+    translator = f"{MODELS['Marian']} task.beam=1 task.max_output=1 {STEPS}"
+    for precision in dict.fromkeys(["32-true", resolve_precision(plan_of(translator).config, World().device)]):
+        title = f"Tokens/s at `size=tiny` against `15c4caa`, in `{precision}`"
+        yield from _compare(title, f"{translator} trainer.precision={precision}", ROUNDS, by_token=True)
+
+
+def study() -> Iterator[Row]:
+    title = "A study of 20 short runs, from the command to the report, against `15c4caa`"
+    return _compare(title, f"{GRID} {SHORT_RUN}", rounds=2, by_token=False)
+
+
+def _compare(title: str, overrides: str, rounds: int, by_token: bool) -> Iterator[Row]:
     if "RELEASE" not in os.environ:
         print("Skipped: set RELEASE to a checkout of 15c4caa.", file=sys.stderr)
         return
     with tempfile.TemporaryDirectory() as caches:
         ours = environment_of(Path(__file__).parents[1], Path(caches, "ours"))
         theirs = environment_of(Path(os.environ["RELEASE"]), Path(caches, "release"))
+        for env in (ours, theirs):  # Fills their caches of data.
+            train(f"{overrides.removeprefix(GRID)} trainer.max_steps=1", env)
+        cold, _ = train(f"{overrides} {COMPILED}", ours)
+
         sides = {"compiled": (COMPILED, ours), "default": ("", ours), "release": ("", theirs)}
-
-        def compare(title: str, overrides: str, rounds: int, by_token: bool) -> Iterator[Row]:
-            for env in (ours, theirs):  # Fills their caches of data.
-                train(f"{overrides.removeprefix(GRID)} trainer.max_steps=1", env)
-            cold, _ = train(f"{overrides} {COMPILED}", ours)
-            runs: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
-            for number in range(rounds):
-                for name, (more, env) in reversed(sides.items()) if number % 2 else sides.items():
-                    runs[name].append(train(f"{overrides} {more}", env))
-            times = {name: [token if by_token else whole for whole, token in own] for name, own in runs.items()}
-            usual = {name: statistics.median(whole for whole, _ in own) for name, own in runs.items()}
-            seconds = f"the command takes {usual['compiled']:.0f} s, and {cold:.0f} s if it has yet to compile"
-            yield Row(f"{title}, compiled", f"{speed_up(times['compiled'], times['release'])}: {seconds}")
-            seconds = f"the command takes {usual['default']:.0f} s, and the release's {usual['release']:.0f} s"
-            yield Row(
-                "The same with `trainer.compile=auto`", f"{speed_up(times['default'], times['release'])}: {seconds}"
-            )
-
-        translator = f"{MODELS['Marian']} task.beam=1 task.max_output=1 {STEPS}"
-        for precision in dict.fromkeys(["32-true", resolve_precision(plan_of(translator).config, World().device)]):
-            title = f"Tokens/s at `size=tiny` against `15c4caa`, in `{precision}`"
-            yield from compare(title, f"{translator} trainer.precision={precision}", ROUNDS, by_token=True)
-        title = "A study of 20 short runs, from the command to the report, against `15c4caa`"
-        yield from compare(title, f"{GRID} {SHORT_RUN}", 2, by_token=False)
+        runs: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
+        for number in range(rounds):
+            for name, (more, env) in reversed(sides.items()) if number % 2 else sides.items():
+                runs[name].append(train(f"{overrides} {more}", env))
+    times = {name: [token if by_token else whole for whole, token in own] for name, own in runs.items()}
+    usual = {name: statistics.median(whole for whole, _ in own) for name, own in runs.items()}
+    seconds = f"the command takes {usual['compiled']:.0f} s, and {cold:.0f} s if it has yet to compile"
+    yield Row(f"{title}, compiled", f"{speed_up(times['compiled'], times['release'])}: {seconds}")
+    seconds = f"the command takes {usual['default']:.0f} s, and the release's {usual['release']:.0f} s"
+    yield Row("The same with `trainer.compile=auto`", f"{speed_up(times['default'], times['release'])}: {seconds}")

@@ -151,12 +151,23 @@ def _stored(operator: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda x: force_stride_order(operator(x), x.stride())
 
 
+def _at_least(x: Tensor, threshold: float) -> Any:
+    """Inductor vectorises no kernel that reads 16-bit integers, such as dropout's draws. So torch widens them first."""
+    return _widened(x) >= threshold if x.dtype == torch.int16 else NotImplemented
+
+
+@torch.library.custom_op("tercet::widened", mutates_args=())
+def _widened(x: Tensor) -> Tensor:
+    return x.float()
+
+
 @torch.library.custom_op("tercet::onednn_linear", mutates_args=())
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Under its own name, Inductor takes this operator only for weights that never change."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+_widened.register_fake(lambda x: x.float())
 _onednn_linear.register_fake(lambda x, weight, bias: x.new_empty(*x.shape[:-1], weight.size(0)))
 
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
@@ -166,6 +177,7 @@ _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.index_add.default: _index_add,
     torch.ops.aten.embedding_dense_backward.default: _embedding_backward,
     getattr(torch.ops.aten.random_, "from"): _random_words,
+    torch.ops.aten.ge.Scalar: _at_least,
     torch.ops.aten.sin.default: _stored(torch.ops.prims.sin.default),
     torch.ops.aten.cos.default: _stored(torch.ops.prims.cos.default),
 }
