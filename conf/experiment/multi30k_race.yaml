@@ -18,6 +18,6 @@ task:
 data:
   batch_tokens: 1000
 trainer:
-  max_steps: 560
+  max_steps: 620
   softmax_negatives: 512
   val_every_n_steps: ${trainer.max_steps}
