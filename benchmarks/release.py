@@ -6,11 +6,12 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from tercet.distributed import World
 from tercet.training.run_spec import resolve_precision
-from timing import COMPILED, Row, environment_of, plan_of, run_timed, speed_up
+from timing import COMPILED, Row, environment_of, in_turns, plan_of, run_timed, speed_up
 from training import MODELS
 
 ROUNDS = 3
@@ -52,9 +53,12 @@ def _compare(title: str, overrides: str, rounds: int, by_token: bool) -> Iterato
 
         sides = {"compiled": (COMPILED, ours), "default": ("", ours), "release": ("", theirs)}
         runs: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
-        for number in range(rounds):
-            for name, (more, env) in reversed(sides.items()) if number % 2 else sides.items():
-                runs[name].append(train(f"{overrides} {more}", env))
+
+        def run(name: str, number: int) -> None:
+            more, env = sides[name]
+            runs[name].append(train(f"{overrides} {more}", env))
+
+        in_turns({name: partial(run, name) for name in sides}, rounds, warm_up=0)
     times = {name: [token if by_token else whole for whole, token in own] for name, own in runs.items()}
     usual = {name: statistics.median(whole for whole, _ in own) for name, own in runs.items()}
     seconds = f"the command takes {usual['compiled']:.0f} s, and {cold:.0f} s if it has yet to compile"

@@ -302,6 +302,12 @@ class Config(ModelChoices):
     dry_run: bool = False
 
     @property
+    def pass_tokens(self) -> int:
+        """About how many tokens one pass reads, if a single device takes the whole batch."""
+        tokens = self.data.batch_tokens // self.trainer.accumulate_grad_batches
+        return min(tokens, self.trainer.device_batch_tokens or tokens)
+
+    @property
     def asks_of_a_study(self) -> list[str]:
         """Those of its settings that no single run can follow."""
         asked = {

@@ -189,10 +189,9 @@ def _matching_width(plan: Plan, parameters: int) -> tuple[int, float]:
 
 def _rough_bytes(config: Config) -> int:
     """A generous guess from the settings alone. A host has memory to spare, so it is not worth a trace."""
-    model, data, trainer = config.model, config.data, config.trainer
+    model, data = config.model, config.data
     layers = model.n_layers + model.decoder_layers if config.arch == "enc_dec" else model.n_layers
     parameters = model.d_model * (config.tokenizer.vocab_size + layers * (8 * model.d_model + 2 * model.d_ff))
-    tokens = min(data.batch_tokens // trainer.accumulate_grad_batches, trainer.device_batch_tokens or data.batch_tokens)
     attention_weights = model.n_heads * data.length if model.attention_dropout else 0
     floats = 16 * model.d_model + 4 * model.d_ff + 4 * attention_weights
-    return 32 * parameters + 8 * tokens * layers * floats
+    return 32 * parameters + 8 * config.pass_tokens * layers * floats

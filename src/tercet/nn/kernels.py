@@ -40,7 +40,7 @@ def is_traced() -> bool:
 
 def _typical(size: int) -> int:
     """A traced size may be a symbol. Comparing that would leave the batches on the other side uncompiled."""
-    return size.node.hint if is_traced() and isinstance(size, torch.SymInt) else size
+    return size.node.hint if isinstance(size, torch.SymInt) and is_traced() else size
 
 
 def widened(x: Tensor) -> Tensor:

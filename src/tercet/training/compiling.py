@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Sequence
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -28,7 +29,7 @@ _MOST_LOGITS = 2**26  # A compiled pass holds all of them at once.
 
 
 def choose_compiling(plan: Plan, world: World, precision: str, stored: bool | None = None) -> Compiled:
-    """For one run. On a CPU, `auto` keeps the choice that its folder has `stored`, which may be its study's."""
+    """For one run. On a CPU, `auto` keeps the choice that its folder has `stored`."""
     asked, device_type = plan.config.trainer.compile, world.device_type
     if asked == "cuda_graphs":
         if device_type != "cuda" or precision == "16-mixed" or not _is_traceable(plan):
@@ -68,9 +69,7 @@ def program_of(plan: Plan) -> str:
 
 def compiles_whole(plan: Plan) -> bool:
     """On a CPU."""
-    trainer = plan.config.trainer
-    tokens = plan.config.data.batch_tokens // trainer.accumulate_grad_batches
-    logits = min(tokens, trainer.device_batch_tokens or tokens) * plan.task.tokenizer.size
+    logits = plan.config.pass_tokens * plan.task.tokenizer.size
     return _is_traceable(plan) and (logits <= _MOST_LOGITS or not hasattr(plan.meta_model, "token_head"))
 
 
@@ -99,11 +98,14 @@ def has_tools(device_type: str, required: bool = False) -> bool:
 
 
 def _missing_for_a_cpu() -> str | None:
-    if compiler := shutil.which(os.environ.get("CXX", "g++")):
-        command = [compiler, "-fopenmp", "-x", "c++", "-E", "-"]
-        if not subprocess.run(command, input=b"#include <omp.h>\n", capture_output=True, check=False).returncode:
-            return None
-    return "a C++ compiler with OpenMP: g++, or the one that CXX names"
+    compiler = shutil.which(os.environ.get("CXX", "g++"))
+    return None if compiler and _has_openmp(compiler) else "a C++ compiler with OpenMP: g++, or the one that CXX names"
+
+
+@cache
+def _has_openmp(compiler: str) -> bool:
+    command = [compiler, "-fopenmp", "-x", "c++", "-E", "-"]
+    return not subprocess.run(command, input=b"#include <omp.h>\n", capture_output=True, check=False).returncode
 
 
 def _missing_for_cuda() -> str | None:

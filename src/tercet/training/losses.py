@@ -51,8 +51,9 @@ def loss_and_figures(task: Task, model: Transformer, batch: Batch, whole: Counts
     modules = list(model.modules())
     heard = defaultdict(list)
     if extra := [loss for module in modules if (loss := getattr(module, "extra_loss", None)) is not None]:
-        heard["extra_loss"].append(sum(extra))
-        objective = objective + sum(extra) * batch["real"].size(0) / whole.examples
+        total = sum(extra)
+        heard["extra_loss"].append(total)
+        objective = objective + total * batch["real"].size(0) / whole.examples
     for module in modules:
         for name, value in getattr(module, "figures", {}).items():
             heard[name].append(value)
